@@ -1,0 +1,1 @@
+"""Distributed training of Switch Spaces embeddings."""

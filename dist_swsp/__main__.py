@@ -1,0 +1,3 @@
+from dist_swsp.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""What every task hands to the model: queries and targets as bags of feature ids."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Ragged, weighted lists of ids. Without offsets and weights each id is a bag of one, which is the fast case."""
+
+    ids: Tensor
+    offsets: Tensor | None = None  # bag i is ids[offsets[i] : offsets[i + 1]]
+    weights: Tensor | None = None  # one for each id, given together with offsets
+
+    def __len__(self) -> int:
+        return len(self.ids) if self.offsets is None else len(self.offsets) - 1
+
+    @classmethod
+    def ragged(cls, ids: Tensor, lengths: Tensor, weights: Tensor) -> Self:
+        return cls(ids, F.pad(lengths.cumsum(0), (1, 0)), weights)
+
+    def take(self, index: Tensor) -> "Bags":
+        """The bags at `index`, which may repeat."""
+        if self.offsets is None or self.weights is None:
+            return Bags(self.ids.index_select(0, index))
+        lengths = self.offsets.diff()[index]
+        moved_by = (self.offsets[index] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+        members = torch.arange(len(moved_by), device=index.device) + moved_by
+        return Bags.ragged(self.ids[members], lengths, self.weights[members])
+
+    def shift(self, amounts: Tensor) -> Self:
+        """Add one amount to all ids of each bag."""
+        if self.offsets is not None:
+            amounts = amounts.repeat_interleave(self.offsets.diff())
+        return replace(self, ids=self.ids + amounts)
+
+    def pool(self, rows: Tensor) -> Tensor:
+        """Each bag's weighted sum, given one row for each id."""
+        if self.offsets is None:
+            return rows
+        members = torch.arange(len(rows), device=rows.device)
+        return F.embedding_bag(
+            members, rows, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's share of a training step."""
+
+    queries: Bags
+    relations: Tensor
+    targets: Bags
+    negatives: Bags  # shared by all samples on all ranks
+    valid: Tensor  # [samples, negatives]: False where a negative is a right answer
+    positions: Tensor  # each sample's place in the global batch
+    size: int  # samples in the global batch
+    noise_key: int

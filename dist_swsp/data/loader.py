@@ -1,0 +1,121 @@
+"""Streams shuffled samples from Parquet shards in bounded memory, in an order that no layout changes.
+
+An epoch's samples are cut into STREAMS contiguous runs. Each run is read window by window, in a random order and
+shuffled within each window. Position p of the epoch is the next sample of stream p % STREAMS, so a batch mixes all of
+them. A rank reads only the streams that it was dealt.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import accumulate, count
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from dist_swsp import keyed
+
+STREAMS = 64
+WINDOW = 16_384  # samples of one stream that are shuffled together
+
+T = TypeVar("T")
+
+
+class Samples(NamedTuple):
+    """One rank's share of a global batch."""
+
+    records: np.ndarray  # [samples, columns]
+    variants: np.ndarray  # which of its record's samples each one is, such as a triple's direction
+    positions: np.ndarray  # in the global batch
+    size: int  # of the global batch
+
+
+class Records:
+    """Random access to runs of rows in Parquet files with integer columns."""
+
+    def __init__(self, shards: Sequence[Path]) -> None:
+        footers = {path: pq.read_metadata(path) for path in shards}
+        self.groups = [(path, meta, i) for path, meta in footers.items() for i in range(meta.num_row_groups)]
+        self.starts = [0, *accumulate(meta.row_group(i).num_rows for _, meta, i in self.groups)]
+        self.width = self.groups[0][1].num_columns
+        self.group = lru_cache(maxsize=16)(self._read_group)  # a small dataset's streams share their row groups
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        first, last = bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1) - 1
+        rows = np.concatenate([self.group(index) for index in range(first, last + 1)])
+        return rows[start - self.starts[first] : stop - self.starts[first]]
+
+    def _read_group(self, index: int) -> np.ndarray:
+        path, footer, group = self.groups[index]
+        with pq.ParquetFile(path, metadata=footer) as file:
+            return np.stack([column.to_numpy() for column in file.read_row_group(group, use_threads=False)], axis=1)
+
+
+class Loader:
+    """Each record gives `variants` samples. An epoch has each sample once, so its last batch may be short."""
+
+    def __init__(
+        self, shards: Sequence[Path], variants: int, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
+    ) -> None:
+        self.records, self.variants, self.batch_size, self.seed = Records(shards), variants, batch_size, seed
+        self.samples = len(self.records) * variants
+        self.steps_per_epoch = -(-self.samples // batch_size)
+        self.streams = range(rank, STREAMS, ranks)
+        self.bounds = [0, *accumulate(len(range(stream, self.samples, STREAMS)) for stream in range(STREAMS))]
+
+    def batches(self, step: int = 0) -> Iterator[Samples]:
+        """Batches without end, after `step` earlier ones. The next windows are read while the last are used."""
+        windows = prefetched(self._rounds(step))
+        held, epoch, reached = np.empty((0, self.records.width + 2), np.int64), -1, 0
+        for index in count(step):
+            start = index % self.steps_per_epoch * self.batch_size
+            stop = min(start + self.batch_size, self.samples)
+            while (epoch, reached) < (index // self.steps_per_epoch, stop):
+                epoch, reached, rows = next(windows)
+                held = np.concatenate([held, rows])
+            first, last = bisect_right(held[:, 0], start - 1), bisect_right(held[:, 0], stop - 1)
+            taken, held = held[first:last], held[last:]
+            yield Samples(taken[:, 2:], taken[:, 1], taken[:, 0] - start, stop - start)
+
+    def _rounds(self, step: int) -> Iterator[tuple[int, int, np.ndarray]]:
+        """One window of each stream, as rows (position, variant, *record), with the epoch and the position reached."""
+        first_epoch, done = divmod(step, self.steps_per_epoch)
+        span = STREAMS * WINDOW
+        for epoch in count(first_epoch):
+            skipped = done * self.batch_size // span if epoch == first_epoch else 0
+            for turn in range(skipped, -(-self.samples // span)):
+                depth = min(WINDOW, -(-self.samples // STREAMS) - turn * WINDOW)
+                rows = np.full((depth, len(self.streams), self.records.width + 2), -1)
+                for column, stream in enumerate(self.streams):
+                    self._fill(rows[:, column], epoch, stream, turn)
+                yield epoch, min((turn + 1) * span, self.samples), rows[rows[:, :, 0] >= 0]
+
+    def _fill(self, rows: np.ndarray, epoch: int, stream: int, turn: int) -> None:
+        begin, end = self.bounds[stream : stream + 2]
+        order = np.random.default_rng(keyed.key(self.seed, "windows", epoch, stream))
+        whole = (end - begin) // WINDOW  # a last, shorter window stays last
+        start = begin + WINDOW * int(order.permutation(whole)[turn] if turn < whole else turn)
+        size = min(WINDOW, end - start)
+        if size <= 0:
+            return
+        shuffle = np.random.default_rng(keyed.key(self.seed, "samples", epoch, stream, turn))
+        record, variant = np.divmod(start + shuffle.permutation(size), self.variants)
+        first = start // self.variants
+        rows[:size, 0] = (turn * WINDOW + np.arange(size)) * STREAMS + stream
+        rows[:size, 1] = variant
+        rows[:size, 2:] = self.records.read(first, (start + size - 1) // self.variants + 1)[record - first]
+
+
+def prefetched(items: Iterator[T]) -> Iterator[T]:
+    """The items of an endless iterator, each made in a background thread while the one before is in use."""
+    with ThreadPoolExecutor(1, "prefetch") as pool:
+        coming = pool.submit(items.__next__)
+        while True:
+            item, coming = coming.result(), pool.submit(items.__next__)
+            yield item

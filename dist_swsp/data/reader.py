@@ -1,0 +1,155 @@
+"""Reads named triples from text and Parquet files, a block at a time. Names are always strings."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+import pyarrow.parquet as pq
+
+from dist_swsp.data import layout
+from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.errors import UserError
+from dist_swsp.settings import DataSettings
+
+MAX_LINE = 100_000  # characters
+FIRST_LINES = 200  # decide the layout
+BLOCK = 2**22  # bytes
+
+
+class TripleFile:
+    """Iterating gives tables with the columns head, relation and tail."""
+
+    def __init__(self, path: Path, settings: DataSettings) -> None:
+        self.path, self.settings = path, settings
+        self.header_unsure = False  # after iterating: nothing but a guess says that the first row is data
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        try:
+            yield from self._parquet() if self.path.suffix.lower() == ".parquet" else self._text()
+        except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
+            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+                raise UserError(
+                    f"{self.path} is not {self.settings.encoding.upper()} text. "
+                    "Name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
+                ) from None
+            if "straddl" in str(error):
+                error = OSError(f"a quote is not closed, or a line has more than {MAX_LINE:,} characters")
+            raise UserError(f"{self.path} cannot be read: {error}") from None
+
+    def _parquet(self) -> Iterator[pa.Table]:
+        with pq.ParquetFile(self.path) as file:
+            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]  # pandas'
+            columns = [names[i] for i in layout.find_columns(self.path, names, self.settings)]
+            for column in columns:
+                kind = file.schema_arrow.field(column).type
+                if pa.types.is_floating(getattr(kind, "value_type", kind)):
+                    raise UserError(f"{self.path}: column {column!r} holds floating-point numbers. Save names as text.")
+            done = 0
+            for batch in file.iter_batches(columns=columns):
+                cells = [batch[column].cast(pa.string()).fill_null("") for column in columns]
+                self._require_filled(cells, pa.scalar(True), lambda row, done=done: f"row {done + row + 1}")  # type: ignore[misc]
+                done += len(batch)
+                yield pa.table(cells, COLUMNS)
+
+    def _text(self) -> Iterator[pa.Table]:
+        lines = self._first_lines()
+        if not lines:
+            return
+        found = layout.detect(self.path, lines, self.settings)
+        self.header_unsure = found.header is None and self.settings.header is None
+        skipped: list[int] = []
+        done = found.skip
+
+        def where(row: int) -> str:
+            return f"line {reduce(lambda line, gap: line + (gap <= line), skipped, done + row + 1)}"
+
+        for batch in self._blocks(found, skipped):
+            cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+            wanted = reduce(pc.or_, (pc.not_equal(column, "") for column in cells))
+            if found.header:  # files that were joined repeat it
+                wanted = pc.and_(
+                    wanted, reduce(pc.or_, (pc.not_equal(cells[i], found.header[i]) for i in found.columns))
+                )
+            names = [cells[i] for i in found.columns]
+            self._require_filled(names, wanted, where)
+            for i in found.blank:
+                self._refuse(pc.not_equal(cells[i], ""), where, "there are more than three columns")
+            for name in names:
+                self._refuse(pc.greater(pc.utf8_length(name), MAX_LINE), where, f"over {MAX_LINE:,} characters")
+                if found.quoted:
+                    self._refuse(pc.match_substring_regex(name, "[\r\n]"), where, "a quote is not closed on its line")
+            if not found.quoted and self.settings.quoted is None:
+                names = [_unquote(name) for name in names]
+            done += len(batch)
+            yield pa.table(names, COLUMNS).filter(wanted)
+
+    def _first_lines(self) -> list[str]:
+        with io.TextIOWrapper(pa.input_stream(self.path), self.settings.encoding) as text:
+            lines = list(islice(iter(lambda: text.readline(MAX_LINE + 1), ""), FIRST_LINES))
+        for number, line in enumerate(lines, 1):
+            if "\0" in line:  # UTF-16 without a mark, or a workbook
+                raise UnicodeError
+            if len(line.rstrip("\n")) > MAX_LINE:
+                raise UserError(f"{self.path}, line {number}: over {MAX_LINE:,} characters.")
+        return [line.lstrip("\ufeff").rstrip("\n") for line in lines]
+
+    def _blocks(self, found: layout.Layout, skipped: list[int]) -> Iterator[pa.RecordBatch]:
+        """The cells of all lines. Blank lines of the wrong width are noted in `skipped` instead."""
+        malformed: list[pacsv.InvalidRow] = []
+
+        def on_invalid(row: pacsv.InvalidRow) -> str:
+            if row.text.replace(found.delimiter, "").strip(" \t\xa0\x1a"):
+                malformed.append(row)
+                return "error"
+            skipped.append(row.number)
+            return "skip"
+
+        names = [str(i) for i in range(found.width)]
+        read = pacsv.ReadOptions(
+            use_threads=False,
+            block_size=BLOCK,
+            skip_rows=found.skip,
+            column_names=names,
+            encoding=self.settings.encoding,
+        )
+        parse = pacsv.ParseOptions(
+            delimiter=found.delimiter,
+            quote_char=found.quoted and '"',
+            newlines_in_values=found.quoted,
+            ignore_empty_lines=False,  # so that rows count lines
+            invalid_row_handler=on_invalid,
+        )
+        convert = pacsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        try:
+            with pacsv.open_csv(self.path, read, parse, convert) as blocks:
+                yield from blocks
+        except pa.ArrowInvalid:
+            if not malformed:
+                raise
+            row = malformed[0]
+            raise UserError(
+                f"{self.path}, line {row.number}: expected {row.expected_columns} columns separated by "
+                f"{found.delimiter!r}, but found {row.actual_columns}: {row.text[:80]!r}"
+            ) from None
+
+    def _require_filled(self, names: list[pa.Array], wanted: pa.Array, where: Callable[[int], str]) -> None:
+        for role, name in zip(COLUMNS, names, strict=True):
+            self._refuse(pc.and_(wanted, pc.equal(name, "")), where, f"the {role} is empty")
+
+    def _refuse(self, bad: pa.Array, where: Callable[[int], str], problem: str) -> None:
+        if pc.any(bad).as_py():
+            raise UserError(f"{self.path}, {where(pc.index(bad, True).as_py())}: {problem}.")
+
+
+def _unquote(names: pa.Array) -> pa.Array:
+    """Undo the quotes that spreadsheets put around a tab-separated name with a comma or a quote. Others are text."""
+    if not pc.any(pc.starts_with(names, '"')).as_py():
+        return names
+    needed = pc.match_substring_regex(names, r'^"([^"]|"")*(,|"")([^"]|"")*"$')
+    return pc.if_else(needed, pc.replace_substring(pc.utf8_slice_codeunits(names, 1, -1), '""', '"'), names)

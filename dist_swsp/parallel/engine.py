@@ -1,0 +1,54 @@
+"""DeepSpeed: the job's ranks and the engine of the replicated parameters. Its private names appear only here."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import torch
+from torch import distributed, nn
+
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.parallel.group import Group
+
+with redirect_stdout(sys.stderr):  # its loggers keep the stream that they find, and standard output is for results
+    import deepspeed
+    from deepspeed.utils import groups
+
+
+@contextmanager
+def joined() -> Iterator[Group]:
+    """Join the ranks that a launcher started, or form a group of one."""
+    deepspeed.ops.__compatible_ops__ = {}  # else a CPU start compiles a shared-memory op, for over a minute
+    accelerator = deepspeed.get_accelerator()
+    launched = "WORLD_SIZE" in os.environ
+    device = torch.device(accelerator.device_name(int(os.environ.setdefault("LOCAL_RANK", "0"))))
+    if device.type != "cpu":
+        accelerator.set_device(device.index)
+    elif launched and "OMP_NUM_THREADS" not in os.environ:  # threads that compete for cores collapse the rate
+        torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", 1))))
+    backend = "gloo" if device.type == "cpu" else accelerator.communication_backend_name()
+    if not launched and not distributed.is_initialized():  # no port, so any number of such jobs can share a machine
+        distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
+    size = distributed.get_world_size()
+    groups._create_expert_and_data_parallel(size)
+    yield Group(
+        distributed.get_rank(), size, device, groups._get_expert_parallel_group(f"ep_size_{size}"), deepspeed.comm
+    )
+    if launched:
+        distributed.destroy_process_group()
+
+
+def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings) -> Any:
+    """The engine that runs the model's forward and backward passes, and reduces and updates its parameters."""
+    config = {
+        "train_micro_batch_size_per_gpu": 1,  # nominal: the loader deals out the global batch, evenly or not
+        "gradient_clipping": 0.0,
+        "torch_autocast": settings.torch_autocast.model_dump(),
+        **settings.model_dump(include={"steps_per_print", "wall_clock_breakdown"}, exclude_none=True),
+    }
+    engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+    engine.gradient_average = False  # each rank's loss is its term of the global one, so all gradients are sums
+    return engine

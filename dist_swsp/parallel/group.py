@@ -1,0 +1,60 @@
+"""The ranks of a job and the collective operations between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from dist_swsp.errors import UserError
+
+T = TypeVar("T")
+
+
+@dataclass
+class Group:
+    """Every rank must make the same calls in the same order. A group of one never communicates."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    handle: Any = None  # the expert-parallel process group
+    comm: Any = None  # deepspeed.comm, which a group of one need not import
+    bytes_sent: int = 0  # to other ranks, by all_to_all
+
+    def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        """Send the next sent[r] rows to rank r, and return the rows that arrive, in the order of the ranks."""
+        arrived = rows.new_empty(sum(received), *rows.shape[1:])
+        self.comm.all_to_all_single(arrived, rows.contiguous(), received, sent, group=self.handle)
+        self.bytes_sent += rows.nbytes * (len(rows) - sent[self.rank]) // max(len(rows), 1)
+        return arrived
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The sum over all ranks. Its gradient reaches this rank's term."""
+        if self.size == 1:
+            return values
+        total = values.detach().clone()
+        self.comm.all_reduce(total, group=self.handle)
+        return total + (values - values.detach()) if values.requires_grad else total
+
+    def each(self, action: Callable[[], T]) -> list[T]:
+        """Run `action` on every rank and return all results. A user's mistake on any rank stops them all."""
+        if self.size == 1:
+            return [action()]
+        outcome: tuple[T | None, str | None]
+        try:
+            outcome = action(), None
+        except (UserError, OSError) as error:
+            outcome = None, str(error)
+        outcomes: list[Any] = [None] * self.size
+        distributed.all_gather_object(outcomes, outcome, group=self.handle)
+        for _, message in outcomes:
+            if message is not None:
+                raise UserError(message)
+        return [result for result, _ in outcomes]
+
+    def once(self, action: Callable[[], T]) -> T:
+        """Run `action` on the first rank and return its result on all."""
+        results: list[Any] = self.each(lambda: action() if self.rank == 0 else None)
+        return results[0]

@@ -1,0 +1,151 @@
+"""Tables of rows that live on their owners, outside the engine. A step costs only the rows that it touches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from dist_swsp import keyed
+from dist_swsp.batch import Bags
+from dist_swsp.parallel.exchange import Exchange, Sorting
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.placement import Placement
+
+BLOCK = 2**18  # numbers initialised at a time
+
+Rows = dict[str, Tensor]  # some rows of each field
+
+
+@dataclass(frozen=True)
+class Field:
+    """A group of columns with one meaning. It starts uniform in center ± spread."""
+
+    width: int
+    role: Literal["entity", "residual", "relation"]  # decides the optimizer and its rate
+    spread: float = 0.0
+    center: float = 0.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run of rows, such as one space's entities. Row i lives on owners[i % len(owners)]."""
+
+    name: str  # the same in every layout; keys the initial values and the checkpoint
+    rows: int
+    owners: range
+
+    def held_by(self, rank: int) -> range:
+        return range(self.owners.index(rank), self.rows, len(self.owners)) if rank in self.owners else range(0)
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    """What it takes to bring a lookup's gradients to the rows that it read."""
+
+    slots: Tensor  # the rows that this rank served
+    leaves: list[Rows]  # the rows that this rank was given
+    trip: tuple[Sorting, Exchange] | None
+
+
+class Table:
+    """Parts with the same fields, stored end to end. An id counts rows through all parts, whoever owns them."""
+
+    def __init__(self, parts: Sequence[Part], fields: Mapping[str, Field], group: Group, seed: int) -> None:
+        self.parts, self.fields, self.group = parts, fields, group
+        self.placement = Placement([part.owners for part in parts], group.device)
+        self.held = [len(part.held_by(group.rank)) for part in parts]
+        self.first_id = torch.tensor([0, *accumulate(part.rows for part in parts)], device=group.device)
+        self.first_slot = torch.tensor([0, *accumulate(self.held)], device=group.device)
+        # One array per field, to which an optimizer adds its own.
+        self.arrays = {name: torch.empty(sum(self.held), f.width, device=group.device) for name, f in fields.items()}
+        self._lookups: list[_Lookup] = []
+        for name, field in fields.items():
+            for part, values in self.shards(name):
+                self._initialise(values, field, part.held_by(group.rank), keyed.key(seed, part.name, name))
+
+    @staticmethod
+    def _initialise(values: Tensor, field: Field, rows: range, key: int) -> None:
+        step = max(BLOCK // field.width, 1)
+        for start in range(0, len(rows), step):
+            ids = rows.start + rows.step * torch.arange(start, min(start + step, len(rows)), device=values.device)
+            values[start : start + step] = field.center + field.spread * keyed.uniform(key, ids, field.width)
+
+    def shards(self, array: str) -> Iterator[tuple[Part, Tensor]]:
+        """This rank's rows of each part that it owns, as views."""
+        for part, values in zip(self.parts, self.arrays[array].split(self.held), strict=True):
+            if self.group.rank in part.owners:
+                yield part, values
+
+    @property
+    def parameters(self) -> int:
+        return sum(self.arrays[name].numel() for name in self.fields)
+
+    def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
+        """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""
+        ids = torch.cat([bags.ids for bags in requests])
+        if local or self.group.size == 1:
+            slots, trip = self._slots(ids), None
+            rows = self._read(slots)
+        else:
+            by_owner = Sorting(self.placement.rank(*self._locate(ids)))
+            exchange = Exchange(self.group, by_owner.keys)
+            slots, trip = self._slots(exchange.send(by_owner.apply(ids))), (by_owner, exchange)
+            rows = self._unpack(by_owner.undo(exchange.reply(self._pack(self._read(slots)))))
+        pieces = {name: values.split([len(bags.ids) for bags in requests]) for name, values in rows.items()}
+        learning = torch.is_grad_enabled()
+        leaves = [
+            {name: pieces[name][index].detach().requires_grad_(learning) for name in rows}
+            for index in range(len(requests))
+        ]
+        if learning:
+            self._lookups.append(_Lookup(slots, leaves, trip))
+        return [
+            {name: bags.pool(values) for name, values in leaf.items()}
+            for bags, leaf in zip(requests, leaves, strict=True)
+        ]
+
+    def take_gradients(self) -> tuple[Tensor, Rows] | None:
+        """After backward, on all ranks: the local rows that were read, each once, and their summed gradients."""
+        lookups, self._lookups = self._lookups, []
+        if not lookups:
+            return None
+        arrived = [self._send_home(lookup) for lookup in lookups]
+        slots, duplicates = torch.cat([lookup.slots for lookup in lookups]).unique(return_inverse=True)
+        merged = {name: self.arrays[name].new_zeros(len(slots), field.width) for name, field in self.fields.items()}
+        for name, total in merged.items():
+            pieces = [piece[name] for lookup in arrived for piece in lookup]
+            for index, piece in zip(duplicates.split([len(piece) for piece in pieces]), pieces, strict=True):
+                total.index_add_(0, index, piece)
+        return slots, merged
+
+    def _send_home(self, lookup: _Lookup) -> list[Rows]:
+        gradients = [
+            {name: torch.zeros_like(rows) if rows.grad is None else rows.grad for name, rows in leaf.items()}
+            for leaf in lookup.leaves
+        ]
+        if lookup.trip is None:
+            return gradients
+        by_owner, exchange = lookup.trip
+        return [self._unpack(exchange.send(by_owner.apply(torch.cat([self._pack(rows) for rows in gradients]))))]
+
+    def _locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        part = torch.bucketize(ids, self.first_id[1:], right=True)
+        return part, ids - self.first_id[part]
+
+    def _slots(self, ids: Tensor) -> Tensor:
+        if self.group.size == 1:
+            return ids
+        part, row = self._locate(ids)
+        return self.first_slot[part] + self.placement.place_on_rank(part, row)
+
+    def _read(self, slots: Tensor) -> Rows:
+        return {name: self.arrays[name].index_select(0, slots) for name in self.fields}
+
+    def _pack(self, rows: Rows) -> Tensor:
+        return torch.cat(list(rows.values()), dim=1)
+
+    def _unpack(self, packed: Tensor) -> Rows:
+        return dict(zip(self.fields, packed.split([f.width for f in self.fields.values()], dim=1), strict=True))

@@ -1,0 +1,1 @@
+"""Ranking all candidates in bounded memory, for evaluation and prediction."""

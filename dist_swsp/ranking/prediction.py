@@ -1,0 +1,74 @@
+"""Answers graph queries by name."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from dist_swsp.batch import Bags
+from dist_swsp.data import graph
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.errors import UserError
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ranking.ranker import Ranker
+
+log = logging.getLogger(__name__)
+
+CHUNK = 4096  # queries in one pass over the candidates
+RESULTS = 2**20  # held at a time, unless one query asks for more
+
+
+class Query(NamedTuple):
+    """A triple with None for the head or for the tail."""
+
+    head: str | None
+    relation: str
+    tail: str | None
+
+    @property
+    def entity(self) -> str:
+        return self.head or self.tail or ""
+
+
+def read_queries(path: Path) -> list[Query]:
+    """From lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
+    try:
+        lines = path.read_text("utf-8-sig").rstrip().split("\n")
+    except UnicodeError:
+        raise UserError(f"{path} is not UTF-8 text.") from None
+    queries = []
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip() for cell in line.rstrip().split("\t")]
+        if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):
+            raise UserError(
+                f"{path}, line {number}: expected head<TAB>relation<TAB>? or ?<TAB>relation<TAB>tail, not {line[:80]!r}"
+            )
+        head, relation, tail = cells
+        queries.append(Query(None, relation, tail) if head == "?" else Query(head, relation, None))
+    return queries
+
+
+@torch.no_grad()
+def predict(
+    model: SwitchSpaces, dataset: Dataset, queries: Sequence[Query], k: int, include_known: bool
+) -> Iterator[dict[str, Any]]:
+    """Each query with its `k` best answers. Names that train lacks are never answers, and are flagged in a query."""
+    device, trained = model.group.device, dataset.info["in_train"]
+    entities = torch.tensor(dataset.ids("entities", [query.entity for query in queries]), device=device)
+    relations = torch.tensor(dataset.ids("relations", [query.relation for query in queries]), device=device)
+    untrained = ((entities >= trained["entities"]) | (relations >= trained["relations"])).tolist()
+    if any(untrained):
+        log.warning("%d of the queries use a name that train lacks, so their answers mean little.", sum(untrained))
+    directed = graph.DIRECTIONS * relations + relations.new_tensor([query.head is None for query in queries])
+    size = max(min(CHUNK, RESULTS // min(k, dataset.entities)), 1)
+    for start in range(0, len(queries), size):
+        asked = entities[start : start + size], directed[start : start + size]
+        ranker = Ranker(model, Bags(asked[0]), asked[1], trained["entities"], len(asked[0]))
+        scores, ids = ranker.best(k, None if include_known else graph.KnownAnswers(dataset, *asked).mask)
+        distinct = ids.unique().tolist()
+        names = dict(zip(distinct, dataset.names("entities", distinct), strict=True))
+        for index, (row, answers) in enumerate(zip(scores.tolist(), ids.tolist(), strict=True), start):
+            results = [{"name": names[i], "score": s} for s, i in zip(row, answers, strict=True) if s > -torch.inf]
+            yield {**queries[index]._asdict(), "untrained": untrained[index], "results": results}

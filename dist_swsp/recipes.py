@@ -1,0 +1,95 @@
+"""Reads settings from recipes, `KEY=VALUE` arguments and DeepSpeed's JSON, and explains what is wrong with them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from dist_swsp.errors import UserError, suggest
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.settings import Settings
+
+SHIPPED = Path(__file__).parent / "configs"
+
+
+def load_settings(recipe: Path | None = None, overrides: Sequence[str] = ()) -> Settings:
+    """Defaults, then the recipe, then the overrides."""
+    values: dict[str, Any] = {}
+    if recipe:
+        found = _find(recipe)
+        values = _parse(found.read_bytes(), str(found)) or {}
+        if not isinstance(values, dict):
+            raise UserError(f"{found}: a recipe holds sections such as `model:` and `train:`.")
+    flat = dict(_flatten(values))
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
+        flat[key] = text.replace("\\t", "\t") if key == "data.delimiter" else _parse(text, key)
+    known = list(_keys(Settings))
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        if key not in known:
+            raise UserError(f"Unknown setting {key!r}.{suggest(key, known)}")
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        raise UserError(f"Invalid setting: {_explain(error)}") from None
+
+
+def load_engine_settings(path: Path | None = None) -> EngineSettings:
+    found = _find(path or SHIPPED / "ds.json")
+    try:
+        return EngineSettings.model_validate(json.loads(found.read_bytes()))
+    except ValidationError as error:
+        raise UserError(f"{found}: this trainer cannot honour {_explain(error)}") from None
+    except ValueError as error:
+        raise UserError(f"{found} is not valid JSON: {error}") from None
+
+
+def _find(path: Path) -> Path:
+    """The file itself, or else the shipped one that `wn18rr` or `configs/wn18rr.yaml` means."""
+    name = path.as_posix().removeprefix("configs/")
+    for candidate in path, SHIPPED / name, SHIPPED / f"{name}.yaml":
+        if candidate.is_file():
+            return candidate
+    shipped = (str(file.relative_to(SHIPPED)) for file in SHIPPED.glob("**/*.*"))
+    raise UserError(f"No such configuration file: {path}.{suggest(name, shipped)}")
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise UserError(f"{source} is not valid YAML: {error}") from None
+
+
+def _flatten(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if not prefix and isinstance(value, dict):
+            yield from _flatten(value, f"{key}.")
+        elif prefix or value is not None:  # a section may be left empty
+            yield f"{prefix}{key}", value
+
+
+def _keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _keys(field.annotation, f"{name}.")
+        else:
+            yield prefix + name
+
+
+def _explain(error: ValidationError) -> str:
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"][:2] if str(part).isidentifier())
+        reason = "not supported" if problem["type"] == "extra_forbidden" else problem["msg"]
+        given = "" if isinstance(problem["input"], dict) else f"={problem['input']!r}"
+        problems.setdefault(key, f"{key}{given}: {reason.removeprefix('Value error, ')}")
+    return "; ".join(problems.values()) + "."

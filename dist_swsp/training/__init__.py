@@ -1,0 +1,1 @@
+"""The training job, its loop and what it records."""

@@ -1,0 +1,96 @@
+"""What TensorBoard shows. Steps only add to counters on the device; the ranks sum them when a point is written."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from dist_swsp.batch import Batch
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.graph import DIRECTIONS
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.training.learner import Outcome
+from dist_swsp.training.pictures import draw_routes
+
+
+class Dashboard:
+    """Without a folder it records nothing. All methods but `add` and `close` are collective."""
+
+    def __init__(self, folder: Path | None, model: SwitchSpaces, dataset: Dataset, step: int) -> None:
+        self.enabled, self.model, self.dataset, self.group = folder is not None, model, dataset, model.group
+        self.writer = None
+        if folder and self.group.rank == 0:
+            self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
+        self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
+        self.routes_RN = torch.zeros(DIRECTIONS * dataset.relations, model.n, device=self.group.device)
+        self._restart(0.0)
+
+    @torch.no_grad()
+    def add(self, batch: Batch, outcome: Outcome) -> None:
+        if not self.enabled:
+            return
+        routing, model = outcome.routing, self.model
+        spaces, ones = routing.spaces_BK.flatten(), self.load_N.new_ones(routing.spaces_BK.numel())
+        self.load_N.index_add_(0, spaces, ones)
+        self.rank_load.index_add_(0, model.placement.rank(routing.spaces_BK, batch.positions[:, None]).flatten(), ones)
+        self.routes_RN.view(-1).index_add_(0, (batch.relations[:, None] * model.n + routing.spaces_BK).flatten(), ones)
+        self.importance_N += routing.importance()
+        self.entropy += torch.special.entr(routing.probabilities_BN).sum()
+        self.losses += torch.stack([outcome.loss, outcome.balance])
+        self.steps, self.samples = self.steps + 1, self.samples + batch.size
+
+    @torch.no_grad()
+    def write_training(self, step: int, rate: float, seconds: float) -> None:
+        """Write means over the steps since the last call. `seconds` is the training time so far."""
+        if not self.enabled or not self.steps:
+            return
+        sent = self.entropy.new_tensor([self.group.bytes_sent - self.bytes_before])
+        counters = [self.load_N, self.importance_N, self.rank_load, self.entropy, sent]
+        load, importance, by_rank, entropy, sent = self.group.sum(torch.cat(counters)).split(list(map(len, counters)))
+        points = {
+            "train/loss": self.losses[0] / self.steps,
+            "train/balance_loss": self.losses[1] / self.steps,
+            "train/learning_rate_share": rate,
+            "train/samples_per_s": self.samples / (seconds - self.seconds_before),
+            "train/bytes_exchanged_per_step": sent / self.steps,
+            "balance/max_to_mean_per_space": load.max() / load.mean(),
+            "balance/max_to_mean_per_rank": by_rank.max() / by_rank.mean(),
+            "balance/gate_entropy": entropy / self.samples,
+        }
+        for stack in self.model.stacks:
+            for space, curvature in zip(stack.ids, stack.curvatures(), strict=True):
+                points[f"load/{self.labels[space]}"] = load[space] / load.sum()
+                points[f"importance/{self.labels[space]}"] = importance[space] / importance.sum()
+                points[f"curvature/{self.labels[space]}"] = curvature
+        self._write(points, step)
+        self._restart(seconds)
+
+    def write_metrics(self, split: str, metrics: Mapping[str, float], step: int) -> None:
+        self._write({f"{split}/{name}": value for name, value in metrics.items() if name != "queries"}, step)
+
+    def write_routes(self, step: int) -> None:
+        """Picture where each relation's samples went since the last picture."""
+        if not self.enabled:
+            return
+        routes_RN = self.group.sum(self.routes_RN).cpu()
+        if self.writer and routes_RN.any():
+            picture = draw_routes(routes_RN.numpy(), self.dataset, self.labels, self.model.k)
+            self.writer.add_image("routing/relation_to_space", picture, step, dataformats="HWC")
+        self.routes_RN.zero_()
+
+    def close(self) -> None:
+        if self.writer:
+            self.writer.close()
+
+    def _write(self, points: Mapping[str, Tensor | float], step: int) -> None:
+        if self.writer:
+            for name, value in points.items():
+                self.writer.add_scalar(name, float(value), step)
+
+    def _restart(self, seconds: float) -> None:
+        sizes = [self.model.n, self.model.n, self.group.size, 1, 2]
+        counters = torch.zeros(sum(sizes), device=self.group.device).split(sizes)
+        self.load_N, self.importance_N, self.rank_load, self.entropy, self.losses = counters
+        self.steps, self.samples, self.seconds_before, self.bytes_before = 0, 0, seconds, self.group.bytes_sent
