@@ -22,6 +22,23 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1, keepdim=True)
 
 
+class _Square(torch.autograd.Function):
+    """<x, x> in one pass each way, where autograd makes five."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * grad)
+
+
+def square(x: Tensor) -> Tensor:
+    return _Square.apply(x)
+
+
 def exp_scale(vv: Tensor, k: Tensor) -> Tensor:
     """The factor s with exp_0(v) = s v."""
     angle = (k.abs() * vv).clamp_min(FLAT).sqrt()
@@ -41,11 +58,11 @@ def conformal(xx: Tensor, k: Tensor) -> Tensor:
     return (1 + k * xx).clamp_min(TINY).reciprocal()
 
 
-def mobius_weights(xx: Tensor, xy: Tensor, yy: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-    """The factors (a, b) with x ⊕ y = a x + b y."""
+def mobius_weights(xx: Tensor, xy: Tensor, yy: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The factors a and b with x ⊕ y = a x + b y, and |x ⊕ y|²."""
     kxx, kyy, common = k * xx, k * yy, 1 - 2 * k * xy
     denominator = torch.addcmul(common, kxx, kyy).clamp_min(TINY)
-    return (common - kyy) / denominator, (1 + kxx) / denominator
+    return (common - kyy) / denominator, (1 + kxx) / denominator, (xx + 2 * xy + yy).clamp_min(0) / denominator
 
 
 class _ChordToArc(torch.autograd.Function):
@@ -82,28 +99,28 @@ def chord_to_arc(chord: Tensor, k: Tensor) -> Tensor:
 
 
 def mobius_add(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
-    a, b = mobius_weights(dot(x, x), dot(x, y), dot(y, y), k)
+    a, b, _ = mobius_weights(square(x), dot(x, y), square(y), k)
     return a * x + b * y
 
 
 def expmap0(v: Tensor, k: Tensor) -> Tensor:
-    return exp_scale(dot(v, v), k) * v
+    return exp_scale(square(v), k) * v
 
 
 def logmap0(x: Tensor, k: Tensor) -> Tensor:
-    return log_scale(dot(x, x), k) * x
+    return log_scale(square(x), k) * x
 
 
 def expmap(x: Tensor, v: Tensor, k: Tensor) -> Tensor:
-    return mobius_add(x, expmap0(conformal(dot(x, x), k) * v, k), k)
+    return mobius_add(x, expmap0(conformal(square(x), k) * v, k), k)
 
 
 def logmap(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
-    return logmap0(mobius_add(-x, y, k), k) / conformal(dot(x, x), k)
+    return logmap0(mobius_add(-x, y, k), k) / conformal(square(x), k)
 
 
 def squared_distance(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
-    return chord_to_arc(4 * conformal(dot(x, x), k) * conformal(dot(y, y), k) * dot(x - y, x - y), k)
+    return chord_to_arc(4 * conformal(square(x), k) * conformal(square(y), k) * square(x - y), k)
 
 
 def distance(x: Tensor, y: Tensor, k: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dist_swsp import geometry
-from dist_swsp.geometry import dot
+from dist_swsp.geometry import dot, square
 from dist_swsp.parallel.table import Field, Rows
 
 Radial = Callable[[Tensor, Tensor], tuple[Tensor, ...]]  # of a candidate's squared norm and the curvature
@@ -41,14 +41,14 @@ class Targets:
         return dot(queries_MD, self.vectors_MD)
 
     def radial(self, terms: Radial, curvature_G1: Tensor, groups: Groups) -> tuple[Tensor, ...]:
-        return terms(dot(self.vectors_MD, self.vectors_MD), groups.spread(curvature_G1))
+        return terms(square(self.vectors_MD), groups.spread(curvature_G1))
 
 
 class Shared:
     """The same candidates for all queries of a space, which makes scoring a matrix product."""
 
     def __init__(self, spaces_S: Tensor, vectors_SCD: Tensor) -> None:
-        self.spaces_S, self.squares_SC = spaces_S, dot(vectors_SCD, vectors_SCD).squeeze(2)
+        self.spaces_S, self.squares_SC = spaces_S, square(vectors_SCD).squeeze(2)
         self.vectors = dict(zip(spaces_S.tolist(), vectors_SCD.unbind(), strict=True))
 
     def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
@@ -90,28 +90,29 @@ class SwisE:
 
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> tuple[Tensor, ...]:
         alpha, beta, angle = relations_G["alpha"], relations_G["beta"], relations_G["angle"]
-        turn = groups.spread(torch.complex(angle.cos(), angle.sin()))
+        turn = torch.complex(angle.cos(), angle.sin())
+        # Rotations commute with exp and ⊕, so the head and alpha can be rotated first.
+        heads, alpha = multiply(heads_MD, groups.spread(turn)), multiply(alpha, turn)
         if groups.curvature_G1 is None:
-            query = multiply(heads_MD + groups.spread(alpha), turn) + groups.spread(beta)
-            return 2 * query, dot(query, query)
+            query = heads + groups.spread(alpha + beta)
+            return 2 * query, square(query)
 
-        def point(vectors_GD: Tensor, k_G1: Tensor) -> tuple[Tensor, Tensor]:
-            points = geometry.expmap0(vectors_GD, k_G1)
-            return groups.spread(points), groups.spread(dot(points, points))
-
-        k = groups.spread(groups.curvature_G1)
-        (alpha, aa), (beta, bb) = point(alpha, groups.curvature_G1), point(beta, groups.curvature_G1)
-        hh = dot(heads_MD, heads_MD)
+        # The query is a sum of those three vectors, with factors that come from their inner products.
+        alpha, beta = geometry.expmap0(alpha, groups.curvature_G1), geometry.expmap0(beta, groups.curvature_G1)
+        scalars_G4 = torch.cat([groups.curvature_G1, square(alpha), dot(alpha, beta), square(beta)], dim=1)
+        k, aa, ab, bb = groups.spread(scalars_G4).split(1, dim=1)
+        alpha, beta, hh = groups.spread(alpha), groups.spread(beta), square(heads)
         scale = geometry.exp_scale(hh, k)
-        a, b = geometry.mobius_weights(scale * scale * hh, scale * dot(heads_MD, alpha), aa, k)
-        moved = multiply(torch.addcmul((a * scale) * heads_MD, b, alpha), turn)
-        a, b = geometry.mobius_weights(dot(moved, moved), dot(moved, beta), bb, k)
-        query = torch.addcmul(a * moved, b, beta)
+        of_head, of_alpha, moved = geometry.mobius_weights(scale * scale * hh, scale * dot(heads, alpha), aa, k)
+        of_head = of_head * scale
+        of_moved, of_beta, qq = geometry.mobius_weights(moved, of_head * dot(heads, beta) + of_alpha * ab, bb, k)
+
         # The squared chord to a candidate y = s t, expanded so that t enters by one inner product and its norm:
         #   4 c(q) c(y) |q - y|²  =  4 c(q) (qq + (1 - k qq) c(y) yy - 2 c(y) s <q, t>),  as c(y) = 1 - k c(y) yy.
-        qq = dot(query, query)
         factor = geometry.conformal(qq, k) * torch.where(k == 0, 1.0, 4.0)  # the flat limit is twice E's distance
-        return (-2 * factor) * query, factor * qq, factor * (1 - k * qq), k
+        of_moved, of_beta = -2 * factor * of_moved, -2 * factor * of_beta
+        query = (of_moved * of_head * heads).addcmul_(of_moved * of_alpha, alpha).addcmul_(of_beta, beta)
+        return query, factor * qq, factor * (1 - k * qq), k
 
     def compare(self, queries: tuple[Tensor, ...], groups: Groups, candidates: Targets | Shared) -> Tensor:
         inner_MC = candidates.inner(queries[0], groups)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dist_swsp import keyed, signature
+from dist_swsp.allocator import keep_freed_memory
 from dist_swsp.batch import Bags, Batch
 from dist_swsp.model.gate import Gate, Routing
 from dist_swsp.model.scores import Shared
@@ -47,6 +48,7 @@ class SwitchSpaces(nn.Module):
 
     def __init__(self, settings: ModelSettings, features: int, relations: int, group: Group, seed: int) -> None:
         super().__init__()
+        keep_freed_memory()
         self.settings, self.group, self.spaces = settings, group, signature.parse(settings.spaces)
         self.n, self.k = len(self.spaces), settings.k or 1
         self.gated = self.k < self.n or (self.n > 1 and bool(settings.gate_weights))
