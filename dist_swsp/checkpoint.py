@@ -20,7 +20,7 @@ from dist_swsp.parallel.table import Table
 from dist_swsp.storage import read_versioned, write_json
 
 FORMAT = 1
-BLOCK = 2**22  # numbers checked or loaded at a time
+BLOCK = 2**20  # numbers checked or loaded at a time
 
 
 def steps(root: Path) -> list[int]:

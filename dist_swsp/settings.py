@@ -108,11 +108,11 @@ class TrainSettings(Section):
     """Weight of the importance and load losses."""
     optimizer: Literal["adagrad", "adam"] = "adagrad"
     """Row-sparse optimizer of the entity vectors. All else uses Adam."""
-    lr: float = Field(0.05, gt=0)
+    lr: float = Field(0.15, gt=0)
     """Learning rate of the entity vectors."""
     space_lr_share: float = Field(0.2, gt=0)
     """With a trunk, the spaces' own entity rows learn at this share of `lr`."""
-    relation_lr: float = Field(0.003, gt=0)
+    relation_lr: float = Field(0.01, gt=0)
     """Learning rate of relations, curvatures, biases and the gate."""
     decay: bool = True
     """Whether the learning rates fall linearly to zero over the run."""

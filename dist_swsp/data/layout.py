@@ -65,7 +65,7 @@ def find_columns(path: Path, names: Sequence[str], settings: DataSettings, by_ti
             f"{path} has {len(names)} columns ({', '.join(map(repr, names[:8]))}). Say which are the head, the "
             "relation and the tail, by name or by position, as in data.columns=[1,2,3]."
         )
-    positions = {**{name: i for i, name in enumerate(names)}, **{i + 1: i for i in range(len(names))}}
+    positions = {column: i for i, name in enumerate(names) for column in (name, i + 1)}
     for column in settings.columns:
         if column not in positions:
             raise UserError(f"{path} has no column {column!r} (data.columns).{suggest(str(column), names)}")

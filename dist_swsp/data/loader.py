@@ -6,7 +6,7 @@ them. A rank reads only the streams that it was dealt.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import accumulate, count
@@ -69,7 +69,7 @@ class Loader:
         self.streams = range(rank, STREAMS, ranks)
         self.bounds = [0, *accumulate(len(range(stream, self.samples, STREAMS)) for stream in range(STREAMS))]
 
-    def batches(self, step: int = 0) -> Iterator[Samples]:
+    def batches(self, step: int = 0) -> Generator[Samples, None, None]:
         """Batches without end, after `step` earlier ones. The next windows are read while the last are used."""
         windows = prefetched(self._rounds(step))
         held, epoch, reached = np.empty((0, self.records.width + 2), np.int64), -1, 0

@@ -78,12 +78,7 @@ class TripleFile:
                 )
             names = [cells[i] for i in found.columns]
             self._require_filled(names, wanted, where)
-            for i in found.blank:
-                self._refuse(pc.not_equal(cells[i], ""), where, "there are more than three columns")
-            for name in names:
-                self._refuse(pc.greater(pc.utf8_length(name), MAX_LINE), where, f"over {MAX_LINE:,} characters")
-                if found.quoted:
-                    self._refuse(pc.match_substring_regex(name, "[\r\n]"), where, "a quote is not closed on its line")
+            self._require_whole(cells, found, where)
             if not found.quoted and self.settings.quoted is None:
                 names = [_unquote(name) for name in names]
             done += len(batch)
@@ -141,6 +136,21 @@ class TripleFile:
     def _require_filled(self, names: list[pa.Array], wanted: pa.Array, where: Callable[[int], str]) -> None:
         for role, name in zip(COLUMNS, names, strict=True):
             self._refuse(pc.and_(wanted, pc.equal(name, "")), where, f"the {role} is empty")
+
+    def _require_whole(self, cells: list[pa.Array], found: layout.Layout, where: Callable[[int], str]) -> None:
+        """Refuse names that a stray separator cut short, and cells that a stray quote let swallow later rows."""
+        mark = f"\\x{ord(found.delimiter):02x}"
+        whole_row = rf"\n([^{mark}\n]*{mark}){{{found.width - 1}}}[^{mark}\n]*(\n|$)"
+        for index, column in enumerate(cells):
+            if index in found.blank:
+                self._refuse(pc.not_equal(column, ""), where, "there are more than three columns")
+            elif index in found.columns:
+                self._refuse(pc.greater(pc.utf8_length(column), MAX_LINE), where, f"over {MAX_LINE:,} characters")
+                if found.quoted:
+                    self._refuse(pc.match_substring_regex(column, "[\r\n]"), where, "a quote is not closed on its line")
+            elif found.quoted and self.settings.quoted is None:
+                problem = "a quote is not closed before the next row. If that text is one cell, set data.quoted=true"
+                self._refuse(pc.match_substring_regex(column, whole_row), where, problem)
 
     def _refuse(self, bad: pa.Array, where: Callable[[int], str], problem: str) -> None:
         if pc.any(bad).as_py():

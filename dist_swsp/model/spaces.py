@@ -82,7 +82,8 @@ class Stack:
         return self._encode(space_M, relation_M, self._on_base(heads_MD, heads), local=False)
 
     def candidates(self, spaces_S: Tensor, side: Side) -> Shared:
-        return self._shared(spaces_S, *self._rows(self._in_all(spaces_S, side.bags)), side)
+        (rows,) = self._rows(self._in_all(spaces_S, side.bags))
+        return self._shared(spaces_S, rows, side)
 
     def compare(self, queries: Queries, candidates: Targets | Shared) -> Tensor:
         return self.score.compare(queries.terms, queries.groups, candidates)

@@ -58,7 +58,7 @@ class Ranker:
 
     def _scores(self, hidden: Hidden | None) -> Iterator[tuple[Tensor, int, Tensor]]:
         """Each tile's queries, first candidate and scores, with -inf for the hidden."""
-        total = torch.zeros((), device=self.device)
+        total = torch.stack([encoded.routing.probabilities_BN.sum() for encoded in self.encoded]).sum() * 0
         for start in range(0, self.candidates, self.block):
             stop = min(start + self.block, self.candidates)
             candidates = self.model.candidates(Bags(torch.arange(start, stop, device=self.device)), self.encoded)

@@ -18,14 +18,14 @@ from dist_swsp.training.pictures import draw_routes
 class Dashboard:
     """Without a folder it records nothing. All methods but `add` and `close` are collective."""
 
-    def __init__(self, folder: Path | None, model: SwitchSpaces, dataset: Dataset, step: int) -> None:
+    def __init__(self, folder: Path | None, model: SwitchSpaces, dataset: Dataset, step: int, seconds: float) -> None:
         self.enabled, self.model, self.dataset, self.group = folder is not None, model, dataset, model.group
         self.writer = None
         if folder and self.group.rank == 0:
             self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
         self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
         self.routes_RN = torch.zeros(DIRECTIONS * dataset.relations, model.n, device=self.group.device)
-        self._restart(0.0)
+        self._restart(seconds)
 
     @torch.no_grad()
     def add(self, batch: Batch, outcome: Outcome) -> None:
@@ -39,7 +39,8 @@ class Dashboard:
         self.importance_N += routing.importance()
         self.entropy += torch.special.entr(routing.probabilities_BN).sum()
         self.losses += torch.stack([outcome.loss, outcome.balance])
-        self.steps, self.samples = self.steps + 1, self.samples + batch.size
+        self.steps += 1
+        self.samples += batch.size
 
     @torch.no_grad()
     def write_training(self, step: int, rate: float, seconds: float) -> None:
@@ -93,4 +94,6 @@ class Dashboard:
         sizes = [self.model.n, self.model.n, self.group.size, 1, 2]
         counters = torch.zeros(sum(sizes), device=self.group.device).split(sizes)
         self.load_N, self.importance_N, self.rank_load, self.entropy, self.losses = counters
-        self.steps, self.samples, self.seconds_before, self.bytes_before = 0, 0, seconds, self.group.bytes_sent
+        self.steps: int = 0
+        self.samples: int = 0
+        self.seconds_before, self.bytes_before = seconds, self.group.bytes_sent

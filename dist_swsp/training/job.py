@@ -71,7 +71,7 @@ def _fit_and_measure(
     """The metrics, and the share of the planned steps that gave the best model."""
     fit = Fit(run, run.checkpoints, ["train"], group, engine_settings)
     progress, model, resumed_from = fit.progress, fit.model, fit.progress.step
-    with closing(Dashboard(board, model, run.dataset, progress.step)) as dashboard:
+    with closing(Dashboard(board, model, run.dataset, progress.step, progress.seconds)) as dashboard:
         fit.train(dashboard)
         kept = progress.best_step or progress.step
         if kept != progress.step:
@@ -97,6 +97,6 @@ def _fit_and_measure(
 
 def _refit(run: Run, group: Group, engine_settings: EngineSettings, board: Path | None, share: float) -> dict[str, Any]:
     fit = Fit(run, run.refit, SPLITS, group, engine_settings, share)
-    with closing(Dashboard(board, fit.model, run.dataset, fit.progress.step)) as dashboard:
+    with closing(Dashboard(board, fit.model, run.dataset, fit.progress.step, fit.progress.seconds)) as dashboard:
         fit.train(dashboard)
     return {"loss": fit.progress.loss, "steps": fit.progress.step, "seconds": fit.progress.seconds}

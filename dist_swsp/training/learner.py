@@ -45,7 +45,8 @@ class Learner:
         self.engine = engine.initialize(model, self.dense, engine_settings)
 
     def backward(self, batch: Batch) -> Outcome:
-        outcome = objective(*self.engine(batch), batch, self.model, self.settings)
+        scores, routing = self.engine(batch)
+        outcome = objective(scores, routing, batch, self.model, self.settings)
         self.engine.backward(outcome.loss)
         return outcome
 

@@ -19,7 +19,8 @@ def draw_routes(counts_RN: np.ndarray, dataset: Dataset, spaces: list[str], k: i
     totals = counts_RN.sum(1)
     shown = np.sort(np.argsort(-totals, kind="stable")[: min(ROWS, np.count_nonzero(totals))])
     names = [
-        name if len(name) <= NAME else "…" + name[-NAME:] for name in dataset.names("relations", shown // DIRECTIONS)
+        name if len(name) <= NAME else "…" + name[-NAME:]
+        for name in dataset.names("relations", (shown // DIRECTIONS).tolist())
     ]
     labels = [name + " (inverse)" * int(row % DIRECTIONS) for name, row in zip(names, shown, strict=True)]
     named = range(0, len(spaces), -(-len(spaces) // LABELS))

@@ -1,0 +1,28 @@
+import pytest
+import torch
+from helpers import SMALL, swsp
+
+from dist_swsp.data import sources
+from dist_swsp.settings import Settings
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    torch.set_num_threads(1)  # the models here are too small to gain from more
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SWSP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def graph(_isolated):
+    """The generated graph, prepared."""
+    return sources.resolve(None, Settings())
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of a short run on the generated graph."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    swsp("train", "--out", out, *SMALL, "train.epochs=12", "train.valid_every=6", "train.lr=0.2")
+    return out

@@ -1,0 +1,113 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from click.testing import CliRunner
+
+from dist_swsp import keyed
+from dist_swsp.batch import Bags, Batch
+from dist_swsp.cli import main
+from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.parallel.group import Group
+from dist_swsp.recipes import load_settings
+
+ROOT = Path(__file__).parent.parent
+INPUTS = ROOT / "tests" / "inputs"
+SMALL = ["model.spaces=P16,D16,E16", "train.negatives=32"]
+ENTITIES, RELATIONS = 50, 6
+CPU = torch.device("cpu")
+
+
+def swsp(*args, fails=False):
+    """Run a command in this process. A failure must be a message, not an exception."""
+    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    assert bool(result.exit_code) == fails, result.output
+    return result
+
+
+def launch(ranks, script, *args):
+    """Run a script on real processes under the DeepSpeed launcher."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [Path(sys.executable).with_name("deepspeed"), "--num_gpus", ranks, "--master_port", port]
+    command = list(map(str, [*launcher, script, *args]))
+    env = os.environ | {"DS_ACCELERATOR": "cpu"}
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=240)
+
+
+def metrics(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def write_triples(path, triples):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join("\t".join(map(str, triple)) + "\n" for triple in triples))
+    return path
+
+
+def named_triples(dataset, splits=("train", "valid", "test")):
+    if not dataset.shards(splits):
+        return []
+    table = dataset.scan(splits).to_table()
+    columns = [dataset.names("relations" if c == "relation" else "entities", table[c].to_pylist()) for c in COLUMNS]
+    return list(zip(*columns, strict=True))
+
+
+def build(*overrides, group=None, entities=ENTITIES, relations=RELATIONS):
+    """A model and its settings. Every parameter is moved off its starting value, in the same way on any layout."""
+    settings = load_settings(None, ["model.init_scale=0.2", "model.initial_curvature=0.5", *overrides])
+    model = SwitchSpaces(settings.model, entities, relations, group or Group(device=CPU), settings.seed)
+    with torch.no_grad():
+        for table in model.tables:
+            for name in {"bias", "log_curvature"} & set(table.fields):
+                for part, values in table.shards(name):
+                    rows = torch.tensor(part.held_by(model.group.rank), dtype=torch.int64)
+                    values += 0.5 * keyed.uniform(keyed.key(part.name), rows, values.shape[1])
+        model.gate.weight += torch.randn(model.gate.weight.shape, generator=torch.Generator().manual_seed(0))
+    return model, settings
+
+
+def random_bags(count, ragged, generator, entities=ENTITIES):
+    if not ragged:
+        return Bags(torch.randint(entities, (count,), generator=generator))
+    lengths = torch.randint(4, (count,), generator=generator)  # some are empty
+    ids = torch.randint(entities, (int(lengths.sum()),), generator=generator)
+    return Bags.ragged(ids, lengths, torch.rand(len(ids), generator=generator))
+
+
+def random_batch(size=24, step=0, ragged=False, rank=0, ranks=1, entities=ENTITIES, relations=RELATIONS):
+    """One rank's share of a seeded global batch."""
+    generator = torch.Generator().manual_seed(step)
+    queries, targets, negatives = (random_bags(count, ragged, generator, entities) for count in (size, size, 9))
+    relation = torch.randint(relations, (size,), generator=generator)
+    valid = torch.rand(size, 9, generator=generator) < 0.8
+    valid[0] = False
+    mine = torch.arange(size)[rank::ranks]
+    return Batch(queries.take(mine), relation[mine], targets.take(mine), negatives, valid[mine], mine, size, step)
+
+
+def gradients(model):
+    """After backward: this rank's gradients by name, in full-size arrays that are zero elsewhere."""
+    found = {name: torch.zeros_like(p) if p.grad is None else p.grad.clone() for name, p in model.named_parameters()}
+    for table in model.tables:
+        slots, rows = table.take_gradients() or (None, {})
+        for name, field in table.fields.items():
+            local = torch.zeros_like(table.arrays[name])
+            if rows:
+                local[slots] = rows[name]
+            for part, values in zip(table.parts, local.split(table.held), strict=True):
+                found[f"{part.name}.{name}"] = torch.zeros(part.rows, field.width)
+                found[f"{part.name}.{name}"][list(part.held_by(model.group.rank))] = values
+    return found
+
+
+def weights(model):
+    """A one-rank model's parameters by name, as views."""
+    tables = {f"{p.name}.{name}": values for t in model.tables for name in t.fields for p, values in t.shards(name)}
+    return tables | {name: parameter.detach() for name, parameter in model.named_parameters()}

@@ -1,0 +1,126 @@
+"""What each real process does for test_ranks.py: python rank_worker.py OUT SMALL_DATASET LARGE_DATASET"""
+
+import re
+import sys
+from pathlib import Path
+
+import torch
+from helpers import build, gradients, random_batch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+from dist_swsp import checkpoint
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.parallel import engine
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.ranking.evaluation import evaluate
+from dist_swsp.training.learner import Learner
+
+FIVE = "model.spaces=P8*2,D8*2,E8"
+SCENARIOS = {
+    "five spaces": FIVE,
+    "the paper's form": f"{FIVE} model.trunk=false model.combine=logsumexp train.loss=logistic",
+    "adam": f"{FIVE} train.optimizer=adam train.lr=0.003",
+    "unequal dimensions": "model.spaces=D8,P4,E6,P8 model.k=1 model.curvature=space",
+    "bags": FIVE,
+    "one space": "model.spaces=E8 model.score=complex train.loss=softmax",
+    "two spaces": "model.spaces=P8,D4 model.k=1",
+    "product": "model.spaces=P8,D8,E8 model.k=3",
+    "collapsed": f"{FIVE} model.k=1",
+    "collapsed without a trunk": f"{FIVE} model.k=1 model.trunk=false",
+    "one sample": FIVE,
+    "one sample in a split space": "model.spaces=P8",
+}
+
+
+def learner_for(group, overrides, **sizes):
+    model, settings = build("train.balance=0.1", *overrides.split(), group=group, **sizes)
+    return Learner(model, settings.train, EngineSettings())
+
+
+def scenario(name, group):
+    def start():
+        learner = learner_for(group, SCENARIOS[name])
+        if "collapsed" in name:
+            learner.model.gate.bias.data[0] = 100
+        return learner
+
+    def batch(step):
+        return random_batch(1 if "one sample" in name else 50, step, name == "bags", group.rank, group.size)
+
+    learner = start()
+    first = learner.backward(batch(0))
+    result = {"gradients": gradients(learner.model), "spaces": first.routing.spaces_BK, "losses": []}
+    learner = start()
+    for step in range(20):
+        result["losses"].append(learner.backward(batch(step)).loss.item())
+        learner.update(step + 1, 1.0)
+    return result
+
+
+class Produced(TorchDispatchMode):
+    """Counts the numbers that operations write. Views write none, and indexed updates only their source."""
+
+    numbers = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            written = args[3] if func.__name__.startswith(("index_add_", "index_copy_")) else result
+            self.numbers += sum(t.numel() for t in tree_leaves(written) if isinstance(t, torch.Tensor))
+        return result
+
+
+def cost(group, spaces, **sizes):
+    """The numbers written and the matrix-product operations of one whole step, with every sample in spaces 0 and 1."""
+    learner = learner_for(group, f"model.spaces={spaces}", **sizes)
+    learner.model.gate.bias.data[:2] = 100
+    with Produced() as produced, FlopCounterMode(display=False) as flops:
+        learner.backward(random_batch(300, rank=group.rank, ranks=group.size))
+        learner.update(1, 1.0)
+    gate = 3 * 2 * learner.model.gate.weight.numel() * len(range(group.rank, 300, group.size))
+    return produced.numbers, flops.get_total_flops() - gate
+
+
+def memory(group, dataset, folder):
+    """Peak resident bytes above idle from initialisation to reloading, and the bytes of this rank's tables."""
+
+    def resident(line):
+        return 1024 * int(re.search(rf"{line}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    idle = resident("VmRSS")
+    learner = learner_for(group, "model.spaces=P128*6", entities=dataset.entities)
+    model = learner.model
+    learner.backward(random_batch(rank=group.rank, ranks=group.size, entities=dataset.entities))
+    learner.update(1, 1.0)
+    evaluate(model, dataset, "test", samples=6)
+    checkpoint.save(folder, model.tables, learner.replicated(), {}, group)
+    checkpoint.load(folder, model.tables, learner.replicated())
+    group.each(lambda: None)
+    group.once(lambda: checkpoint.remove(folder))
+    held = {part.name for table in model.tables for array in table.arrays for part, _ in table.shards(array)}
+    stored = sum(array.nbytes for table in model.tables for array in table.arrays.values())
+    return {"peak": resident("VmHWM") - idle, "stored": stored, "parts": held}
+
+
+def main(out, small, large):
+    with engine.joined() as group:
+        result = {name: scenario(name, group) for name in SCENARIOS}
+        result["cost"] = {
+            "base": cost(group, "P32*6"),
+            "large tables": cost(group, "P32*6", entities=50_000, relations=10_000),
+            "many spaces": cost(group, "P32*48"),
+        }
+        for name in "five spaces", "two spaces":
+            model = learner_for(group, SCENARIOS[name], entities=small.entities, relations=2 * small.relations).model
+            result[name]["metrics"] = [evaluate(model, small, "test", samples) for samples in (None, 2)]
+            checkpoint.save(out / name, model.tables, dict(model.named_parameters()), {}, group)
+        result["memory"] = memory(group, large, out / "large")
+        torch.save(result, out / f"{group.rank}.pt")
+
+
+if __name__ == "__main__":
+    out, small, large = map(Path, sys.argv[-3:])
+    main(out, Dataset(small), Dataset(large))

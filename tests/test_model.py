@@ -1,0 +1,122 @@
+import math
+from dataclasses import replace
+
+import pytest
+import reference
+import torch
+from helpers import ENTITIES, build, gradients, random_batch, weights
+
+from dist_swsp import keyed
+from dist_swsp.batch import Bags
+from dist_swsp.model.losses import sample_losses
+from dist_swsp.training.learner import objective
+
+MIXED = "model.spaces=P6,D6,E6,P6"
+VARIANTS = [
+    f"{MIXED}",
+    f"{MIXED} model.curvature=space train.loss=logistic",
+    f"{MIXED} model.curvature=fixed train.loss=softmax model.gate_input=relation",
+    f"{MIXED} model.combine=logsumexp model.trunk=false train.temperature=0.5",
+    f"{MIXED} model.combine=logsumexp model.gate_weights=false model.k=3",
+    f"{MIXED} model.gate_weights=false model.biases=false",
+    f"{MIXED} model.k=1",
+    f"{MIXED} model.k=1 model.combine=logsumexp train.loss=softmax",
+    f"{MIXED} model.k=4",
+    f"{MIXED} model.k=4 model.gate_weights=true model.trunk=true",
+    "model.spaces=D8,P3,E4,P8,E1,D4",
+    "model.spaces=P7",
+    "model.spaces=E6",
+    "model.spaces=E6 model.score=complex train.loss=softmax",
+    "model.spaces=E6,E4*2 model.score=complex model.biases=true",
+]
+
+
+@pytest.mark.parametrize("ragged", [False, True], ids=["entities", "bags"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_scores_and_gradients_match_the_dense_equations(variant, ragged):
+    model, settings = build("train.balance=0.3", *variant.split())
+    batch = random_batch(ragged=ragged)
+    scores, routing = model(batch)
+    loss = objective(scores, routing, batch, model, settings.train).loss
+    loss.backward()
+
+    dense = {name: values.double().requires_grad_() for name, values in weights(model).items()}
+    noise = keyed.normal(batch.noise_key, batch.positions, model.n).double()
+    expected_scores, expected_loss = reference.scores_and_loss(dense, model.spaces, batch, noise, settings)
+    expected = torch.autograd.grad(expected_loss, list(dense.values()), materialize_grads=True)
+    torch.testing.assert_close(scores.double(), expected_scores, atol=1e-4, rtol=1e-4)
+    assert loss.item() == pytest.approx(expected_loss.item(), rel=1e-5)
+    found = {name: values.double() for name, values in gradients(model).items()}
+    torch.testing.assert_close(found, dict(zip(dense, expected, strict=True)), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_invariant_1_training_and_ranking_share_one_scoring_function(variant, monkeypatch):
+    monkeypatch.setattr(keyed, "normal", lambda key, rows, width: torch.zeros(len(rows), width))  # ranking has no noise
+    model, _ = build(*variant.split())
+    everything = Bags(torch.arange(ENTITIES))
+    batch = replace(random_batch(), negatives=everything)
+    trained, _ = model(batch)
+    with torch.no_grad():
+        encoded = model.encode(batch.queries, batch.relations)
+        ranked = model.compare(encoded, model.candidates(everything, [encoded]))
+    torch.testing.assert_close(trained[:, 1:], ranked)
+    torch.testing.assert_close(trained[:, :1], ranked.gather(1, batch.targets.ids[:, None]))
+
+
+def test_all_spaces_active_is_a_product_space():
+    """With its spaces' parameters side by side, E4 x E4 scores as E8."""
+    product, single = (build(f"model.spaces={spaces}")[0] for spaces in ("E4*2", "E8"))
+    halves = weights(product)
+    for name, values in weights(single).items():
+        if name.startswith("space0"):
+            values.copy_(torch.cat([halves[name], halves[name.replace("space0", "space1")]], dim=1))
+    torch.testing.assert_close(product(random_batch())[0], single(random_batch())[0])
+
+
+@pytest.mark.parametrize("curvature", [1e-30, 1e-6, 1.0, 100.0])
+@pytest.mark.parametrize("seed", range(3))
+def test_finite_at_the_origin_the_edge_and_the_pole(curvature, seed):
+    model, settings = build("model.spaces=P2,D2,E2", "model.k=3", f"model.initial_curvature={curvature}")
+    lengths = (
+        torch.tensor([0, 1e-20, math.pi / 4, -math.pi / 4, math.pi / 2, -math.pi / 2, 30]) / max(curvature, 1e-6) ** 0.5
+    )
+    generator = torch.Generator().manual_seed(seed)
+    for name, values in weights(model).items():
+        if name.endswith(("vector", "alpha", "beta")):
+            values.copy_(lengths[torch.randint(7, (len(values), 1), generator=generator)] * torch.tensor([0.6, 0.8]))
+        elif name.endswith(("angle", "log_curvature")):
+            values.fill_(0 if name.endswith("angle") else math.log(curvature))
+    batch = random_batch(512, seed)
+    scores, routing = model(batch)
+    objective(scores, routing, batch, model, settings.train).loss.backward()
+    assert scores.isfinite().all()
+    assert all(values.isfinite().all() for values in gradients(model).values())
+
+
+@pytest.mark.parametrize("combine", ["sum", "logsumexp"])
+@pytest.mark.parametrize("loss", ["adversarial", "softmax"])
+def test_the_gate_learns_from_the_task_at_k_1(combine, loss):
+    """Space r alone can answer relation r. Only the gate is trained, with no balance loss, and it must find that."""
+    overrides = f"model.spaces=E16*3 model.k=1 model.trunk=false model.biases=false model.combine={combine}"
+    model, settings = build(*overrides.split(), f"train.loss={loss}", "model.init_scale=0.4", relations=3)
+    for space in range(3):
+        for name in "alpha", "beta", "angle":
+            weights(model)[f"space{space}.relations.{name}"][space] = 0  # the answer is the query itself
+
+    def routed_right():
+        batch = random_batch(300, relations=3)
+        with torch.no_grad():
+            return (
+                (model.encode(batch.queries, batch.relations).routing.spaces_BK[:, 0] == batch.relations).float().mean()
+            )
+
+    assert routed_right() < 0.6
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    for step in range(100):
+        batch = random_batch(128, step, relations=3)
+        batch = replace(batch, targets=batch.queries, valid=batch.queries.ids[:, None] != batch.negatives.ids)
+        optimizer.zero_grad()
+        sample_losses(model(batch)[0], batch.valid, settings.train).mean().backward()
+        optimizer.step()
+    assert routed_right() > 0.95

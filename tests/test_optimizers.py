@@ -1,0 +1,38 @@
+import pytest
+import torch
+from helpers import CPU
+
+from dist_swsp.batch import Bags
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.table import Field, Part, Table
+from dist_swsp.settings import TrainSettings
+from dist_swsp.training.optimizers import EPS, TableOptimizer
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle", "width"),
+    [("adam", torch.optim.SparseAdam, 4), ("adagrad", torch.optim.Adagrad, 1)],  # at width 1, row-wise is element-wise
+)
+def test_updates_match_torch(name, oracle, width):
+    table = Table([Part("rows", 30, range(1))], {"w": Field(width, "entity", 1.0)}, Group(device=CPU), seed=0)
+    ours = TableOptimizer([table], TrainSettings(optimizer=name, lr=0.1))
+    embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"].clone(), freeze=False, sparse=name == "adam")
+    theirs = oracle(embedding.parameters(), lr=0.1, eps=EPS)
+    generator = torch.Generator().manual_seed(0)
+    for step in range(1, 11):
+        ids = torch.randint(30, (12,), generator=generator)  # some repeat, and most rows rest
+        table.lookup(Bags(ids))[0]["w"].sin().sum().backward()
+        ours.step(step, 1.0)
+        theirs.zero_grad()
+        embedding(ids).sin().sum().backward()
+        theirs.step()
+    torch.testing.assert_close(table.arrays["w"], embedding.weight.detach())
+
+
+def test_adagrad_keeps_one_number_for_each_row():
+    table = Table([Part("rows", 3, range(1))], {"w": Field(2, "entity")}, Group(device=CPU), seed=0)
+    optimizer = TableOptimizer([table], TrainSettings(lr=1.0))
+    (table.lookup(Bags(torch.tensor([1])))[0]["w"] * torch.tensor([1.0, 7.0])).sum().backward()
+    optimizer.step(1, 0.5)
+    torch.testing.assert_close(table.arrays["w.squares"], torch.tensor([[0.0], [25.0], [0.0]]))
+    torch.testing.assert_close(table.arrays["w"], torch.tensor([[0, 0], [-0.1, -0.7], [0, 0]]))

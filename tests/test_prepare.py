@@ -1,0 +1,93 @@
+import json
+import random
+
+import numpy as np
+import pytest
+from helpers import INPUTS, named_triples, swsp, write_triples
+
+from dist_swsp.data import prepare, sources
+from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.settings import Settings
+
+
+def prepared(source, out, *overrides):
+    swsp("prepare", source, "--out", out, *overrides)
+    return Dataset(out)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_splitting_one_file(tmp_path, seed):
+    rng = random.Random(seed)
+    triples = [
+        (f"e{rng.randrange(400)}", f"r{int(rng.expovariate(0.1))}", f"e{rng.randrange(400)}") for _ in range(900)
+    ]
+    triples += [(t, "inverse", h) for h, _, t in triples[:400]] + triples[:100]
+    dataset = prepared(
+        write_triples(tmp_path / "all.tsv", triples), tmp_path / "out", "data.holdout=0.2", f"seed={seed}"
+    )
+    train, valid, test = splits = [named_triples(dataset, [split]) for split in SPLITS]
+    assert sorted(train + valid + test) == sorted(set(triples))
+    assert dataset.info["duplicates"] == len(triples) - len(set(triples))
+    assert {name for triple in train for name in triple} == {name for triple in triples for name in triple}
+    pairs = [{frozenset((h, t)) for h, _, t in split} for split in splits]
+    assert sum(map(len, pairs)) == len(set.union(*pairs))
+    assert 150 < len(valid) < 320
+    assert 150 < len(test) < 320
+
+
+def test_a_sorted_dump_is_shuffled_across_all_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare, "ROW_GROUP", 100)
+    monkeypatch.setattr(prepare, "SHARD", 400)
+    write_triples(tmp_path / "raw/train.txt", ((f"{i:05}", "r", "x") for i in range(5000)))
+    dataset = prepared(tmp_path / "raw", tmp_path / "out")
+    heads = dataset.scan().to_table()["head"].to_numpy()
+    assert len(dataset.shards()) == 13
+    assert sorted(heads) == list(range(5000))
+    assert abs(np.corrcoef(heads, np.arange(5000))[0, 1]) < 0.05
+
+
+def test_the_order_of_the_rows_does_not_matter(tmp_path):
+    triples = [(i % 37, i % 3, i % 41) for i in range(600)]
+    first = prepared(write_triples(tmp_path / "a.tsv", triples), tmp_path / "a")
+    second = prepared(write_triples(tmp_path / "b.tsv", triples[::-1]), tmp_path / "b")
+    assert named_triples(first) == named_triples(second)
+
+
+def test_counts_are_the_users(tmp_path):
+    info = prepared(INPUTS / "places.tsv", tmp_path / "places").info
+    assert (info["entities"], info["relations"], sum(info["splits"].values())) == (8, 2, 6)
+    told = swsp("prepare", INPUTS / "unseen", "--out", tmp_path / "unseen").stdout
+    assert Dataset(tmp_path / "unseen").sizes == {"train": 3, "valid": 1, "test": 3}
+    assert "2 of the test triples use an entity or relation missing from train" in told
+    assert "1 of the test triples also occur in train" in told
+
+
+def test_a_header_in_unknown_words_is_not_guessed(tmp_path):
+    (tmp_path / "all.csv").write_text("drug,effect,gene\n" + "".join(f"d{i},binds,g{i}\n" for i in range(9)))
+    assert "data.header=true" in swsp("prepare", tmp_path / "all.csv", "--out", tmp_path / "out", fails=True).stderr
+    assert prepared(tmp_path / "all.csv", tmp_path / "out", "data.header=true").relations == 1
+
+
+def test_a_failure_leaves_nothing_and_an_existing_folder_is_kept(tmp_path):
+    swsp("prepare", INPUTS / "short-row.tsv", "--out", tmp_path / "out", fails=True)
+    assert not list(tmp_path.iterdir())
+    before = named_triples(prepared(INPUTS / "places.tsv", tmp_path / "out"))
+    assert "already exists" in swsp("prepare", INPUTS / "names.tsv", "--out", tmp_path / "out", fails=True).stderr
+    assert named_triples(Dataset(tmp_path / "out")) == before
+
+
+def test_the_cache_follows_the_content_and_the_options(tmp_path):
+    file = write_triples(tmp_path / "all.tsv", ["arb"])
+    first = sources.resolve(file, Settings())
+    assert sources.resolve(file, Settings()).path == first.path
+    assert sources.resolve(file, Settings(seed=1)).path != first.path
+    assert named_triples(sources.resolve(write_triples(file, ["arc"]), Settings())) == [tuple("arc")]
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_newer_format_and_a_lost_shard_are_named(tmp_path):
+    dataset = prepared(INPUTS / "unseen", tmp_path / "data")
+    dataset.shards()[0].unlink()
+    assert "not the 3 prepared" in swsp("train", "--data", dataset.path, "--out", tmp_path / "run", fails=True).stderr
+    (dataset.path / "dataset.json").write_text(json.dumps(dataset.info | {"format": 99}))
+    assert "format 99" in swsp("train", "--data", dataset.path, "--out", tmp_path / "run", fails=True).stderr

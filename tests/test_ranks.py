@@ -1,0 +1,110 @@
+"""Invariants 2 to 5, on 1, 2 and 3 real processes with a real DeepSpeed engine."""
+
+import pytest
+import torch
+from helpers import CPU, SMALL, build, launch, metrics, swsp, weights, write_triples
+from rank_worker import SCENARIOS
+
+from dist_swsp import checkpoint
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.placement import place
+
+LAYOUTS = [1, 2, 3]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
+
+
+@pytest.fixture(scope="module")
+def results(folder, graph):
+    """results[ranks][rank] is what that process found."""
+    write_triples(folder / "raw/train.tsv", ((2 * i, i % 3, 2 * i + 1) for i in range(100_000)))
+    write_triples(folder / "raw/test.tsv", ((i, 0, i + 2) for i in range(3)))
+    swsp("prepare", folder / "raw", "--out", folder / "large")
+    for ranks in LAYOUTS:
+        done = launch(ranks, "tests/rank_worker.py", folder / str(ranks), graph.path, folder / "large")
+        assert done.returncode == 0, done.stderr
+    return {ranks: [torch.load(folder / f"{ranks}/{rank}.pt") for rank in range(ranks)] for ranks in LAYOUTS}
+
+
+@pytest.mark.parametrize("ranks", LAYOUTS[1:])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_invariant_2_the_layout_does_not_change_the_result(results, name, ranks):
+    single, shares = results[1][0][name], [result[name] for result in results[ranks]]
+    for key, expected in single["gradients"].items():
+        found = [share["gradients"][key] for share in shares]
+        for gradient in found if key.startswith("gate") else [sum(found)]:  # every rank has the gate's
+            torch.testing.assert_close(gradient, expected, atol=1e-6, rtol=1e-5)
+    for share in shares:
+        assert share["losses"] == pytest.approx(single["losses"], abs=1e-4)
+
+
+@pytest.mark.parametrize("ranks", LAYOUTS[1:])
+@pytest.mark.parametrize("name", ["five spaces", "two spaces"])
+def test_ranking_and_checkpoints_do_not_depend_on_the_layout(results, folder, graph, name, ranks):
+    for result in results[ranks]:
+        for found, expected in zip(result[name]["metrics"], results[1][0][name]["metrics"], strict=True):
+            assert found == pytest.approx(expected, rel=1e-4)
+    sizes = {"entities": graph.entities, "relations": 2 * graph.relations, "group": Group(device=CPU)}
+    saved, loaded = (build(*SCENARIOS[name].split(), f"seed={seed}", **sizes)[0] for seed in (0, 1))
+    checkpoint.load(folder / str(ranks) / name, loaded.tables, dict(loaded.named_parameters()))
+    torch.testing.assert_close(weights(loaded), weights(saved), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("ranks", LAYOUTS)
+@pytest.mark.parametrize("name", ["collapsed", "collapsed without a trunk"])
+def test_invariant_3_no_sample_is_dropped_when_one_space_gets_all(results, name, ranks):
+    shares = [result[name] for result in results[ranks]]
+    assert torch.cat([share["spaces"] for share in shares]).tolist() == [[0]] * 50
+    for rank, share in enumerate(shares):
+        assert any(g.any() for key, g in share["gradients"].items() if key.startswith("space")) == (rank == 0)
+        assert share["losses"] == pytest.approx(results[1][0][name]["losses"], abs=1e-4)
+
+
+@pytest.mark.parametrize("ranks", LAYOUTS)
+def test_invariant_4_a_step_costs_what_it_touches(results, ranks):
+    for result in results[ranks]:
+        numbers, flops = result["cost"]["base"]
+        assert result["cost"]["large tables"] == (pytest.approx(numbers, rel=0.05), flops)
+        assert result["cost"]["many spaces"][1] == flops  # the idle ones are not computed
+
+
+@pytest.mark.parametrize("ranks", LAYOUTS)
+def test_invariant_5_a_rank_holds_only_its_share(results, ranks):
+    whole, memories = results[1][0]["memory"]["stored"], [result["memory"] for result in results[ranks]]
+    assert whole > 700e6
+    for memory in memories:
+        assert memory["stored"] == pytest.approx(whole / ranks, rel=0.01)
+        assert memory["peak"] < memory["stored"] + 0.2 * whole
+    for space in range(6):
+        assert sum(f"space{space}.entities" in memory["parts"] for memory in memories) == 1
+
+
+@pytest.mark.parametrize("spaces", [1, 2, 5, 8])
+@pytest.mark.parametrize("ranks", [1, 2, 3, 8])
+def test_placement_uses_every_rank_evenly(spaces, ranks):
+    owners = place([10] * spaces, ranks)
+    held = [sum(rank in owner for owner in owners) for rank in range(ranks)]
+    assert 1 <= min(held) <= max(held) <= min(held) + 1
+    assert all(len(owner) == 1 for owner in owners) or spaces < ranks
+
+
+def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path):
+    options = [*SMALL, "train.max_steps=20", "train.batch_size=100", "train.log_every=7"]
+    done = launch(3, "launch/train.py", "--deepspeed_config", "configs/ds.json", "--out", tmp_path / "three", *options)
+    assert done.returncode == 0, done.stderr
+    swsp("train", "--out", tmp_path / "one", *options)
+    three, one = metrics(tmp_path / "three"), metrics(tmp_path / "one")
+    assert three["train"]["loss"] == pytest.approx(one["train"]["loss"], abs=1e-4)
+    assert three["test"]["mean_rank"] == pytest.approx(one["test"]["mean_rank"], rel=1e-2)
+    assert max(three["train"]["parameters_per_rank"]) < 0.35 * one["train"]["parameters_per_rank"][0]
+    assert f"mrr {three['test']['mrr']:.4f}" in swsp("eval", tmp_path / "three").stdout
+
+
+def test_a_mistake_found_by_one_rank_stops_all_without_a_traceback(tmp_path):
+    done = launch(2, "launch/train.py", "--data", "tests/inputs/short-row.tsv", "--out", tmp_path / "run")
+    assert done.returncode != 0
+    assert "short-row.tsv, line 3" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, SMALL, metrics, swsp
+
+from dist_swsp.recipes import load_settings
+from dist_swsp.run import Run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train.epoch=3", "Nearest: 'train.epochs'"),
+        ("model.spaces=E8*2 model.k=3", "model.k=3 is more than the 2 spaces"),
+        ("model.spaces=H8", "'H8' is not a space"),
+        ("model.spaces=E8*99999999999", "the limit is"),
+        ("model.spaces=P8 model.score=complex", "needs E spaces"),
+        ("train.lr=.nan", "train.lr=nan"),
+        ("train.batch_size=0", "train.batch_size=0"),
+        ("train.loss=hinge", "'adversarial'"),
+        ("data.encoding=klingon", "not an encoding"),
+        ("epochs", "KEY=VALUE"),
+        ("--config wn18r", "wn18rr.yaml"),
+        ("--data nowhere", "No such file or folder: nowhere"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(tmp_path, arguments, message):
+    assert message in swsp("train", "--out", tmp_path / "run", *arguments.split(), fails=True).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_overrides_beat_the_recipe(tmp_path):
+    (tmp_path / "recipe.yaml").write_text("seed: 4\ndata:\ntrain:\n  lr: 1e-3\n  epochs: 2\n")
+    settings = load_settings(tmp_path / "recipe.yaml", ["train.epochs=7", "data.columns=[a,2,c]"])
+    assert (settings.seed, settings.train.lr, settings.train.epochs) == (4, 0.001, 7)
+    assert settings.data.columns == ("a", 2, "c")
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("**/*.yaml")), ids=lambda path: path.stem)
+def test_shipped_recipes_train_from_any_folder(tmp_path, monkeypatch, recipe):
+    monkeypatch.chdir(tmp_path)
+    swsp("train", "--config", recipe.relative_to(ROOT), "train.max_steps=2")
+    (run,) = Path("runs").iterdir()
+    assert metrics(run)["train"]["steps"] == 2
+
+
+def train_with(folder, engine, *overrides, fails=False):
+    (folder / "ds.json").write_text(json.dumps(engine))
+    options = ["--deepspeed_config", folder / "ds.json", "--out", folder / "run", "train.max_steps=3"]
+    return swsp("train", *options, *SMALL, *overrides, fails=fails)
+
+
+@pytest.mark.parametrize(
+    ("engine", "message"),
+    [
+        ({"zero_optimization": {"stage": 2}}, "zero_optimization.stage=2"),
+        ({"bf16": {"enabled": True}}, "bf16.enabled"),
+        ({"optimizer": {"type": "Adam"}}, "optimizer: not supported"),
+        ({"gradient_clipping": 1.0}, "gradient_clipping"),
+        ({"train_batch_size": 64}, "train.batch_size gives 32, but DeepSpeed's train_batch_size gives 64"),
+    ],
+)
+def test_engine_settings_that_cannot_be_honoured_are_refused(tmp_path, engine, message):
+    assert message in train_with(tmp_path, engine, "train.batch_size=32", fails=True).stderr
+
+
+def test_engine_settings_take_effect(tmp_path_factory):
+    full, half = tmp_path_factory.mktemp("full"), tmp_path_factory.mktemp("half")
+    engine = {"train_batch_size": 77, "tensorboard": {"enabled": False}}
+    train_with(full, engine)
+    train_with(half, engine | {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}})
+    assert Run(full / "run").settings.train.batch_size == 77
+    assert not list(full.glob("**/events.*"))
+    assert 0 < abs(metrics(full / "run")["train"]["loss"] - metrics(half / "run")["train"]["loss"]) < 0.02

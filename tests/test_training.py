@@ -1,0 +1,115 @@
+import json
+
+import pytest
+import torch
+from helpers import CPU, SMALL, metrics, swsp, weights, write_triples
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dist_swsp import checkpoint
+from dist_swsp.data import synthetic
+from dist_swsp.parallel.group import Group
+from dist_swsp.run import Run
+from dist_swsp.training import loop
+from dist_swsp.training.learner import Learner
+
+
+def train(out, *arguments, fails=False):
+    return swsp("train", "--out", out, *SMALL, *arguments, fails=fails)
+
+
+def stored_weights(out):
+    run = Run(out)
+    return weights(run.load_model(run.serving(), Group(device=CPU)))
+
+
+def test_the_generated_graph_is_learned(trained):
+    assert metrics(trained)["test"]["mrr"] > 0.5
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax", "full_softmax"])
+def test_the_other_losses_learn(tmp_path, loss):
+    train(tmp_path / "run", f"train.loss={loss}", "train.max_steps=100", "train.lr=0.3", "train.valid_every=9")
+    assert metrics(tmp_path / "run")["valid"]["mean_rank"] < 200  # chance is 480
+
+
+def test_the_dashboard_has_every_series(trained):
+    events = EventAccumulator(str(trained / "tensorboard")).Reload()
+    spaces = "0_P16", "1_D16", "2_E16"
+
+    def last(tag):
+        return events.Scalars(tag)[-1].value
+
+    for series in "load", "importance":
+        assert sum(last(f"{series}/{space}") for space in spaces) == pytest.approx(1)
+    assert last("curvature/0_P16") < last("curvature/2_E16") == 0 < last("curvature/1_D16")
+    assert last("balance/max_to_mean_per_space") == pytest.approx(3 * max(last(f"load/{space}") for space in spaces))
+    assert (last("balance/max_to_mean_per_rank"), last("train/bytes_exchanged_per_step")) == (1, 0)
+    assert 0 < last("balance/gate_entropy") < 1.0987  # ln 3
+    assert last("train/loss") < events.Scalars("train/loss")[0].value
+    assert min(last("train/samples_per_s"), last("valid/mrr")) > 0
+    assert last("test/mrr") == pytest.approx(metrics(trained)["test"]["mrr"])
+    assert len(events.Images("routing/relation_to_space")) == 2
+
+
+def test_early_stopping_keeps_the_best_model(tmp_path):
+    """A random graph has nothing to learn, so validation soon stops improving."""
+    triples = torch.randint(80, (900, 3), generator=torch.Generator().manual_seed(0)) % torch.tensor([80, 2, 80])
+    data = write_triples(tmp_path / "all.tsv", triples.tolist())
+    train(tmp_path / "run", "--data", data, "train.epochs=500", "train.valid_every=1", "train.refit=false")
+    found = metrics(tmp_path / "run")
+    curve = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("valid/mrr")
+    best = max(curve, key=lambda point: point.value)
+    assert best == curve[-5]
+    assert (found["train"]["best_step"], found["train"]["steps"]) == (best.step, curve[-1].step)
+    assert found["valid"]["mrr"] == pytest.approx(best.value)
+    assert json.loads(swsp("eval", tmp_path / "run", "--json").stdout) == found["test"]
+
+
+def test_max_steps_is_exact_and_old_checkpoints_are_pruned(tmp_path):
+    train(tmp_path / "run", "train.max_steps=11", "train.checkpoint_every=3")
+    assert sorted(path.name for path in (tmp_path / "run/checkpoints").iterdir()) == ["step-11", "step-9"]
+
+
+def test_our_own_split_is_refitted_for_prediction_but_never_for_evaluation(tmp_path):
+    data = write_triples(tmp_path / "all.tsv", synthetic.edges())
+    assert "Refitting on all" in train(tmp_path / "run", "--data", data, "train.epochs=2").stderr
+    train(tmp_path / "plain", "--data", data, "train.epochs=2", "train.refit=false")
+    run, found = Run(tmp_path / "run"), metrics(tmp_path / "run")
+    assert run.serving().parent == run.refit
+    epochs = 2 * found["train"]["best_step"] / found["train"]["steps"]
+    assert checkpoint.read_state(run.serving())["progress"]["samples"] == epochs * 2 * sum(run.dataset.sizes.values())
+    assert json.loads(swsp("eval", run.path, "--json").stdout) == found["test"] == metrics(tmp_path / "plain")["test"]
+    assert "refit" not in metrics(tmp_path / "plain")
+
+
+def test_held_out_triples_do_not_reach_the_weights(tmp_path):
+    for name, test in ("a", [(0, 0, 5), ("new", 1, 7)]), ("b", [(3, 1, "new"), (9, 0, 2), (1, 1, 1)]):
+        write_triples(tmp_path / name / "train.txt", ((i, i % 2, (i + 1) % 20) for i in range(20)))
+        write_triples(tmp_path / name / "test.txt", test)
+        train(tmp_path / f"run-{name}", "--data", tmp_path / name, "train.epochs=3")
+    torch.testing.assert_close(stored_weights(tmp_path / "run-a"), stored_weights(tmp_path / "run-b"), atol=0, rtol=0)
+
+
+def test_an_existing_run_is_never_overwritten(trained):
+    before = metrics(trained)
+    assert "never overwritten" in train(trained, fails=True).stderr
+    assert metrics(trained) == before
+
+
+@pytest.mark.parametrize(("step", "message"), [(5, "loss became NaN"), (8, "holds a NaN")])
+def test_a_nan_fails_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, step, message):
+    class Poisoned(Learner):
+        def update(self, number, rate):
+            super().update(number, rate)
+            if number == step:
+                weights(self.model)["space1.entities.vector"].fill_(torch.nan)
+
+    monkeypatch.setattr(loop, "Learner", Poisoned)
+    assert message in train(tmp_path / "run", "train.max_steps=20", "train.checkpoint_every=4", fails=True).stderr
+    assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["step-4"]
+    assert not (tmp_path / "run/metrics.json").exists()
+    assert 0 < json.loads(swsp("eval", tmp_path / "run", "--json").stdout)["mrr"] < 0.5
+
+
+def test_a_run_that_diverges_says_so(tmp_path):
+    assert "NaN" in train(tmp_path / "run", "train.lr=1e30", "train.max_steps=10", fails=True).stderr
