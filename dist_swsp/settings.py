@@ -20,7 +20,7 @@ class DataSettings(Section):
     delimiter: str | None = Field(None, min_length=1, max_length=1, pattern=r"^[\t -~]$")
     """Column separator. Unset: tab, comma, semicolon, bar or space, whichever the first lines use."""
     quoted: bool | None = None
-    """Whether `"` encloses names. Unset: yes, except in tab-separated files that do not quote every name."""
+    """Whether `"` encloses names. Unset: yes, except in tab-separated files that do not quote a whole column."""
     header: bool | None = None
     """Whether the first row names the columns. Unset: yes if it has names such as head, relation and tail."""
     columns: tuple[str | int, str | int, str | int] | None = None

@@ -62,6 +62,12 @@ def test_counts_are_the_users(tmp_path):
     assert "1 of the test triples also occur in train" in told
 
 
+def test_names_that_only_look_alike_stay_apart_and_are_reported(tmp_path):
+    file = write_triples(tmp_path / "all.tsv", [("New York", "r", "Zu\u0308rich"), ("New\xa0York", "r", "Z\xfcrich")])
+    assert "2 of the names differ" in swsp("prepare", file, "--out", tmp_path / "out").stdout
+    assert Dataset(tmp_path / "out").entities == 4
+
+
 def test_a_header_in_unknown_words_is_not_guessed(tmp_path):
     (tmp_path / "all.csv").write_text("drug,effect,gene\n" + "".join(f"d{i},binds,g{i}\n" for i in range(9)))
     assert "data.header=true" in swsp("prepare", tmp_path / "all.csv", "--out", tmp_path / "out", fails=True).stderr

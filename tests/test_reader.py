@@ -71,8 +71,8 @@ def test_a_row_that_only_looks_like_a_header_is_data(tmp_path):
 
 
 def test_a_spreadsheets_quotes_are_undone_and_other_quotes_are_text(tmp_path):
-    text = '"Washington, D.C."\tr\t"Heroes"\nx\tr\t"""Big"" Jo"\n'
-    assert read_text(tmp_path, text) == [("Washington, D.C.", "r", '"Heroes"'), ("x", "r", '"Big" Jo')]
+    text = '"Washington, D.C."\tr\t"Heroes"\nx\tr\t"""Big"" Jo"\nx\tr\ty\n'
+    assert read_text(tmp_path, text)[:2] == [("Washington, D.C.", "r", '"Heroes"'), ("x", "r", '"Big" Jo')]
     assert read_text(tmp_path, text, quoted=False)[0][0] == '"Washington, D.C."'
 
 

@@ -31,6 +31,8 @@ class Dataset:
         lines = [f"{self.entities:,} entities, {self.relations:,} relations; triples: {sizes}."]
         if self.info["duplicates"]:
             lines.append(f"Repeated triples removed: {self.info['duplicates']:,}.")
+        if count := self.info["lookalikes"]:
+            lines.append(f"{count:,} of the names differ from another only in spaces or Unicode form; they stay apart.")
         for split in SPLITS[1:]:
             if count := self.info["with_unseen"][split]:
                 lines.append(

@@ -31,10 +31,7 @@ class Layout:
 
 def detect(path: Path, lines: list[str], settings: DataSettings) -> Layout:
     delimiter = settings.delimiter or _delimiter([line for line in lines if line.strip()])
-    quoted = settings.quoted
-    if quoted is None:
-        cells = [cell.strip() for line in lines[1:] or lines for cell in line.split("\t") if cell.strip()]
-        quoted = delimiter != "\t" or all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells)
+    quoted = (delimiter != "\t" or _quotes_a_column(lines)) if settings.quoted is None else settings.quoted
     rows = {number: row for number, line in enumerate(lines, 1) if any(row := _cells(line, delimiter, quoted))} or {
         1: [""] * 3
     }
@@ -109,3 +106,10 @@ def _delimiter(lines: list[str]) -> str:
         return "\t"
     best = max(",;|", key=fit)
     return best if fit(best)[0] >= max(fit(" ")[0], 1) or fit(best)[1] == len(lines) else " "
+
+
+def _quotes_a_column(lines: list[str]) -> bool:
+    """Whether a tab-separated file encloses nearly every cell of some column in quotes, as R does."""
+    rows = [line.split("\t") for line in lines if line.strip()]
+    enclosed = Counter(i for row in rows for i, cell in enumerate(row) if re.fullmatch(r'\s*".*"\s*', cell))
+    return len(rows) > 1 and max(enclosed.values(), default=0) >= 0.9 * len(rows)

@@ -60,6 +60,9 @@ ALSO_IN_TRAIN = """
 SELECT count(*) FROM (FROM triples WHERE split = ?)
 SEMI JOIN (FROM triples WHERE split = 0) USING (head, relation, tail)
 """
+LOOKALIKES = r"""
+SELECT count(*) - count(DISTINCT regexp_replace(nfc_normalize(name), '\pZ+', ' ', 'g')) FROM {table}
+"""
 TOUCHING = """
 SELECT count(*) FROM raw
 WHERE (relation = $relation OR head IN ($head, $tail) OR tail IN ($head, $tail))
@@ -142,11 +145,12 @@ def _write(db: duckdb.DuckDBPyConnection, folder: Path, seed: int) -> None:
 def _describe(db: duckdb.DuckDBPyConnection) -> dict[str, Any]:
     vocabularies = "entities", "relations"
     trained = {name: _count(db, f"SELECT count(*) FROM {name} WHERE NOT unseen") for name in vocabularies}
-    held_out = dict(list(zip(SPLITS, range(len(SPLITS)), strict=True))[1:])
+    held_out = {split: number for number, split in enumerate(SPLITS) if number}
     return {
         **{name: _count(db, f"SELECT count(*) FROM {name}") for name in vocabularies},
         "splits": {s: _count(db, "SELECT count(*) FROM triples WHERE split = ?", [i]) for i, s in enumerate(SPLITS)},
         "in_train": trained,
+        "lookalikes": sum(_count(db, LOOKALIKES.format(table=name)) for name in vocabularies),
         "with_unseen": {s: _count(db, WITH_UNSEEN, [i, *trained.values()]) for s, i in held_out.items()},
         "also_in_train": {s: _count(db, ALSO_IN_TRAIN, [i]) for s, i in held_out.items()},
     }

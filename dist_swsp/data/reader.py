@@ -147,7 +147,11 @@ class TripleFile:
             elif index in found.columns:
                 self._refuse(pc.greater(pc.utf8_length(column), MAX_LINE), where, f"over {MAX_LINE:,} characters")
                 if found.quoted:
-                    self._refuse(pc.match_substring_regex(column, "[\r\n]"), where, "a quote is not closed on its line")
+                    self._refuse(
+                        pc.match_substring_regex(column, "[\r\n]"),
+                        where,
+                        "a quote is not closed, or a name has a line break",
+                    )
             elif found.quoted and self.settings.quoted is None:
                 problem = "a quote is not closed before the next row. If that text is one cell, set data.quoted=true"
                 self._refuse(pc.match_substring_regex(column, whole_row), where, problem)
