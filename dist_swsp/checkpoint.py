@@ -3,10 +3,10 @@
 `step-N/<part>.<array>.<i>-of-<n>.npy` holds rows i, i + n, i + 2n, ... of one array of one part of a table.
 """
 
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ from torch import Tensor
 
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.table import Table
-from dist_swsp.storage import read_versioned, write_json
+from dist_swsp.parallel.table import Part, Table
+from dist_swsp.storage import read_versioned, scratch_name, sync, write_json
 
 FORMAT = 1
-BLOCK = 2**20  # numbers checked or loaded at a time
+BLOCK = 2**20  # numbers checked, written or loaded at a time
 
 
 def steps(root: Path) -> list[int]:
@@ -32,68 +32,105 @@ def folder(root: Path, step: int) -> Path:
     return root / f"step-{step}"
 
 
-def read_state(source: Path) -> dict[str, Any]:
-    return read_versioned(source / "state.json", FORMAT)
-
-
 def save(
-    target: Path, tables: Sequence[Table], replicated: Mapping[str, Tensor], state: Mapping[str, Any], group: Group
+    target: Path, tables: Sequence[Table], replicated: Mapping[str, Tensor], progress: Mapping[str, Any], group: Group
 ) -> None:
-    """Each rank writes its rows. The folder appears only when all have, and never with a NaN in it. Collective."""
-    scratch = target.with_name(f".{target.name}.partial")
+    """Each rank writes its rows. The folder appears only when all have, and never with a NaN in it. Collective.
+
+    If this step was saved before, the weights are the same, and only its `progress` is replaced.
+    """
+    state = {"format": FORMAT, "progress": progress}
+    if group.once(target.exists):
+        group.once(lambda: write_json(target / "state.json", Checkpoint(target).state | state))
+        return
 
     def write_share() -> None:
+        scratch.mkdir(parents=True, exist_ok=True)
         for name, values in _share(tables, replicated if group.rank == 0 else {}, group.rank):
-            if not all(block.isfinite().all() for block in values.flatten().split(BLOCK)):
-                raise UserError(f"{name} holds a NaN or an infinity, so {target.name} was not saved.")
-            with (scratch / f"{name}.npy").open("wb") as file:
-                np.save(file, values.detach().cpu().numpy())
-                file.flush()
-                os.fsync(file.fileno())
-
-    def start() -> None:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
+            _write(scratch / f"{name}.npy", values.detach())
 
     def finish() -> None:
         shards = {part.name: len(part.owners) for table in tables for part in table.parts}
-        write_json(scratch / "state.json", {"format": FORMAT, **state, "shards": shards})
-        scratch.rename(target)
+        write_json(scratch / "state.json", state | {"shards": shards})
+        sync(scratch)
+        sync(scratch.rename(target).parent)
 
-    group.once(start)
+    scratch = group.once(lambda: scratch_name(target))  # its own, in case ranks of a killed job are still writing
     try:
         group.each(write_share)
         group.once(finish)
-    except (UserError, OSError):
+    except (UserError, OSError) as error:
         shutil.rmtree(scratch, ignore_errors=True)
-        raise
+        raise UserError(f"{target} could not be saved, and earlier checkpoints are intact: {error}") from None
 
 
 def remove(target: Path) -> None:
-    """Delete a checkpoint, first taking away the name that says it is complete."""
-    shutil.rmtree(target.rename(target.with_name(f".{target.name}.partial")))
+    """Delete a folder, first taking away the name that says it is complete."""
+    shutil.rmtree(target.rename(scratch_name(target)))
 
 
-@torch.no_grad()
-def load(source: Path, tables: Sequence[Table], replicated: Mapping[str, Tensor]) -> None:
-    """Fill this rank's rows of every array that the tables have, a block at a time."""
-    shards = read_state(source)["shards"]
-    for name, values in replicated.items():
-        values.copy_(torch.from_numpy(np.array(_open(source / f"{name}.npy", values.shape))))
-    for table in tables:
-        for array in table.arrays:
-            for part, values in table.shards(array):
-                held, count, width = part.held_by(table.group.rank), shards[part.name], values.shape[1]
-                step = max(BLOCK // width, 1)
-                for start in range(0, len(held), step):
-                    span = held[start : start + step]
-                    rows = np.arange(span.start, span.stop, span.step)
-                    block = np.empty((len(rows), width), np.float32)
-                    for index in np.unique(rows % count):
-                        path = source / f"{part.name}.{array}.{index}-of-{count}.npy"
-                        here = rows % count == index
-                        block[here] = _open(path, (len(range(index, part.rows, count)), width))[rows[here] // count]
-                    values[start : start + step] = torch.from_numpy(block)
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path, self.state = path, read_versioned(path / "state.json", FORMAT)
+        self.progress: dict[str, Any] = self.state["progress"]
+
+    def load(self, tables: Sequence[Table], replicated: Mapping[str, Tensor]) -> None:
+        """Fill this rank's rows of every array that the tables have, a block at a time."""
+        self._load_replicated(replicated)
+        for table in tables:
+            for array in table.arrays:
+                for part, values in table.shards(array):
+                    held, step = part.held_by(table.group.rank), max(BLOCK // values.shape[1], 1)
+                    for start in range(0, len(held), step):
+                        span = held[start : start + step]
+                        rows = np.arange(span.start, span.stop, span.step)
+                        values[start : start + step] = torch.from_numpy(self._rows(part, array, values.shape[1], rows))
+
+    def attach(self, tables: Sequence[Table], replicated: Mapping[str, Tensor]) -> None:
+        """Have one process's tables read rows from the files whenever they are looked up, and hold none."""
+        self._load_replicated(replicated)
+        for table in tables:
+            table.read = partial(self._read, table)
+
+    @torch.no_grad()
+    def _load_replicated(self, replicated: Mapping[str, Tensor]) -> None:
+        for name, values in replicated.items():
+            values.copy_(torch.from_numpy(np.array(self._open(name, values.shape))))
+
+    def _read(self, table: Table, field: str, ids: Tensor) -> Tensor:
+        parts, rows = (index.cpu().numpy() for index in table.locate(ids))
+        width = table.fields[field].width
+        found = np.empty((len(ids), width), np.float32)
+        for part, places in _grouped(parts):
+            found[places] = self._rows(table.parts[part], field, width, rows[places])
+        return torch.from_numpy(found).to(ids.device)
+
+    def _rows(self, part: Part, array: str, width: int, rows: np.ndarray) -> np.ndarray:
+        count, found = self.state["shards"][part.name], np.empty((len(rows), width), np.float32)
+        for shard, places in _grouped(rows % count):
+            stored = self._open(f"{part.name}.{array}.{shard}-of-{count}", (len(range(shard, part.rows, count)), width))
+            found[places] = stored[rows[places] // count]
+        return found
+
+    def _open(self, name: str, shape: Sequence[int]) -> np.ndarray:
+        """Map a file. Its pages leave this process's memory when the result is dropped."""
+        path = self.path / f"{name}.npy"
+        try:
+            stored = np.load(path, mmap_mode="r")
+        except (ValueError, OSError, EOFError) as error:
+            raise UserError(
+                f"{path} is missing or damaged ({error}). Restore it, or remove {self.path} to use an earlier one."
+            ) from None
+        if stored.shape != tuple(shape):
+            raise UserError(f"{path} has shape {stored.shape}, but the run's settings and data need {tuple(shape)}.")
+        return stored
+
+
+def _grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key, and its places."""
+    order = keys.argsort(kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def _share(tables: Sequence[Table], replicated: Mapping[str, Tensor], rank: int) -> Iterator[tuple[str, Tensor]]:
@@ -104,12 +141,14 @@ def _share(tables: Sequence[Table], replicated: Mapping[str, Tensor], rank: int)
                 yield f"{part.name}.{array}.{part.owners.index(rank)}-of-{len(part.owners)}", values
 
 
-def _open(path: Path, shape: Sequence[int]) -> np.ndarray:
-    """Map a file. Its pages leave this process's memory when the result is dropped."""
-    try:
-        stored = np.load(path, mmap_mode="r")
-    except (ValueError, OSError, EOFError) as error:
-        raise UserError(f"The checkpoint file {path} is missing or damaged: {error}") from None
-    if stored.shape != tuple(shape):
-        raise UserError(f"{path} has shape {stored.shape}, but the run's settings and data need {tuple(shape)}.")
-    return stored
+def _write(path: Path, values: Tensor) -> None:
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": tuple(values.shape)}
+        )
+        for block in values.flatten().split(BLOCK):  # so that a device's share never has to fit in the host's memory
+            numbers = block.cpu().numpy().astype("<f4", copy=False)
+            if not np.isfinite(numbers).all():
+                raise UserError(f"{path.stem} holds a NaN or an infinity.")
+            file.write(numbers.data)
+    sync(path)

@@ -15,15 +15,15 @@ from dist_swsp.settings import Settings
 SHIPPED = Path(__file__).parent / "configs"
 
 
-def load_settings(recipe: Path | None = None, overrides: Sequence[str] = ()) -> Settings:
-    """Defaults, then the recipe, then the overrides."""
+def load_settings(recipe: Path | None = None, overrides: Sequence[str] = (), base: Settings | None = None) -> Settings:
+    """Defaults or `base`, then the recipe, then the overrides."""
     values: dict[str, Any] = {}
     if recipe:
         found = _find(recipe)
         values = _parse(found.read_bytes(), str(found)) or {}
         if not isinstance(values, dict):
             raise UserError(f"{found}: a recipe holds sections such as `model:` and `train:`.")
-    flat = dict(_flatten(values))
+    flat = dict(flatten(base.model_dump() if base else {})) | dict(flatten(values))
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -69,10 +69,11 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise UserError(f"{source} is not valid YAML: {error}") from None
 
 
-def _flatten(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as pairs such as ("train.lr", 0.1)."""
     for key, value in values.items():
         if not prefix and isinstance(value, dict):
-            yield from _flatten(value, f"{key}.")
+            yield from flatten(value, f"{key}.")
         elif prefix or value is not None:  # a section may be left empty
             yield f"{prefix}{key}", value
 

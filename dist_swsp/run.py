@@ -4,54 +4,75 @@ import shutil
 from pathlib import Path
 
 from dist_swsp import checkpoint
+from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.settings import Settings
-from dist_swsp.storage import new_folder, read_versioned, write_json
+from dist_swsp.storage import new_folder, read_versioned, sync, write_json
 
 FORMAT = 1
 
 
+def new_model(settings: Settings, dataset: Dataset, group: Group) -> SwitchSpaces:
+    """A model whose tables have no rows yet."""
+    return SwitchSpaces(settings.model, dataset.entities, DIRECTIONS * dataset.relations, group, settings.seed)
+
+
 class Run:
     def __init__(self, path: Path) -> None:
-        if not (path / "settings.json").is_file():
+        if not self.exists(path):
             raise UserError(f"{path} is not a run: it has no settings.json.")
         stored = read_versioned(path / "settings.json", FORMAT)
         self.path, self.settings, self.dataset = path, Settings(**stored["settings"]), Dataset(path / "data")
         self.checkpoints, self.refit, self.metrics = path / "checkpoints", path / "refit", path / "metrics.json"
 
     @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / "settings.json").is_file()
+
+    @staticmethod
     def create(path: Path, settings: Settings, dataset: Dataset) -> None:
-        with new_folder(path) as folder:
+        """Fill a folder that this process has locked. It becomes a run with the last file."""
+        if (path / "data").exists():  # a job was killed just after copying it
+            checkpoint.remove(path / "data")
+        with new_folder(path / "data") as folder:
             for file in dataset.files():
-                copy = folder / "data" / file.relative_to(dataset.path)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
-            write_json(folder / "settings.json", {"format": FORMAT, "settings": settings.model_dump()})
+                copy = folder / file.relative_to(dataset.path)
+                copy.parent.mkdir(exist_ok=True)
+                sync(shutil.copyfile(file, copy))
+        Run.write_settings(path, settings)
 
-    def new_model(self, group: Group) -> SwitchSpaces:
-        relations = DIRECTIONS * self.dataset.relations
-        return SwitchSpaces(self.settings.model, self.dataset.entities, relations, group, self.settings.seed)
+    @staticmethod
+    def write_settings(path: Path, settings: Settings) -> None:
+        write_json(path / "settings.json", {"format": FORMAT, "settings": settings.model_dump()})
 
-    def load_model(self, source: Path, group: Group) -> SwitchSpaces:
-        model = self.new_model(group)
-        group.each(lambda: checkpoint.load(source, model.tables, dict(model.named_parameters())))
+    def open_model(self, source: Checkpoint, group: Group) -> SwitchSpaces:
+        """A model for ranking. Several ranks load their shares; one process reads blocks as it needs them."""
+        model = new_model(self.settings, self.dataset, group)
+        parameters = dict(model.named_parameters())
+        if group.size == 1:
+            source.attach(model.tables, parameters)
+        else:
+            model.allocate()
+            group.each(lambda: source.load(model.tables, parameters))
         return model
 
-    def measured(self) -> Path:
+    def measured(self) -> Checkpoint:
         """The checkpoint that the metrics describe: the best on validation, or else the last."""
-        steps = checkpoint.steps(self.checkpoints)
-        if not steps:
+        last = newest(self.checkpoints)
+        if not last:
             raise UserError(f"{self.path} has no checkpoint yet.")
-        best = checkpoint.read_state(checkpoint.folder(self.checkpoints, steps[-1]))["progress"]["best_step"]
-        return checkpoint.folder(self.checkpoints, best or steps[-1])
+        return Checkpoint(checkpoint.folder(self.checkpoints, last.progress["best_step"] or last.progress["step"]))
 
-    def serving(self) -> Path:
+    def serving(self) -> Checkpoint:
         """The checkpoint that answers queries: the refitted one, if that is finished."""
-        for step in checkpoint.steps(self.refit)[-1:]:
-            if checkpoint.read_state(checkpoint.folder(self.refit, step))["progress"]["finished"]:
-                return checkpoint.folder(self.refit, step)
-        return self.measured()
+        refitted = newest(self.refit)
+        return refitted if refitted and refitted.progress["finished"] else self.measured()
+
+
+def newest(root: Path) -> Checkpoint | None:
+    steps = checkpoint.steps(root)
+    return Checkpoint(checkpoint.folder(root, steps[-1])) if steps else None

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from dist_swsp import signature
+from dist_swsp.signature import Space, parse
 
 
 class Section(BaseModel):
@@ -27,7 +27,7 @@ class DataSettings(Section):
     """The head, relation and tail columns, by name or by position from 1."""
     holdout: float = Field(0.05, gt=0, lt=0.5)
     """Share of a single file's entity pairs that goes to validation, and again to test."""
-    holdout_limit: int = Field(50_000, ge=1)
+    holdout_limit: int = Field(10_000, ge=1)
     """The share shrinks so that each held-out split has about this many triples at most."""
 
     @field_validator("encoding")
@@ -68,15 +68,19 @@ class ModelSettings(Section):
     init_scale: float = Field(0.001, gt=0)
     """Standard deviation of the initial vectors."""
 
+    @property
+    def signature(self) -> list[Space]:
+        return parse(self.spaces)
+
     @field_validator("spaces")
     @classmethod
     def _valid_signature(cls, text: str) -> str:
-        signature.parse(text)
+        parse(text)
         return text
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
-        spaces = signature.parse(self.spaces)
+        spaces = self.signature
         self.k = self.k or min(2, len(spaces))
         if self.k > len(spaces):
             raise ValueError(f"model.k={self.k} is more than the {len(spaces)} spaces in model.spaces={self.spaces}")
@@ -95,7 +99,7 @@ class TrainSettings(Section):
     epochs: int = Field(40, ge=1)
     """Passes over the training samples, unless validation stops the run first."""
     max_steps: int | None = Field(None, ge=1)
-    """Run exactly this many steps instead, with no early stop and no refit."""
+    """Run exactly this many steps, with no early stop and no refit. Fewer than `epochs` has are its first steps."""
     batch_size: int | None = Field(None, ge=1)
     """Samples per step over all ranks. Unset: a power of two from 256 to 4,096, by the size of the data."""
     negatives: int = Field(128, ge=1)
@@ -113,11 +117,13 @@ class TrainSettings(Section):
     space_lr_share: float = Field(0.2, gt=0)
     """With a trunk, the spaces' own entity rows learn at this share of `lr`."""
     relation_lr: float = Field(0.01, gt=0)
-    """Learning rate of relations, curvatures, biases and the gate."""
+    """Learning rate of relations, curvatures and biases."""
+    gate_lr: float = Field(0.001, gt=0)
+    """Learning rate of the gate."""
     decay: bool = True
-    """Whether the learning rates fall linearly to zero over the run."""
+    """Whether the learning rates fall linearly to zero over `epochs`, or over `max_steps` if that is longer."""
     valid_every: int | None = Field(None, ge=1)
-    """Epochs between validations. Unset: a tenth of the run, and at most 10."""
+    """Epochs between validations. Unset: a tenth of `epochs`, and at most 10."""
     valid_samples: int = Field(4096, ge=2)
     """Validation during training ranks a fixed random sample of at most this many queries."""
     patience: int = Field(4, ge=1)
@@ -126,10 +132,16 @@ class TrainSettings(Section):
     """If a single file was split for you, train the model that answers queries again on all of it."""
     checkpoint_every: int | None = Field(None, ge=1)
     """Steps between checkpoints. One is also taken at each best validation and at the end."""
+    checkpoint_minutes: float = Field(30, gt=0)
+    """A checkpoint is also taken when this long has passed since the last."""
     keep_checkpoints: int = Field(2, ge=1)
     """How many of the newest checkpoints are kept, besides the best."""
     log_every: int = Field(50, ge=1)
     """Steps between points in TensorBoard."""
+
+    def steps(self, samples: int) -> int:
+        """The length of a run that does not stop early, once the batch size is known."""
+        return self.max_steps or self.epochs * -(-samples // (self.batch_size or 1))
 
 
 class Settings(Section):

@@ -1,37 +1,86 @@
 """Writing files so that a reader sees all of them or nothing, and reading the versioned ones back."""
 
+import fcntl
 import json
+import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from dist_swsp.errors import UserError
 
+LOCK = ".swsp-lock"
+PARTIAL = ".swsp-partial"  # ends the name of anything that is not complete
+
 
 def require_free(folder: Path, advice: str = "Choose another --out.") -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or any(path.suffix != PARTIAL for path in folder.iterdir())):
         raise UserError(f"{folder} already exists, and is never overwritten. {advice}")
+
+
+def lock(folder: Path, wait: float = 0) -> IO[str]:
+    """An open file that claims a folder until it is closed or the process dies."""
+    file, deadline = (folder / LOCK).open("a"), time.monotonic() + wait
+    while True:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                file.close()
+                raise UserError(f"Another job is writing to {folder}.") from None
+            time.sleep(0.2)
+
+
+def scratch_name(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex}{PARTIAL}")
+
+
+def remove_scratch(parent: Path) -> None:
+    """Delete the unfinished folders that killed processes left in `parent`."""
+    for scratch in parent.glob(f".*{PARTIAL}"):
+        with suppress(UserError, OSError), lock(scratch):
+            shutil.rmtree(scratch)
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """A scratch folder whose contents become `folder` if the block succeeds. That must be absent or empty."""
-    folder = folder.resolve()
-    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}.partial")
+    inside = folder.exists()  # it may be a mount point or the working directory, which cannot be replaced
+    scratch = scratch_name(folder / "new" if inside else folder)
+    remove_scratch(scratch.parent)
     scratch.mkdir(parents=True)
     try:
-        yield scratch
-        scratch.rename(folder)
+        with lock(scratch):
+            yield scratch
+            (scratch / LOCK).unlink()
+            if inside:
+                require_free(folder)
+                for path in sorted(scratch.iterdir(), key=lambda path: path.suffix == ".json"):  # it marks the end
+                    path.rename(folder / path.name)
+            else:
+                scratch.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_json(path: Path, content: Any) -> None:
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = path.with_name(f".{path.name}.new")
     scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+    sync(scratch)
     scratch.replace(path)
 
 

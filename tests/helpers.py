@@ -5,16 +5,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import torch
 from click.testing import CliRunner
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch
 from dist_swsp.cli import main
-from dist_swsp.data.dataset import COLUMNS
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import load_settings
+from dist_swsp.run import newest
 
 ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
@@ -51,11 +53,14 @@ def write_triples(path, triples):
     return path
 
 
+def id_triples(dataset, splits=("train", "valid", "test")):
+    rows = [list(row.values()) for shard in dataset.shards(splits) for row in pq.read_table(shard).to_pylist()]
+    return torch.tensor(rows, dtype=torch.int64).view(-1, 3)
+
+
 def named_triples(dataset, splits=("train", "valid", "test")):
-    if not dataset.shards(splits):
-        return []
-    table = dataset.scan(splits).to_table()
-    columns = [dataset.names("relations" if c == "relation" else "entities", table[c].to_pylist()) for c in COLUMNS]
+    ids = id_triples(dataset, splits).T.tolist()
+    columns = map(dataset.names, ["entities", "relations", "entities"], ids)
     return list(zip(*columns, strict=True))
 
 
@@ -63,6 +68,7 @@ def build(*overrides, group=None, entities=ENTITIES, relations=RELATIONS):
     """A model and its settings. Every parameter is moved off its starting value, in the same way on any layout."""
     settings = load_settings(None, ["model.init_scale=0.2", "model.initial_curvature=0.5", *overrides])
     model = SwitchSpaces(settings.model, entities, relations, group or Group(device=CPU), settings.seed)
+    model.initialise()
     with torch.no_grad():
         for table in model.tables:
             for name in {"bias", "log_curvature"} & set(table.fields):
@@ -111,3 +117,8 @@ def weights(model):
     """A one-rank model's parameters by name, as views."""
     tables = {f"{p.name}.{name}": values for t in model.tables for name in t.fields for p, values in t.shards(name)}
     return tables | {name: parameter.detach() for name, parameter in model.named_parameters()}
+
+
+def stored_arrays(out):
+    """Every array of a run's last checkpoint, optimizer state included."""
+    return {file.name: torch.from_numpy(np.load(file)) for file in newest(out / "checkpoints").path.glob("*.npy")}

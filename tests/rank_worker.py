@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from helpers import build, gradients, random_batch
@@ -12,18 +13,21 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dist_swsp import checkpoint
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.parallel import engine
+from dist_swsp.parallel import placement
 from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.parallel.launch import joined
 from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.training.learner import Learner
 
 FIVE = "model.spaces=P8*2,D8*2,E8"
 SCENARIOS = {
     "five spaces": FIVE,
-    "the paper's form": f"{FIVE} model.trunk=false model.combine=logsumexp train.loss=logistic",
+    "the paper's form": f"{FIVE} model.trunk=false model.combine=logsumexp train.loss=logistic train.lr=0.03",
     "adam": f"{FIVE} train.optimizer=adam train.lr=0.003",
     "unequal dimensions": "model.spaces=D8,P4,E6,P8 model.k=1 model.curvature=space",
     "bags": FIVE,
+    "large: the odd space is split": FIVE,
+    "large: one space outweighs the rest, with bags": "model.spaces=P32,D4,E4,P4",
     "one space": "model.spaces=E8 model.score=complex train.loss=softmax",
     "two spaces": "model.spaces=P8,D4 model.k=1",
     "product": "model.spaces=P8,D8,E8 model.k=3",
@@ -41,17 +45,19 @@ def learner_for(group, overrides, **sizes):
 
 def scenario(name, group):
     def start():
-        learner = learner_for(group, SCENARIOS[name])
+        with patch.object(placement, "SMALL", 0 if "large" in name else placement.SMALL):
+            learner = learner_for(group, SCENARIOS[name])
         if "collapsed" in name:
             learner.model.gate.bias.data[0] = 100
         return learner
 
     def batch(step):
-        return random_batch(1 if "one sample" in name else 50, step, name == "bags", group.rank, group.size)
+        return random_batch(1 if "one sample" in name else 50, step, "bags" in name, group.rank, group.size)
 
     learner = start()
     first = learner.backward(batch(0))
     result = {"gradients": gradients(learner.model), "spaces": first.routing.spaces_BK, "losses": []}
+    result["owners"] = [len(owners) for owners in learner.model.owners]
     learner = start()
     for step in range(20):
         result["losses"].append(learner.backward(batch(step)).loss.item())
@@ -91,13 +97,13 @@ def memory(group, dataset, folder):
 
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     idle = resident("VmRSS")
-    learner = learner_for(group, "model.spaces=P128*6", entities=dataset.entities)
+    learner = learner_for(group, "model.spaces=P128*5", entities=dataset.entities)
     model = learner.model
     learner.backward(random_batch(rank=group.rank, ranks=group.size, entities=dataset.entities))
     learner.update(1, 1.0)
     evaluate(model, dataset, "test", samples=6)
     checkpoint.save(folder, model.tables, learner.replicated(), {}, group)
-    checkpoint.load(folder, model.tables, learner.replicated())
+    checkpoint.Checkpoint(folder).load(model.tables, learner.replicated())
     group.each(lambda: None)
     group.once(lambda: checkpoint.remove(folder))
     held = {part.name for table in model.tables for array in table.arrays for part, _ in table.shards(array)}
@@ -106,7 +112,7 @@ def memory(group, dataset, folder):
 
 
 def main(out, small, large):
-    with engine.joined() as group:
+    with joined() as group:
         result = {name: scenario(name, group) for name in SCENARIOS}
         result["cost"] = {
             "base": cost(group, "P32*6"),

@@ -64,7 +64,7 @@ def test_unseen_names_are_ranked_in_evaluation_and_flagged_in_prediction(tmp_pat
 
 def test_a_damaged_checkpoint_is_named(trained, tmp_path):
     run = Run(shutil.copytree(trained, tmp_path / "run"))
-    file = run.measured() / "space0.entities.vector.0-of-1.npy"
+    file = run.measured().path / "space0.entities.vector.0-of-1.npy"
     file.write_bytes(file.read_bytes()[:1000])
     assert file.name in swsp("eval", run.path, fails=True).stderr
 

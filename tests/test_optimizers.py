@@ -14,7 +14,8 @@ from dist_swsp.training.optimizers import EPS, TableOptimizer
     [("adam", torch.optim.SparseAdam, 4), ("adagrad", torch.optim.Adagrad, 1)],  # at width 1, row-wise is element-wise
 )
 def test_updates_match_torch(name, oracle, width):
-    table = Table([Part("rows", 30, range(1))], {"w": Field(width, "entity", 1.0)}, Group(device=CPU), seed=0)
+    table = Table([Part("rows", 30, range(1))], {"w": Field(width, "entity", 1.0)}, Group(device=CPU))
+    table.initialise(seed=0)
     ours = TableOptimizer([table], TrainSettings(optimizer=name, lr=0.1))
     embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"].clone(), freeze=False, sparse=name == "adam")
     theirs = oracle(embedding.parameters(), lr=0.1, eps=EPS)
@@ -30,7 +31,8 @@ def test_updates_match_torch(name, oracle, width):
 
 
 def test_adagrad_keeps_one_number_for_each_row():
-    table = Table([Part("rows", 3, range(1))], {"w": Field(2, "entity")}, Group(device=CPU), seed=0)
+    table = Table([Part("rows", 3, range(1))], {"w": Field(2, "entity")}, Group(device=CPU))
+    table.initialise(seed=0)
     optimizer = TableOptimizer([table], TrainSettings(lr=1.0))
     (table.lookup(Bags(torch.tensor([1])))[0]["w"] * torch.tensor([1.0, 7.0])).sum().backward()
     optimizer.step(1, 0.5)

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import INPUTS, named_triples, swsp, write_triples
+from helpers import INPUTS, id_triples, named_triples, swsp, write_triples
 
 from dist_swsp.data import prepare, sources
 from dist_swsp.data.dataset import SPLITS, Dataset
@@ -37,10 +37,10 @@ def test_splitting_one_file(tmp_path, seed):
 
 def test_a_sorted_dump_is_shuffled_across_all_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "ROW_GROUP", 100)
-    monkeypatch.setattr(prepare, "SHARD", 400)
+    monkeypatch.setattr(prepare, "SHARD", 4)
     write_triples(tmp_path / "raw/train.txt", ((f"{i:05}", "r", "x") for i in range(5000)))
     dataset = prepared(tmp_path / "raw", tmp_path / "out")
-    heads = dataset.scan().to_table()["head"].to_numpy()
+    heads = id_triples(dataset)[:, 0].numpy()
     assert len(dataset.shards()) == 13
     assert sorted(heads) == list(range(5000))
     assert abs(np.corrcoef(heads, np.arange(5000))[0, 1]) < 0.05

@@ -1,11 +1,12 @@
 import pytest
 import torch
-from helpers import build, swsp, weights, write_triples
+from helpers import build, id_triples, swsp, weights, write_triples
 from pykeen.evaluation import RankBasedEvaluator
 from pykeen.models import FixedModel
 from pykeen.triples import CoreTriplesFactory
 
 from dist_swsp.batch import Bags
+from dist_swsp.data import graph
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
 from dist_swsp.ranking import evaluation, ranker
@@ -33,10 +34,7 @@ def pykeen_metrics(model, dataset):
         def score_h(self, rt_batch, **_):
             return all_scores(model, rt_batch[:, 1], 2 * rt_batch[:, 0] + 1, dataset.entities)
 
-    train, valid, test = (
-        torch.tensor([list(row.values()) for row in dataset.scan([split]).to_table().to_pylist()])
-        for split in ("train", "valid", "test")
-    )
+    train, valid, test = (id_triples(dataset, [split]) for split in ("train", "valid", "test"))
     factory = CoreTriplesFactory(train, dataset.entities, dataset.relations)
     result = RankBasedEvaluator().evaluate(
         Ours(triples_factory=factory), test, batch_size=64, use_tqdm=False, additional_filter_triples=[train, valid]
@@ -49,6 +47,7 @@ def pykeen_metrics(model, dataset):
 def small_tiles(monkeypatch):
     for module, name, size in (ranker, "QUERIES", 32), (ranker, "CANDIDATES", 17), (evaluation, "CHUNK", 45):
         monkeypatch.setattr(module, name, size)
+    monkeypatch.setattr(graph, "KNOWN", 100)  # so that the known answers do not fit at once
 
 
 @pytest.fixture(scope="module")

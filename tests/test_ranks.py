@@ -1,4 +1,4 @@
-"""Invariants 2 to 5, on 1, 2 and 3 real processes with a real DeepSpeed engine."""
+"""Invariants 2 to 5, on 1 to 4 real processes with a real DeepSpeed engine."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ from dist_swsp import checkpoint
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import place
 
-LAYOUTS = [1, 2, 3]
+LAYOUTS = [1, 2, 3, 4]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_ranking_and_checkpoints_do_not_depend_on_the_layout(results, folder, gr
             assert found == pytest.approx(expected, rel=1e-4)
     sizes = {"entities": graph.entities, "relations": 2 * graph.relations, "group": Group(device=CPU)}
     saved, loaded = (build(*SCENARIOS[name].split(), f"seed={seed}", **sizes)[0] for seed in (0, 1))
-    checkpoint.load(folder / str(ranks) / name, loaded.tables, dict(loaded.named_parameters()))
+    checkpoint.Checkpoint(folder / str(ranks) / name).load(loaded.tables, dict(loaded.named_parameters()))
     torch.testing.assert_close(weights(loaded), weights(saved), atol=0, rtol=0)
 
 
@@ -74,12 +74,13 @@ def test_invariant_4_a_step_costs_what_it_touches(results, ranks):
 @pytest.mark.parametrize("ranks", LAYOUTS)
 def test_invariant_5_a_rank_holds_only_its_share(results, ranks):
     whole, memories = results[1][0]["memory"]["stored"], [result["memory"] for result in results[ranks]]
-    assert whole > 700e6
+    assert whole > 600e6
     for memory in memories:
-        assert memory["stored"] == pytest.approx(whole / ranks, rel=0.01)
+        assert memory["stored"] <= whole / ranks + 2**26
         assert memory["peak"] < memory["stored"] + 0.2 * whole
-    for space in range(6):
-        assert sum(f"space{space}.entities" in memory["parts"] for memory in memories) == 1
+    assert sum(memory["stored"] for memory in memories) == whole
+    holders = [sum(f"space{space}.entities" in memory["parts"] for memory in memories) for space in range(5)]
+    assert holders.count(1) >= 3
 
 
 @pytest.mark.parametrize("spaces", [1, 2, 5, 8])
@@ -89,6 +90,22 @@ def test_placement_uses_every_rank_evenly(spaces, ranks):
     held = [sum(rank in owner for owner in owners) for rank in range(ranks)]
     assert 1 <= min(held) <= max(held) <= min(held) + 1
     assert all(len(owner) == 1 for owner in owners) or spaces < ranks
+
+
+def test_the_scenarios_cover_every_kind_of_placement(results):
+    assert results[2][0]["one space"]["owners"] == [2]
+    assert results[4][0]["two spaces"]["owners"] == [3, 1]
+    assert results[4][0]["five spaces"]["owners"] == [1] * 5
+    assert sorted(results[4][0]["large: the odd space is split"]["owners"]) == [1, 1, 1, 1, 4]
+    assert results[2][0]["large: one space outweighs the rest, with bags"]["owners"][0] == 2
+
+
+@pytest.mark.parametrize("sizes", [[9] * 5, [100, 1, 1], [3, 5], [7] * 64, [1, 2, 3, 5, 8, 13]])
+@pytest.mark.parametrize("ranks", [2, 3, 4, 7, 64])
+def test_large_tables_are_spread_within_a_tenth(sizes, ranks):
+    owners = place([size * 2**40 for size in sizes], ranks)
+    held = [sum(size / len(o) for size, o in zip(sizes, owners, strict=True) if rank in o) for rank in range(ranks)]
+    assert max(held) <= 1.1001 * sum(sizes) / ranks
 
 
 def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path):

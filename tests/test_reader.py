@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS
 
+from dist_swsp.data.location import Location
 from dist_swsp.data.reader import MAX_LINE, TripleFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import DataSettings
@@ -15,7 +16,8 @@ MANY = "a,likes,b\n" * 300  # more than the lines that decide the layout
 
 
 def read(path, **settings):
-    return [tuple(row.values()) for block in TripleFile(path, DataSettings(**settings)) for row in block.to_pylist()]
+    file = TripleFile(Location.parse(path), DataSettings(**settings))
+    return [tuple(row.values()) for block in file for row in block.to_pylist()]
 
 
 def read_text(folder, text, **settings):

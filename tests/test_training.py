@@ -2,12 +2,10 @@ import json
 
 import pytest
 import torch
-from helpers import CPU, SMALL, metrics, swsp, weights, write_triples
+from helpers import SMALL, metrics, stored_arrays, swsp, weights, write_triples
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dist_swsp import checkpoint
 from dist_swsp.data import synthetic
-from dist_swsp.parallel.group import Group
 from dist_swsp.run import Run
 from dist_swsp.training import loop
 from dist_swsp.training.learner import Learner
@@ -15,11 +13,6 @@ from dist_swsp.training.learner import Learner
 
 def train(out, *arguments, fails=False):
     return swsp("train", "--out", out, *SMALL, *arguments, fails=fails)
-
-
-def stored_weights(out):
-    run = Run(out)
-    return weights(run.load_model(run.serving(), Group(device=CPU)))
 
 
 def test_the_generated_graph_is_learned(trained):
@@ -75,9 +68,9 @@ def test_our_own_split_is_refitted_for_prediction_but_never_for_evaluation(tmp_p
     assert "Refitting on all" in train(tmp_path / "run", "--data", data, "train.epochs=2").stderr
     train(tmp_path / "plain", "--data", data, "train.epochs=2", "train.refit=false")
     run, found = Run(tmp_path / "run"), metrics(tmp_path / "run")
-    assert run.serving().parent == run.refit
+    assert run.serving().path.parent == run.refit
     epochs = 2 * found["train"]["best_step"] / found["train"]["steps"]
-    assert checkpoint.read_state(run.serving())["progress"]["samples"] == epochs * 2 * sum(run.dataset.sizes.values())
+    assert run.serving().progress["samples"] == epochs * 2 * sum(run.dataset.sizes.values())
     assert json.loads(swsp("eval", run.path, "--json").stdout) == found["test"] == metrics(tmp_path / "plain")["test"]
     assert "refit" not in metrics(tmp_path / "plain")
 
@@ -87,7 +80,7 @@ def test_held_out_triples_do_not_reach_the_weights(tmp_path):
         write_triples(tmp_path / name / "train.txt", ((i, i % 2, (i + 1) % 20) for i in range(20)))
         write_triples(tmp_path / name / "test.txt", test)
         train(tmp_path / f"run-{name}", "--data", tmp_path / name, "train.epochs=3")
-    torch.testing.assert_close(stored_weights(tmp_path / "run-a"), stored_weights(tmp_path / "run-b"), atol=0, rtol=0)
+    torch.testing.assert_close(stored_arrays(tmp_path / "run-a"), stored_arrays(tmp_path / "run-b"), atol=0, rtol=0)
 
 
 def test_an_existing_run_is_never_overwritten(trained):

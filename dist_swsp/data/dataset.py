@@ -45,19 +45,13 @@ class Dataset:
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
         for split, paths in found.items():
-            try:
-                rows = sum(pq.read_metadata(path).num_rows for path in paths)
-            except pa.ArrowInvalid as error:
-                raise UserError(f"A shard in {self.path / split} is damaged: {error}") from None
+            rows = sum(map(_rows, paths))
             if rows != self.sizes[split]:
                 raise UserError(f"{self.path / split} has {rows} triples, not the {self.sizes[split]} prepared.")
         return [path for paths in found.values() for path in paths]
 
     def files(self) -> list[Path]:
         return [self.path / name for name in ("dataset.json", "entities.parquet", "relations.parquet")] + self.shards()
-
-    def scan(self, splits: Sequence[str] = SPLITS) -> ds.Dataset:
-        return ds.dataset(self.shards(splits), format="parquet")
 
     def names(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
         """The names of some `entities` or `relations`."""
@@ -82,3 +76,10 @@ class Dataset:
 
     def _vocabulary(self, vocabulary: str) -> ds.Dataset:
         return ds.dataset(self.path / f"{vocabulary}.parquet", format="parquet")
+
+
+def _rows(shard: Path) -> int:
+    try:
+        return pq.read_metadata(shard).num_rows
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{shard} is damaged: {error}") from None

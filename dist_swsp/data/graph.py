@@ -3,18 +3,20 @@
 A triple (h, r, t) gives the samples (h, 2r) -> t and (t, 2r + 1) -> h, so head queries have their own parameters.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
-import pyarrow.dataset as ds
 import torch
 from torch import Tensor
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch
-from dist_swsp.data.dataset import COLUMNS, Dataset
-from dist_swsp.data.loader import Samples
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.loader import Records, Samples
 from dist_swsp.settings import Settings
 
 DIRECTIONS = 2
+KNOWN = 2**21  # known answers held at a time
 
 
 def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
@@ -45,28 +47,47 @@ def to_batch(samples: Samples, step: int, entities: int, settings: Settings, dev
 
 
 class KnownAnswers:
-    """The answers that any split has for some queries. Only those are held, each once however often it is asked."""
+    """The answers that any split has for some queries, each held once however often it is asked.
+
+    Candidates are ranked in rising order, so when there are too many answers it holds the lowest and scans again later.
+    """
 
     def __init__(self, dataset: Dataset, entities: Tensor, relations: Tensor) -> None:
-        n_relations = DIRECTIONS * dataset.relations
-        keys, self.key_of_query = (entities * n_relations + relations).unique(return_inverse=True)
-        asked, wanted = entities.unique().cpu().numpy(), keys.cpu().numpy()
-        near = ds.field("head").isin(asked) | ds.field("tail").isin(asked)
-        found = [np.empty((2, 0), np.int64)]
-        for batch in dataset.scan().to_batches(columns=list(COLUMNS), filter=near, fragment_readahead=1):
-            triples = np.stack([column.to_numpy() for column in batch.columns], axis=1)
-            for direction in range(DIRECTIONS):
-                entity, relation, answer = orient(triples, np.full(len(triples), direction))
-                key = entity * n_relations + relation
-                index = np.searchsorted(wanted, key).clip(max=len(wanted) - 1)
-                found.append(np.stack([answer, index])[:, wanted[index] == key])
-        pairs = np.concatenate(found, axis=1)
-        self.answers, self.keys = torch.from_numpy(pairs[:, pairs[0].argsort()].copy()).to(entities.device)
-        self.distinct = len(keys)
+        self.dataset, self.n_relations = dataset, DIRECTIONS * dataset.relations
+        keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
+        self.wanted, self.held = keys.cpu().numpy(), range(0)
 
     def mask(self, start: int, stop: int) -> Tensor:
         """[queries, stop - start]: which of these candidates are known answers."""
-        first, last = torch.searchsorted(self.answers, self.answers.new_tensor([start, stop])).tolist()
-        known = torch.zeros(self.distinct, stop - start, dtype=torch.bool, device=self.answers.device)
-        known[self.keys[first:last], self.answers[first:last] - start] = True
+        if start < self.held.start or stop > self.held.stop:
+            self._scan(start, stop)
+        first, last = np.searchsorted(self.pairs[0], [start, stop])
+        answers, keys = torch.from_numpy(self.pairs[:, first:last]).to(self.key_of_query.device)
+        known = torch.zeros(len(self.wanted), stop - start, dtype=torch.bool, device=keys.device)
+        known[keys, answers - start] = True
         return known.index_select(0, self.key_of_query)
+
+    def _scan(self, start: int, at_least: int) -> None:
+        stop, found, count = self.dataset.entities, [np.empty((2, 0), np.int64)], 0
+        for pairs in self._matches():
+            found.append(pairs[:, (pairs[0] >= start) & (pairs[0] < stop)])
+            count += found[-1].shape[1]
+            if count > KNOWN and stop > at_least:
+                pairs = np.concatenate(found, axis=1)
+                stop = max(int(np.median(pairs[0])), at_least)
+                found = [pairs[:, pairs[0] < stop]]
+                count = found[0].shape[1]
+        pairs = np.concatenate(found, axis=1)
+        self.pairs, self.held = pairs.take(pairs[0].argsort(), axis=1), range(start, stop)
+
+    def _matches(self) -> Iterator[np.ndarray]:
+        """Blocks [2, matches] of an answer and the index of its query among the wanted."""
+        asked = np.zeros(self.dataset.entities, bool)
+        asked[self.wanted // self.n_relations] = True
+        for triples in Records(self.dataset.shards()).blocks():
+            for direction, column in enumerate((0, 2)):
+                near = triples[asked[triples[:, column]]]
+                entity, relation, answer = orient(near, np.full(len(near), direction))
+                key = entity * self.n_relations + relation
+                index = np.searchsorted(self.wanted, key).clip(max=len(self.wanted) - 1)
+                yield np.stack([answer, index])[:, self.wanted[index] == key]

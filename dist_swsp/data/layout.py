@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError, suggest
 from dist_swsp.settings import DataSettings
 
@@ -29,7 +29,7 @@ class Layout:
     blank: list[int]  # columns that were left out only because they looked empty
 
 
-def detect(path: Path, lines: list[str], settings: DataSettings) -> Layout:
+def detect(path: Location, lines: list[str], settings: DataSettings) -> Layout:
     delimiter = settings.delimiter or _delimiter([line for line in lines if line.strip()])
     quoted = (delimiter != "\t" or _quotes_a_column(lines)) if settings.quoted is None else settings.quoted
     rows = {number: row for number, line in enumerate(lines, 1) if any(row := _cells(line, delimiter, quoted))} or {
@@ -45,18 +45,18 @@ def detect(path: Path, lines: list[str], settings: DataSettings) -> Layout:
     below = [row for later, row in rows.items() if later > number and row != first]
     header = first if _is_header(first, below, settings) else None
     filled = [i for i in range(len(first)) if any(row[i] for row in [first, *below] if len(row) == len(first))]
-    if settings.columns or (header and titled(header)):
-        columns, blank = find_columns(path, header or [""] * len(first), settings), []
-    else:
-        columns = filled if len(filled) == 3 else find_columns(path, first, settings, by_title=False)
-        blank = [i for i in range(len(first)) if i not in columns]
+    columns = find_columns(path, header or first, settings, filled if len(filled) == 3 else None, named=bool(header))
+    chosen = settings.columns or (header and titled(header))
+    blank = [] if chosen else [i for i in range(len(first)) if i not in columns]
     return Layout(delimiter, quoted, len(first), number if header else 0, header, columns, blank)
 
 
-def find_columns(path: Path, names: Sequence[str], settings: DataSettings, by_title: bool = True) -> list[int]:
-    """The positions of the head, the relation and the tail among named columns."""
+def find_columns(
+    path: Location, names: Sequence[str], settings: DataSettings, only: list[int] | None, named: bool = True
+) -> list[int]:
+    """The positions of the head, the relation and the tail: as set, as `names` say, or else the `only` three."""
     if not settings.columns:
-        if columns := (by_title and titled(names)) or (len(names) == 3 and [0, 1, 2]):
+        if columns := (named and titled(names)) or only:
             return columns
         raise UserError(
             f"{path} has {len(names)} columns ({', '.join(map(repr, names[:8]))}). Say which are the head, the "

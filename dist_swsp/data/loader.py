@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dist_swsp import keyed
+from dist_swsp.errors import UserError
 
 STREAMS = 64
 WINDOW = 16_384  # samples of one stream that are shuffled together
@@ -51,10 +53,18 @@ class Records:
         rows = np.concatenate([self.group(index) for index in range(first, last + 1)])
         return rows[start - self.starts[first] : stop - self.starts[first]]
 
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All rows, in order."""
+        return map(self._read_group, range(len(self.groups)))
+
     def _read_group(self, index: int) -> np.ndarray:
         path, footer, group = self.groups[index]
-        with pq.ParquetFile(path, metadata=footer) as file:
-            return np.stack([column.to_numpy() for column in file.read_row_group(group, use_threads=False)], axis=1)
+        try:
+            with pq.ParquetFile(path, metadata=footer, page_checksum_verification=True) as file:
+                columns = file.read_row_group(group, use_threads=False).columns
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+        return np.stack([column.to_numpy() for column in columns], axis=1)
 
 
 class Loader:

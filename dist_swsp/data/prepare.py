@@ -1,24 +1,27 @@
 """Turns named triples into a prepared dataset. DuckDB does the work on disk, so it need not fit in memory."""
 
+import hashlib
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from dist_swsp.data import layout
 from dist_swsp.data.dataset import FORMAT, SPLITS
+from dist_swsp.data.location import Location
 from dist_swsp.data.reader import TripleFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
 from dist_swsp.storage import new_folder, require_free, write_json
 
 ROW_GROUP = 8192  # triples; the loader reads whole groups
-SHARD = 1024 * ROW_GROUP
+SHARD = 1024  # row groups
 MEMORY = "2GiB"
 
 # Splits are numbered as in SPLITS. Ids depend only on the names and on which of them train has.
@@ -70,7 +73,10 @@ WHERE (relation = $relation OR head IN ($head, $tail) OR tail IN ($head, $tail))
 """
 
 
-def prepare(sources: Mapping[str, Iterable[pa.Table]], out: Path, settings: Settings, split: bool) -> None:
+Sources = Mapping[str, Sequence[Iterable[pa.Table]]]  # the files of each split
+
+
+def prepare(sources: Sources, out: Path, settings: Settings, split: bool, generated: bool = False) -> None:
     """Write the triples of each named split to `out`. With `split`, hold valid and test out of train."""
     require_free(out)
     with (
@@ -88,32 +94,33 @@ def prepare(sources: Mapping[str, Iterable[pa.Table]], out: Path, settings: Sett
         if split:
             db.execute(HOLD_OUT, {"share": min(settings.data.holdout, settings.data.holdout_limit / distinct)})
             db.execute(RETURN_TO_TRAIN)
-        _write(db, folder, settings.seed)
-        about = {"format": FORMAT, "task": settings.task, "split_by_us": split, "duplicates": rows - distinct}
+        fingerprint = _write(db, folder, settings.seed)
+        about = {"format": FORMAT, "task": settings.task, "fingerprint": fingerprint}
+        about |= {"generated": generated, "split_by_us": split, "duplicates": rows - distinct}
         write_json(folder / "dataset.json", about | _describe(db))
 
 
-def _load(db: duckdb.DuckDBPyConnection, sources: Mapping[str, Iterable[pa.Table]]) -> int:
+def _load(db: duckdb.DuckDBPyConnection, sources: Sources) -> int:
     """Fill the table `raw`, and return its number of rows."""
     db.execute("CREATE TABLE raw (split TINYINT, head TEXT, relation TEXT, tail TEXT)")
-    first_rows: dict[str, dict[str, str]] = {}
-    for split, source in sources.items():
-        for block in source:
-            db.register("block", block).execute("INSERT INTO raw SELECT ?, * FROM block", [SPLITS.index(split)])
-            if len(block):
-                first_rows.setdefault(split, block.slice(0, 1).to_pylist()[0])
-    if "train" not in first_rows:
-        raise UserError(f"{getattr(sources['train'], 'path', 'The training data')} has no triples.")
-    for split, row in first_rows.items():
-        source = sources[split]
-        if isinstance(source, TripleFile) and source.header_unsure:
-            _refuse_unknown_header(db, source.path, row)
+    first_rows = {}
+    for split, files in sources.items():
+        for file in files:
+            for block in filter(len, file):
+                db.register("block", block).execute("INSERT INTO raw SELECT ?, * FROM block", [SPLITS.index(split)])
+                if isinstance(file, TripleFile) and file.header_unsure and file not in first_rows:
+                    first_rows[file] = block.slice(0, 1).to_pylist()[0]
+    if not _count(db, "SELECT count(*) FROM raw WHERE split = 0"):
+        raise UserError(f"{getattr(sources['train'][0], 'path', 'The training data')} has no triples.")
+    for file, row in first_rows.items():
+        _refuse_unknown_header(db, file.path, row)
     return _count(db, "SELECT count(*) FROM raw")
 
 
-def _refuse_unknown_header(db: duckdb.DuckDBPyConnection, path: Path, row: dict[str, str]) -> None:
+def _refuse_unknown_header(db: duckdb.DuckDBPyConnection, path: Location, row: dict[str, str]) -> None:
     """A first row that shares no name with the graph may be a header in words that we do not know."""
-    likely = ".csv" in path.name.lower() or any(layout.title_word(n) in t for n in row.values() for t in layout.TITLES)
+    titles = {title for titles in layout.TITLES for title in titles if len(title) > 1}
+    likely = ".csv" in path.path.name.lower() or any(layout.title_word(name) in titles for name in row.values())
     reused = "SELECT count(*) > 2 * count(DISTINCT relation) FROM raw"  # else a relation used once is no sign
     if likely and not _count(db, TOUCHING, row) and _count(db, reused):
         raise UserError(
@@ -122,24 +129,31 @@ def _refuse_unknown_header(db: duckdb.DuckDBPyConnection, path: Path, row: dict[
         )
 
 
-def _write(db: duckdb.DuckDBPyConnection, folder: Path, seed: int) -> None:
+def _write(db: duckdb.DuckDBPyConnection, folder: Path, seed: int) -> str:
+    """Write the vocabularies and the shards. Returns a hash of their content, which no file format changes."""
+    digest = hashlib.sha256()
+
+    def hashed(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for block in blocks:
+            digest.update(np.stack([column.to_numpy() for column in block.columns], axis=1).data)
+            yield block
+
     for vocabulary in "entities", "relations":
         names = db.sql(f"SELECT id, name FROM {vocabulary} ORDER BY id").to_arrow_reader(2**16)
         with pq.ParquetWriter(folder / f"{vocabulary}.parquet", names.schema) as writer:
             for block in names:
                 writer.write_batch(block)
+                digest.update("".join(f"{name}\0" for name in block["name"].to_pylist()).encode())
     for number, split in enumerate(SPLITS):
         (folder / split).mkdir()
         triples = db.sql(SHUFFLED, params={"split": number, "seed": seed}).to_arrow_reader(ROW_GROUP)
-        ds.write_dataset(
-            triples,
-            folder / split,
-            format="parquet",
-            file_options=ds.ParquetFileFormat().make_write_options(use_dictionary=False),
-            use_threads=False,  # keeps the order
-            max_rows_per_file=SHARD,
-            max_rows_per_group=ROW_GROUP,
-        )
+        digest.update(split.encode())
+        for shard, blocks in groupby(enumerate(hashed(triples)), lambda item: item[0] // SHARD):
+            path = folder / split / f"part-{shard:05}.parquet"
+            with pq.ParquetWriter(path, triples.schema, use_dictionary=False, write_page_checksum=True) as writer:
+                for _, block in blocks:
+                    writer.write_batch(block)
+    return digest.hexdigest()
 
 
 def _describe(db: duckdb.DuckDBPyConnection) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import io
 from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 
 from dist_swsp.data import layout
 from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
 from dist_swsp.settings import DataSettings
 
@@ -25,13 +25,14 @@ BLOCK = 2**22  # bytes
 class TripleFile:
     """Iterating gives tables with the columns head, relation and tail."""
 
-    def __init__(self, path: Path, settings: DataSettings) -> None:
+    def __init__(self, path: Location, settings: DataSettings, partition: dict[str, str] | None = None) -> None:
         self.path, self.settings = path, settings
+        self.partition = partition or {}  # columns that a Parquet file has from the names of its folders
         self.header_unsure = False  # after iterating: nothing but a guess says that the first row is data
 
     def __iter__(self) -> Iterator[pa.Table]:
         try:
-            yield from self._parquet() if self.path.suffix.lower() == ".parquet" else self._text()
+            yield from self._parquet() if self.path.path.suffix.lower() == ".parquet" else self._text()
         except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
             if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
                 raise UserError(
@@ -43,17 +44,25 @@ class TripleFile:
             raise UserError(f"{self.path} cannot be read: {error}") from None
 
     def _parquet(self) -> Iterator[pa.Table]:
-        with pq.ParquetFile(self.path) as file:
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]  # pandas'
-            columns = [names[i] for i in layout.find_columns(self.path, names, self.settings)]
-            for column in columns:
+        with self.path.open() as source, pq.ParquetFile(source) as file:
+            stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]  # pandas'
+            names = stored + [name for name in self.partition if name not in stored]
+            # A partition column has lost its place among the others, so only its name can say what it is.
+            positions = layout.find_columns(self.path, names, self.settings, [0, 1, 2] if len(stored) == 3 else None)
+            columns = [names[i] for i in positions]
+            for column in set(columns) & set(stored):
                 kind = file.schema_arrow.field(column).type
                 if pa.types.is_floating(getattr(kind, "value_type", kind)):
                     raise UserError(f"{self.path}: column {column!r} holds floating-point numbers. Save names as text.")
             done = 0
-            for batch in file.iter_batches(columns=columns):
-                cells = [batch[column].cast(pa.string()).fill_null("") for column in columns]
-                self._require_filled(cells, pa.scalar(True), lambda row, done=done: f"row {done + row + 1}")  # type: ignore[misc]
+
+            def where(row: int) -> str:
+                return f"row {done + row + 1}"
+
+            for batch in file.iter_batches(columns=[column for column in columns if column in stored]):
+                cells = [batch[c] if c in stored else pa.repeat(self.partition[c], len(batch)) for c in columns]
+                cells = [column.cast(pa.string()).fill_null("") for column in cells]
+                self._require_filled(cells, pa.scalar(True), where)
                 done += len(batch)
                 yield pa.table(cells, COLUMNS)
 
@@ -85,7 +94,7 @@ class TripleFile:
             yield pa.table(names, COLUMNS).filter(wanted)
 
     def _first_lines(self) -> list[str]:
-        with io.TextIOWrapper(pa.input_stream(self.path), self.settings.encoding) as text:
+        with io.TextIOWrapper(self.path.stream(), self.settings.encoding) as text:
             lines = list(islice(iter(lambda: text.readline(MAX_LINE + 1), ""), FIRST_LINES))
         for number, line in enumerate(lines, 1):
             if "\0" in line:  # UTF-16 without a mark, or a workbook
@@ -122,7 +131,7 @@ class TripleFile:
         )
         convert = pacsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
         try:
-            with pacsv.open_csv(self.path, read, parse, convert) as blocks:
+            with self.path.stream() as stream, pacsv.open_csv(stream, read, parse, convert) as blocks:
                 yield from blocks
         except pa.ArrowInvalid:
             if not malformed:

@@ -5,67 +5,102 @@ import logging
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from dist_swsp.data import synthetic
-from dist_swsp.data.dataset import FORMAT, SPLITS, Dataset
+from dist_swsp.data.dataset import FORMAT, Dataset
+from dist_swsp.data.location import Location
 from dist_swsp.data.prepare import prepare
 from dist_swsp.data.reader import TripleFile
 from dist_swsp.errors import UserError
-from dist_swsp.settings import Settings
+from dist_swsp.settings import DataSettings, Settings
 
 log = logging.getLogger(__name__)
 
 STEMS = {"train": "train(ing)?", "valid": "valid(ation)?|val|dev", "test": "test(ing)?"}
 ENDINGS = r"\.((txt|tsv|csv)(\.gz)?|parquet)"
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def raw_files(path: Path) -> dict[str, Path]:
-    """The file of each split."""
-    if path.is_file():
-        return {"train": path}
-    if not path.is_dir():
-        raise UserError(f"No such file or folder: {path}")
-    files = {}
-    for split in SPLITS:
-        found = sorted(file for file in path.iterdir() if re.fullmatch(f"({STEMS[split]}){ENDINGS}", file.name.lower()))
-        if len(found) > 1:
-            raise UserError(f"{path} has more than one {split} file: {', '.join(file.name for file in found)}.")
-        if found:
-            files[split] = found[0]
-    if "train" not in files:
-        raise UserError(f"{path} has no dataset.json and no train file (.txt, .tsv or .csv, also gzipped; .parquet).")
-    return files
+class Raw:
+    """The files of each split. One file or one Parquet table is all `train`, and is ours to split."""
+
+    def __init__(self, data: str | Path, settings: DataSettings) -> None:
+        self.location, self.settings = Location.parse(data), settings
+        if not (self.location.is_file() or self.location.is_folder()):
+            raise UserError(f"No such file or folder: {self.location}")
+        given = self._given_splits() if self.location.is_folder() else {}
+        if given and "train" not in given:
+            raise UserError(f"{self.location} has no train file (.txt, .tsv or .csv, also gzipped; or .parquet).")
+        self.unsplit = not given
+        self.files = {split: self._table(table) for split, table in (given or {"train": self.location}).items()}
+
+    def prepare(self, out: Path, settings: Settings) -> None:
+        prepare(self.files, out, settings, split=self.unsplit)
+
+    def version(self) -> list[object]:
+        files = [(split, file) for split, files in self.files.items() for file in files]
+        return [self.unsplit, *((split, f.path.path.suffixes, f.partition, f.path.version()) for split, f in files)]
+
+    def _given_splits(self) -> dict[str, Location]:
+        entries, given = self.location.entries(), {}
+        if (
+            any(entry.path.name == "dataset.json" for entry in entries)
+            and (self.location / "entities.parquet").is_file()
+        ):
+            raise UserError(f"{self.location} is already prepared. Train on it from a local folder.")
+        for split, stem in STEMS.items():
+            pattern = rf"(\w+=)?({stem})({ENDINGS})?"  # also train/ and split=train/
+            found = [entry for entry in entries if re.fullmatch(pattern, entry.path.name.lower())]
+            if len(found) > 1:
+                raise UserError(f"There is more than one {split} file: {', '.join(map(str, found))}.")
+            if found:
+                given[split] = found[0]
+        return given
+
+    def _table(self, table: Location) -> list[TripleFile]:
+        """One file, or the parts of a Parquet table, whose folders may be named column=value."""
+        if table.is_file():
+            return [TripleFile(table, self.settings)]
+        parts = [
+            entry for entry in table.entries(recursive=True) if entry.path.suffix == ".parquet" and entry.is_file()
+        ]
+        if not parts:
+            raise UserError(f"{table} has no dataset.json, no train file (.txt, .tsv, .csv) and no .parquet files.")
+        if (table / "_delta_log").is_folder():
+            raise UserError(f"{table} is a Delta table, whose files include deleted rows. Export it as plain Parquet.")
+        for part in parts if table is self.location else []:
+            if re.search(rf"(^|[\W_])({STEMS['valid']}|{STEMS['test']})[\W_]", str(part.path.relative_to(table.path))):
+                raise UserError(f"{part} looks held out. Put each split's files in its own folder: train, valid, test.")
+        return [TripleFile(part, self.settings, _partition(part.path.relative_to(table.path).parts)) for part in parts]
 
 
-def prepare_raw(path: Path | None, out: Path, settings: Settings) -> None:
-    """Prepare a file, a folder of splits or, without a path, the generated graph."""
-    if path is None:
-        prepare({"train": [synthetic.generate()]}, out, settings, split=True)
-    else:
-        sources = {split: TripleFile(file, settings.data) for split, file in raw_files(path).items()}
-        prepare(sources, out, settings, split=path.is_file())
+def _partition(names: tuple[str, ...]) -> dict[str, str]:
+    pairs = (unquote(name).split("=", 1) for name in names[:-1] if "=" in name)
+    return {column: "" if value == HIVE_NULL else value for column, value in pairs}
 
 
-def resolve(path: Path | None, settings: Settings) -> Dataset:
-    if path and (path / "dataset.json").is_file():
-        return Dataset(path)
-    cache = os.environ.get("SWSP_CACHE") or Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dist-swsp"
-    )
-    folder = Path(cache, _key(path, settings))
+def resolve(data: str | Path | None, settings: Settings) -> Dataset:
+    """A prepared dataset as it is, and anything else prepared once. Without `data`, the generated graph."""
+    if data and Path(data, "dataset.json").is_file() and not list(Path(data).glob("train.*")):
+        return Dataset(Path(data))
+    raw = Raw(data, settings.data) if data else None
+    version = raw.version() if raw else Location.parse(synthetic.__file__).version()
+    key = hashlib.sha256(repr([FORMAT, settings.task, settings.seed, settings.data, version]).encode()).hexdigest()
+    folder = _cache() / key[:24]
     if not folder.exists():
-        log.info("Preparing %s in %s", path or "the generated graph", folder)
+        log.info("Preparing %s in %s", raw.location if raw else "the generated graph", folder)
         try:
-            prepare_raw(path, folder, settings)
+            if raw:
+                raw.prepare(folder, settings)
+            else:
+                prepare({"train": [[synthetic.generate()]]}, folder, settings, split=True, generated=True)
         except OSError:
             if not folder.exists():  # else another job has just prepared the same
                 raise
     return Dataset(folder)
 
 
-def _key(path: Path | None, settings: Settings) -> str:
-    parts: list[object] = [FORMAT, settings.task, settings.seed, settings.data, path and path.is_file()]
-    for split, file in (raw_files(path) if path else {"generator": Path(synthetic.__file__)}).items():
-        with file.open("rb") as content:
-            parts += [split, file.suffixes, hashlib.file_digest(content, "sha256").hexdigest()]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+def _cache() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dist-swsp")
+    return Path(os.environ.get("SWSP_CACHE") or usual)

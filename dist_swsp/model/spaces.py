@@ -1,4 +1,4 @@
-"""The experts. Spaces of one dimension form a stack and are computed together, whatever their curvature.
+"""The experts. Spaces of one dimension, all whole or all split, form a stack and are computed together.
 
 Shapes are as in scores.py. Within a stack, spaces are numbered from zero.
 """
@@ -38,10 +38,9 @@ class Stack:
         features: int,
         relations: int,
         group: Group,
-        seed: int,
     ) -> None:
         def table(name: str, rows: int, fields: Mapping[str, Field]) -> Table:
-            return Table([Part(f"space{i}.{name}", rows, owners[i]) for i in spaces], fields, group, seed)
+            return Table([Part(f"space{i}.{name}", rows, owners[i]) for i in spaces], fields, group)
 
         self.ids, self.features, self.n_relations = list(spaces), features, relations
         self.dim, self.score = spaces[self.ids[0]].dim, SCORES[settings.score]
@@ -56,9 +55,10 @@ class Stack:
         self.initial_curvature = settings.initial_curvature
         learned = {"log_curvature": Field(1, "relation", center=math.log(settings.initial_curvature))}
         fields = self.score.relation_fields(self.dim, spread)
-        per_relation = any(signs) and settings.curvature == "relation"
-        self.relations = table("relations", relations, fields | learned if per_relation else fields)
-        self.shape = table("shape", 1, learned) if any(signs) and settings.curvature == "space" else None
+        # Which spaces share a stack depends on the layout, so what is stored must not depend on the stack.
+        curvature = settings.curvature if any(SIGNS[space.kind] for space in settings.signature) else "fixed"
+        self.relations = table("relations", relations, fields | learned if curvature == "relation" else fields)
+        self.shape = table("shape", 1, learned) if curvature == "space" else None
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
     def train_scores(self, space_M: Tensor, relation_M: Tensor, heads: Side, targets: Side, negatives: Side) -> Tensor:
@@ -90,9 +90,15 @@ class Stack:
 
     def curvatures(self) -> Tensor:
         """Each space's curvature, averaged over the relations. Collective."""
-        pairs = torch.arange(len(self.ids) * self.n_relations, device=self.entities.group.device)
-        curvature = self._curvature(pairs // self.n_relations, *self.relations.lookup(Bags(pairs)), local=False)
-        return torch.zeros(len(self.ids)) if curvature is None else curvature.view(len(self.ids), -1).mean(1).cpu()
+        table = self.shape or self.relations
+        sizes = torch.zeros(len(self.ids), device=table.group.device)
+        if self.signs_S1 is None:
+            return sizes
+        if "log_curvature" not in table.fields:
+            return self.signs_S1[:, 0] * self.initial_curvature
+        for part, values in table.shards("log_curvature"):
+            sizes[table.parts.index(part)] = values.exp().sum() / part.rows
+        return self.signs_S1[:, 0] * table.group.sum(sizes)
 
     def _encode(self, space_M: Tensor, relation_M: Tensor, heads_MD: Tensor, local: bool) -> Queries | None:
         pairs_G, index_M = (space_M * self.n_relations + relation_M).unique(return_inverse=True)

@@ -10,7 +10,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from dist_swsp import keyed, signature
+from dist_swsp import keyed
 from dist_swsp.allocator import keep_freed_memory
 from dist_swsp.batch import Bags, Batch
 from dist_swsp.model.gate import Gate, Routing
@@ -21,6 +21,7 @@ from dist_swsp.parallel.dispatch import Dispatch
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement, place
 from dist_swsp.settings import ModelSettings
+from dist_swsp.signature import Space
 
 
 @dataclass(frozen=True)
@@ -49,20 +50,18 @@ class SwitchSpaces(nn.Module):
     def __init__(self, settings: ModelSettings, features: int, relations: int, group: Group, seed: int) -> None:
         super().__init__()
         keep_freed_memory()
-        self.settings, self.group, self.spaces = settings, group, signature.parse(settings.spaces)
+        self.settings, self.group, self.seed, self.spaces = settings, group, seed, settings.signature
         self.n, self.k = len(self.spaces), settings.k or 1
         self.gated = self.k < self.n or (self.n > 1 and bool(settings.gate_weights))
-        self.owners = place([space.dim for space in self.spaces], group.size)
+        self.owners = place([4 * features * space.dim for space in self.spaces], group.size)
         self.placement = Placement(self.owners, group.device)
-        self.trunk = Trunk(settings, features, relations, self.gated, group, seed)
+        self.trunk = Trunk(settings, features, relations, self.gated, group)
         inputs = 1 + (settings.gate_input == "query")
         self.gate = Gate(self.trunk.width, inputs, self.n, self.k, seed).to(group.device)
-        by_dim: dict[int, dict[int, signature.Space]] = {}
+        alike: dict[tuple[int, bool], dict[int, Space]] = {}
         for index, space in enumerate(self.spaces):
-            by_dim.setdefault(space.dim, {})[index] = space
-        self.stacks = [
-            Stack(spaces, self.owners, settings, features, relations, group, seed) for spaces in by_dim.values()
-        ]
+            alike.setdefault((space.dim, len(self.owners[index]) > 1), {})[index] = space
+        self.stacks = [Stack(spaces, self.owners, settings, features, relations, group) for spaces in alike.values()]
         self.tables = [self.trunk.table, *(table for stack in self.stacks for table in stack.tables)]
         # Samples are sorted by their space's place in the stacks, so that each stack gets one run of them.
         self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids], device=group.device).argsort()
@@ -118,6 +117,16 @@ class SwitchSpaces(nn.Module):
         if encoded.bias is not None and candidates.bias is not None:
             scores_BC = scores_BC + (encoded.bias + candidates.bias.T)
         return scores_BC
+
+    def allocate(self) -> None:
+        """Make room for this rank's rows, to load them."""
+        for table in self.tables:
+            table.allocate()
+
+    def initialise(self) -> None:
+        """Give this rank's rows their starting values."""
+        for table in self.tables:
+            table.initialise(self.seed)
 
     def parameter_count(self) -> int:
         """On this rank."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dist_swsp import signature
 from dist_swsp.batch import Bags
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Table
@@ -31,11 +30,9 @@ class Side:
 class Trunk:
     """Also holds a vector for each relation, which only the gate reads."""
 
-    def __init__(
-        self, settings: ModelSettings, features: int, relations: int, gated: bool, group: Group, seed: int
-    ) -> None:
+    def __init__(self, settings: ModelSettings, features: int, relations: int, gated: bool, group: Group) -> None:
         self.settings, self.features, self.gated = settings, features, gated
-        self.width = max(s.dim for s in signature.parse(settings.spaces)) if settings.trunk else settings.gate_dim
+        self.width = max(s.dim for s in settings.signature) if settings.trunk else settings.gate_dim
         fields = {}
         if settings.trunk or gated:
             fields["vector"] = Field(self.width, "entity", settings.init_scale * 3**0.5)
@@ -43,7 +40,7 @@ class Trunk:
             fields["bias"] = Field(2, "relation")  # as a query, and as a candidate
         everyone = range(group.size)
         parts = [Part("trunk.entities", features, everyone), Part("trunk.relations", relations * gated, everyone)]
-        self.table = Table(parts, fields, group, seed)
+        self.table = Table(parts, fields, group)
 
     def read(self, queries: Bags, relations: Tensor, *candidates: Bags) -> tuple[list[Tensor], list[Side]]:
         """In one lookup: the gate's inputs, and a Side for the queries and for each set of candidates."""

@@ -1,28 +1,34 @@
-"""DeepSpeed: the job's ranks and the engine of the replicated parameters. Its private names appear only here."""
+"""DeepSpeed: the process groups and the engine. Its private names, and torch's, appear only here."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import distributed, nn
+from torch.distributed import distributed_c10d as c10d
 
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.interrupts import Interrupts
 
 with redirect_stdout(sys.stderr):  # its loggers keep the stream that they find, and standard output is for results
     import deepspeed
     from deepspeed.utils import groups
 
+START_UP = timedelta(minutes=2)  # ranks get at least this long to start, whatever the timeout
+
 
 @contextmanager
-def joined() -> Iterator[Group]:
-    """Join the ranks that a launcher started, or form a group of one."""
+def connected(timeout: float, interrupts: Interrupts) -> Iterator[Group]:
+    """Connect the ranks that the environment describes, or one rank. No collective waits longer than `timeout`."""
     deepspeed.ops.__compatible_ops__ = {}  # else a CPU start compiles a shared-memory op, for over a minute
-    accelerator = deepspeed.get_accelerator()
-    launched = "WORLD_SIZE" in os.environ
+    limit = timedelta(seconds=timeout)
+    c10d.default_pg_timeout = c10d.default_pg_nccl_timeout = limit  # DeepSpeed gives its subgroups none of their own
+    accelerator, launched = deepspeed.get_accelerator(), "WORLD_SIZE" in os.environ
     device = torch.device(accelerator.device_name(int(os.environ.setdefault("LOCAL_RANK", "0"))))
     if device.type != "cpu":
         accelerator.set_device(device.index)
@@ -31,14 +37,18 @@ def joined() -> Iterator[Group]:
     backend = "gloo" if device.type == "cpu" else accelerator.communication_backend_name()
     if not launched and not distributed.is_initialized():  # no port, so any number of such jobs can share a machine
         distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
-    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
-    size = distributed.get_world_size()
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False, timeout=max(limit, START_UP))
+    rank, size = distributed.get_rank(), distributed.get_world_size()
     groups._create_expert_and_data_parallel(size)
-    yield Group(
-        distributed.get_rank(), size, device, groups._get_expert_parallel_group(f"ep_size_{size}"), deepspeed.comm
-    )
-    if launched:
-        distributed.destroy_process_group()
+    experts = groups._get_expert_parallel_group(f"ep_size_{size}")
+    control = distributed.new_group(backend="gloo") if size > 1 else None
+    c10d._set_pg_timeout(limit)
+    yield Group(rank, size, device, interrupts, deepspeed.comm, experts, control)
+
+
+def available_memory(device: torch.device) -> int:
+    """Free bytes on a GPU, or on the host within its container's limit."""
+    return deepspeed.get_accelerator().available_memory(device.index)
 
 
 def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings) -> Any:

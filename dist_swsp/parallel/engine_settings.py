@@ -27,10 +27,12 @@ class TensorBoard(Section):
     output_path: str = ""
     job_name: str = ""
 
-    def folder(self, run: Path) -> Path:
+    def folder(self, run: Path, stage: str) -> Path | None:
+        if not self.enabled:
+            return None
         if self.output_path:
-            return Path(self.output_path, self.job_name, run.resolve().name)
-        return run / "tensorboard" / self.job_name
+            return Path(self.output_path, self.job_name, run.resolve().name, stage)
+        return run / "tensorboard" / self.job_name / stage
 
 
 class EngineSettings(Section):

@@ -1,6 +1,8 @@
 """The ranks of a job and the collective operations between them."""
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,8 +10,11 @@ import torch
 from torch import Tensor, distributed
 
 from dist_swsp.errors import UserError
+from dist_swsp.parallel.interrupts import Interrupts, Stopped
 
 T = TypeVar("T")
+
+HEARTBEAT = 0.5  # seconds
 
 
 @dataclass
@@ -19,14 +24,16 @@ class Group:
     rank: int = 0
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    handle: Any = None  # the expert-parallel process group
+    interrupts: Interrupts = field(default_factory=Interrupts)
     comm: Any = None  # deepspeed.comm, which a group of one need not import
+    experts: Any = None  # the expert-parallel process group, for tensors on the device
+    control: Any = None  # a gloo process group, for flags and objects on the host
     bytes_sent: int = 0  # to other ranks, by all_to_all
 
     def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send the next sent[r] rows to rank r, and return the rows that arrive, in the order of the ranks."""
         arrived = rows.new_empty(sum(received), *rows.shape[1:])
-        self.comm.all_to_all_single(arrived, rows.contiguous(), received, sent, group=self.handle)
+        self.comm.all_to_all_single(arrived, rows.contiguous(), received, sent, group=self.experts)
         self.bytes_sent += rows.nbytes * (len(rows) - sent[self.rank]) // max(len(rows), 1)
         return arrived
 
@@ -35,20 +42,42 @@ class Group:
         if self.size == 1:
             return values
         total = values.detach().clone()
-        self.comm.all_reduce(total, group=self.handle)
+        self.comm.all_reduce(total, group=self.experts)
         return total + (values - values.detach()) if values.requires_grad else total
 
+    def max(self, *numbers: int) -> list[int]:
+        """The largest of each number over all ranks. It does not wait for a GPU."""
+        if self.size == 1:
+            return list(numbers)
+        largest = torch.tensor(numbers, dtype=torch.int64)
+        distributed.all_reduce(largest, distributed.ReduceOp.MAX, self.control)
+        return largest.tolist()
+
+    def check(self) -> None:
+        """Raise Stopped on all ranks if any has been asked to stop."""
+        if number := self.max(self.interrupts.received)[0]:
+            raise Stopped(number)
+
     def each(self, action: Callable[[], T]) -> list[T]:
-        """Run `action` on every rank and return all results. A user's mistake on any rank stops them all."""
+        """Run `action` on every rank and return all results. A user's mistake on any rank stops them all.
+
+        It must not communicate, and may take any time: a heartbeat tells the other ranks that this one is alive.
+        """
         if self.size == 1:
             return [action()]
+        done, helper = threading.Event(), ThreadPoolExecutor(1, "heartbeat")
+        beating = helper.submit(self._beat, done)
         outcome: tuple[T | None, str | None]
         try:
             outcome = action(), None
         except (UserError, OSError) as error:
             outcome = None, str(error)
+        finally:
+            done.set()
+            helper.shutdown(wait=False)
+        beating.result()
         outcomes: list[Any] = [None] * self.size
-        distributed.all_gather_object(outcomes, outcome, group=self.handle)
+        distributed.all_gather_object(outcomes, outcome, group=self.control)
         for _, message in outcomes:
             if message is not None:
                 raise UserError(message)
@@ -58,3 +87,8 @@ class Group:
         """Run `action` on the first rank and return its result on all."""
         results: list[Any] = self.each(lambda: action() if self.rank == 0 else None)
         return results[0]
+
+    def _beat(self, done: threading.Event) -> None:
+        busy = True
+        while busy:
+            busy = bool(self.max(not done.wait(HEARTBEAT))[0])

@@ -1,24 +1,49 @@
 """Which ranks hold what."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+TOLERANCE = 0.1  # a rank may hold this share more than the mean,
+SMALL = 2**26  # or this many bytes more: splitting a space costs traffic, and small tables are not worth it
+
 
 def place(sizes: Sequence[int], ranks: int) -> list[range]:
-    """The ranks of each space. Spaces stay whole unless there are more ranks than spaces; then they share them out."""
-    if len(sizes) >= ranks:
-        held, owners = [0] * ranks, [range(0)] * len(sizes)
-        for space in sorted(range(len(sizes)), key=lambda space: -sizes[space]):
-            rank = held.index(min(held))
-            held[rank] += sizes[space]
-            owners[space] = range(rank, rank + 1)
-        return owners
-    counts = [1] * len(sizes)
+    """The ranks of each space, from its bytes. Spaces that would unbalance memory are split by row over all ranks."""
+    allowed = max(TOLERANCE * sum(sizes) / ranks, SMALL)
+    left = dict(enumerate(sizes))
+    while left:
+        owners = _whole(left, ranks) if len(left) >= ranks else _shared_out(left, ranks)
+        held = [0.0] * ranks
+        for space, size in left.items():
+            for rank in owners[space]:
+                held[rank] += size / len(owners[space])
+        if max(held) - sum(held) / ranks <= allowed:
+            return [owners.get(space, range(ranks)) for space in range(len(sizes))]
+        fullest = held.index(max(held))
+        del left[max((space for space in left if fullest in owners[space]), key=lambda space: (sizes[space], space))]
+    return [range(ranks)] * len(sizes)
+
+
+def _whole(sizes: dict[int, int], ranks: int) -> dict[int, range]:
+    """Each space, the largest first, goes to the emptiest rank."""
+    held, owners = [0] * ranks, {}
+    for space in sorted(sizes, key=lambda space: -sizes[space]):
+        rank = held.index(min(held))
+        held[rank] += sizes[space]
+        owners[space] = range(rank, rank + 1)
+    return owners
+
+
+def _shared_out(sizes: dict[int, int], ranks: int) -> dict[int, range]:
+    """Each space gets a rank, and each further rank goes to the space whose ranks are fullest."""
+    counts = dict.fromkeys(sizes, 1)
     for _ in range(ranks - len(sizes)):
-        counts[max(range(len(sizes)), key=lambda space: sizes[space] / counts[space])] += 1
-    return [range(sum(counts[:space]), sum(counts[: space + 1])) for space in range(len(sizes))]
+        counts[max(sizes, key=lambda space: sizes[space] / counts[space])] += 1
+    stops = accumulate(counts.values())
+    return {space: range(stop - count, stop) for (space, count), stop in zip(counts.items(), stops, strict=True)}
 
 
 class Placement:

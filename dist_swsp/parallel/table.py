@@ -1,10 +1,11 @@
 """Tables of rows that live on their owners, outside the engine. A step costs only the rows that it touches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,18 +54,31 @@ class _Lookup:
 class Table:
     """Parts with the same fields, stored end to end. An id counts rows through all parts, whoever owns them."""
 
-    def __init__(self, parts: Sequence[Part], fields: Mapping[str, Field], group: Group, seed: int) -> None:
+    def __init__(self, parts: Sequence[Part], fields: Mapping[str, Field], group: Group) -> None:
         self.parts, self.fields, self.group = parts, fields, group
         self.placement = Placement([part.owners for part in parts], group.device)
         self.held = [len(part.held_by(group.rank)) for part in parts]
         self.first_id = torch.tensor([0, *accumulate(part.rows for part in parts)], device=group.device)
         self.first_slot = torch.tensor([0, *accumulate(self.held)], device=group.device)
-        # One array per field, to which an optimizer adds its own.
-        self.arrays = {name: torch.empty(sum(self.held), f.width, device=group.device) for name, f in fields.items()}
+        self.arrays: dict[str, Tensor] = {}  # one for each field, to which an optimizer adds its own
+        self.read: Callable[[str, Tensor], Tensor] | None = None  # set to take rows from elsewhere, such as a file
         self._lookups: list[_Lookup] = []
-        for name, field in fields.items():
+
+    def allocate(self) -> None:
+        for name, field in self.fields.items():
+            self.arrays[name] = self.zeros(field.width)
+
+    def zeros(self, width: int) -> Tensor:
+        """An array with a row for each that this rank holds."""
+        if self.group.device.type == "cpu":  # numpy asks for huge pages, which make random rows of a large table faster
+            return torch.from_numpy(np.zeros((sum(self.held), width), np.float32))
+        return torch.zeros(sum(self.held), width, device=self.group.device)
+
+    def initialise(self, seed: int) -> None:
+        self.allocate()
+        for name, field in self.fields.items():
             for part, values in self.shards(name):
-                self._initialise(values, field, part.held_by(group.rank), keyed.key(seed, part.name, name))
+                self._initialise(values, field, part.held_by(self.group.rank), keyed.key(seed, part.name, name))
 
     @staticmethod
     def _initialise(values: Tensor, field: Field, rows: range, key: int) -> None:
@@ -81,7 +95,7 @@ class Table:
 
     @property
     def parameters(self) -> int:
-        return sum(self.arrays[name].numel() for name in self.fields)
+        return sum(self.held) * sum(field.width for field in self.fields.values())
 
     def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
         """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""
@@ -90,7 +104,7 @@ class Table:
             slots, trip = self._slots(ids), None
             rows = self._read(slots)
         else:
-            by_owner = Sorting(self.placement.rank(*self._locate(ids)))
+            by_owner = Sorting(self.placement.rank(*self.locate(ids)))
             exchange = Exchange(self.group, by_owner.keys)
             slots, trip = self._slots(exchange.send(by_owner.apply(ids))), (by_owner, exchange)
             rows = self._unpack(by_owner.undo(exchange.reply(self._pack(self._read(slots)))))
@@ -131,17 +145,20 @@ class Table:
         by_owner, exchange = lookup.trip
         return [self._unpack(exchange.send(by_owner.apply(torch.cat([self._pack(rows) for rows in gradients]))))]
 
-    def _locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Each id's part, and its row there."""
         part = torch.bucketize(ids, self.first_id[1:], right=True)
         return part, ids - self.first_id[part]
 
     def _slots(self, ids: Tensor) -> Tensor:
         if self.group.size == 1:
             return ids
-        part, row = self._locate(ids)
+        part, row = self.locate(ids)
         return self.first_slot[part] + self.placement.place_on_rank(part, row)
 
     def _read(self, slots: Tensor) -> Rows:
+        if self.read:
+            return {name: self.read(name, slots) for name in self.fields}
         return {name: self.arrays[name].index_select(0, slots) for name in self.fields}
 
     def _pack(self, rows: Rows) -> Tensor:

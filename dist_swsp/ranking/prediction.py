@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from dist_swsp.batch import Bags
 from dist_swsp.data import graph
@@ -54,21 +56,33 @@ def read_queries(path: Path) -> list[Query]:
 def predict(
     model: SwitchSpaces, dataset: Dataset, queries: Sequence[Query], k: int, include_known: bool
 ) -> Iterator[dict[str, Any]]:
-    """Each query with its `k` best answers. Names that train lacks are never answers, and are flagged in a query."""
-    device, trained = model.group.device, dataset.info["in_train"]
-    entities = torch.tensor(dataset.ids("entities", [query.entity for query in queries]), device=device)
-    relations = torch.tensor(dataset.ids("relations", [query.relation for query in queries]), device=device)
+    """Each query with its `k` best answers. Names that train lacks are never answers, and are flagged in a query.
+
+    Collective: the ranks share out the queries, and all get the results.
+    """
+    group, trained = model.group, dataset.info["in_train"]
+    entities = torch.tensor(dataset.ids("entities", [query.entity for query in queries]), device=group.device)
+    relations = torch.tensor(dataset.ids("relations", [query.relation for query in queries]), device=group.device)
     untrained = ((entities >= trained["entities"]) | (relations >= trained["relations"])).tolist()
     if any(untrained):
         log.warning("%d of the queries use a name that train lacks, so their answers mean little.", sum(untrained))
     directed = graph.DIRECTIONS * relations + relations.new_tensor([query.head is None for query in queries])
-    size = max(min(CHUNK, RESULTS // min(k, dataset.entities)), 1)
+    size = max(min(CHUNK * group.size, RESULTS // min(k, dataset.entities)), 1)
     for start in range(0, len(queries), size):
-        asked = entities[start : start + size], directed[start : start + size]
-        ranker = Ranker(model, Bags(asked[0]), asked[1], trained["entities"], len(asked[0]))
-        scores, ids = ranker.best(k, None if include_known else graph.KnownAnswers(dataset, *asked).mask)
-        distinct = ids.unique().tolist()
-        names = dict(zip(distinct, dataset.names("entities", distinct), strict=True))
-        for index, (row, answers) in enumerate(zip(scores.tolist(), ids.tolist(), strict=True), start):
-            results = [{"name": names[i], "score": s} for s, i in zip(row, answers, strict=True) if s > -torch.inf]
+        chunk = range(start, min(start + size, len(queries)))
+        mine = slice(start + group.rank, chunk.stop, group.size)
+        ranker = Ranker(model, Bags(entities[mine]), directed[mine], trained["entities"], -(-len(chunk) // group.size))
+        hidden = None if include_known else graph.KnownAnswers(dataset, entities[mine], directed[mine]).mask
+        shares = group.each(partial(_named, dataset, *ranker.best(k, hidden)))
+        for place, index in enumerate(chunk):
+            results = shares[place % group.size][place // group.size]
             yield {**queries[index]._asdict(), "untrained": untrained[index], "results": results}
+
+
+def _named(dataset: Dataset, scores: Tensor, ids: Tensor) -> list[list[dict[str, Any]]]:
+    distinct = ids.unique().tolist()
+    names = dict(zip(distinct, dataset.names("entities", distinct), strict=True))
+    return [
+        [{"name": names[id_], "score": score} for score, id_ in zip(*row, strict=True) if score > -torch.inf]
+        for row in zip(scores.tolist(), ids.tolist(), strict=True)
+    ]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from dist_swsp.batch import Bags
 from dist_swsp.errors import UserError
@@ -59,7 +60,9 @@ class Ranker:
     def _scores(self, hidden: Hidden | None) -> Iterator[tuple[Tensor, int, Tensor]]:
         """Each tile's queries, first candidate and scores, with -inf for the hidden."""
         total = torch.stack([encoded.routing.probabilities_BN.sum() for encoded in self.encoded]).sum() * 0
-        for start in range(0, self.candidates, self.block):
+        starts, silent = range(0, self.candidates, self.block), bool(self.model.group.rank) or None
+        for start in tqdm(starts, "ranking", leave=False, delay=5, unit="block", disable=silent):
+            self.model.group.check()
             stop = min(start + self.block, self.candidates)
             candidates = self.model.candidates(Bags(torch.arange(start, stop, device=self.device)), self.encoded)
             mask = hidden(start, stop) if hidden and self.size else None

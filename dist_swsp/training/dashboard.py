@@ -16,21 +16,20 @@ from dist_swsp.training.pictures import draw_routes
 
 
 class Dashboard:
-    """Without a folder it records nothing. All methods but `add` and `close` are collective."""
+    """Without a folder it only counts. The `write` methods are collective."""
 
     def __init__(self, folder: Path | None, model: SwitchSpaces, dataset: Dataset, step: int, seconds: float) -> None:
-        self.enabled, self.model, self.dataset, self.group = folder is not None, model, dataset, model.group
+        self.model, self.dataset, self.group = model, dataset, model.group
         self.writer = None
         if folder and self.group.rank == 0:
             self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
         self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
         self.routes_RN = torch.zeros(DIRECTIONS * dataset.relations, model.n, device=self.group.device)
+        self.totals = torch.zeros(model.n + self.group.size + 2, dtype=torch.float64)  # for the summary
         self._restart(seconds)
 
     @torch.no_grad()
     def add(self, batch: Batch, outcome: Outcome) -> None:
-        if not self.enabled:
-            return
         routing, model = outcome.routing, self.model
         spaces, ones = routing.spaces_BK.flatten(), self.load_N.new_ones(routing.spaces_BK.numel())
         self.load_N.index_add_(0, spaces, ones)
@@ -45,11 +44,10 @@ class Dashboard:
     @torch.no_grad()
     def write_training(self, step: int, rate: float, seconds: float) -> None:
         """Write means over the steps since the last call. `seconds` is the training time so far."""
-        if not self.enabled or not self.steps:
-            return
         sent = self.entropy.new_tensor([self.group.bytes_sent - self.bytes_before])
         counters = [self.load_N, self.importance_N, self.rank_load, self.entropy, sent]
         load, importance, by_rank, entropy, sent = self.group.sum(torch.cat(counters)).split(list(map(len, counters)))
+        self.totals += torch.cat([load, by_rank, sent, sent.new_tensor([self.steps])]).cpu()
         points = {
             "train/loss": self.losses[0] / self.steps,
             "train/balance_loss": self.losses[1] / self.steps,
@@ -70,16 +68,25 @@ class Dashboard:
 
     def write_metrics(self, split: str, metrics: Mapping[str, float], step: int) -> None:
         self._write({f"{split}/{name}": value for name, value in metrics.items() if name != "queries"}, step)
+        self.bytes_before = self.group.bytes_sent  # ranking's traffic is not a step's
 
     def write_routes(self, step: int) -> None:
         """Picture where each relation's samples went since the last picture."""
-        if not self.enabled:
-            return
         routes_RN = self.group.sum(self.routes_RN).cpu()
         if self.writer and routes_RN.any():
             picture = draw_routes(routes_RN.numpy(), self.dataset, self.labels, self.model.k)
             self.writer.add_image("routing/relation_to_space", picture, step, dataformats="HWC")
         self.routes_RN.zero_()
+
+    def summary(self) -> dict[str, float]:
+        """The balance and the traffic of all the steps that this job made."""
+        load, by_rank, sent, steps = self.totals.split([self.model.n, self.group.size, 1, 1])
+        figures = {
+            "max_to_mean_per_space": load.max() / load.mean(),
+            "max_to_mean_per_rank": by_rank.max() / by_rank.mean(),
+            "bytes_exchanged_per_step": sent / steps,
+        }
+        return {name: float(value) for name, value in figures.items()} if steps else {}
 
     def close(self) -> None:
         if self.writer:

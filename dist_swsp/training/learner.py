@@ -38,7 +38,7 @@ class Learner:
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
         self.model, self.settings = model, settings
         self.rows = TableOptimizer(model.tables, settings)
-        self.dense = torch.optim.Adam(model.parameters(), lr=settings.relation_lr)
+        self.dense = torch.optim.Adam(model.parameters(), lr=settings.gate_lr)
         for parameter in model.parameters():  # Adam would make these at its first step, too late to load them
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
             self.dense.state[parameter] = {"step": torch.tensor(0.0), **moments}
@@ -52,7 +52,7 @@ class Learner:
 
     def update(self, step: int, rate: float) -> None:
         """Make update number `step`, from 1, at a share `rate` of the learning rates."""
-        self.dense.param_groups[0]["lr"] = self.settings.relation_lr * rate
+        self.dense.param_groups[0]["lr"] = self.settings.gate_lr * rate
         self.engine.step()
         self.rows.step(step, rate)
 

@@ -2,23 +2,25 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dist_swsp import checkpoint
+from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.data import graph
-from dist_swsp.data.loader import Loader
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.interrupts import Stopped
 from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.run import Run
+from dist_swsp.run import Run, new_model, newest
 from dist_swsp.training.dashboard import Dashboard
 from dist_swsp.training.learner import Learner
 
@@ -29,11 +31,12 @@ log = logging.getLogger(__name__)
 class Progress:
     """How far a fit has come. It is the same on all ranks, but for the times, and is saved in each checkpoint."""
 
-    step: int = 0
+    step: int = 0  # also decides the position in the data, the negatives and the noise
     samples: int = 0
     loss: float = 0.0
     seconds: float = 0.0  # in steps and in loading their data
     validation_seconds: float = 0.0
+    validated_step: int = 0
     best_step: int = 0
     best_mrr: float = 0.0
     stale: int = 0  # validations since the best
@@ -41,115 +44,141 @@ class Progress:
 
 
 class Fit:
-    """Trains a new model on some splits, or continues from the newest checkpoint under `root`.
+    """Trains a new model on the train split, or continues from the newest checkpoint.
 
-    With `share`, it repeats that share of a full run's schedule and does not validate: that is a refit.
+    With `refit_to`, it trains on all splits for as many epochs as the first fit took to reach that step.
     """
 
-    def __init__(
-        self,
-        run: Run,
-        root: Path,
-        splits: Sequence[str],
-        group: Group,
-        engine_settings: EngineSettings,
-        share: float | None = None,
-    ) -> None:
-        self.run, self.root, self.group, self.settings = run, root, group, run.settings.train
-        assert self.settings.batch_size, "a run's settings are resolved"
+    def __init__(self, run: Run, group: Group, engine_settings: EngineSettings, refit_to: int = 0) -> None:
+        self.run, self.group, self.settings = run, group, run.settings.train
+        assert self.settings.batch_size and self.settings.valid_every, "a run's settings are resolved"
+        self.root, splits = (run.refit, SPLITS) if refit_to else (run.checkpoints, SPLITS[:1])
         shards = group.once(lambda: run.dataset.shards(splits))
         self.loader = Loader(
             shards, graph.DIRECTIONS, self.settings.batch_size, run.settings.seed, group.rank, group.size
         )
-        self.planned = self.settings.max_steps or self.settings.epochs * self.loader.steps_per_epoch
-        self.last = self.planned if share is None else max(round(share * self.planned), 1)
-        self.validates = share is None and run.dataset.sizes["valid"] > 0
-        epochs = self.settings.valid_every or min(max(self.planned // self.loader.steps_per_epoch // 10, 1), 10)
-        self.valid_every = epochs * self.loader.steps_per_epoch
-        self.learner = Learner(run.new_model(group), self.settings, engine_settings)
-        self.model, self.progress = self.learner.model, Progress()
-        for step in group.once(lambda: checkpoint.steps(root))[-1:]:
-            source = checkpoint.folder(root, step)
-            group.each(lambda source=source: checkpoint.load(source, self.model.tables, self.learner.replicated()))  # type: ignore[misc]
-            self.progress = Progress(**checkpoint.read_state(source)["progress"])
+        self.last = self.settings.steps(self.loader.samples)
+        self.decay_steps = max(self.last, self.settings.epochs * self.loader.steps_per_epoch)
+        if refit_to:
+            self.last = round(self.last * refit_to / self.settings.steps(graph.DIRECTIONS * run.dataset.sizes["train"]))
+        self.validates = not refit_to and run.dataset.sizes["valid"] > 0
+        self.valid_every = self.settings.valid_every * self.loader.steps_per_epoch
 
-    def train(self, dashboard: Dashboard) -> None:
-        progress, settings = self.progress, self.settings
-        batches = self.loader.batches(progress.step)
-        bar = tqdm(total=self.last, initial=progress.step, unit="step", disable=bool(self.group.rank) or None)
-        worst = torch.zeros((), device=self.group.device)  # NaN once any loss was not finite; read only now and then
+        self.model, saved = new_model(run.settings, run.dataset, group), group.once(lambda: newest(self.root))
+        group.each(self.model.allocate if saved else self.model.initialise)
+        self.learner, self.progress = Learner(self.model, self.settings, engine_settings), Progress()
+        if saved:
+            log.info("Resuming from %s", saved.path)
+            group.each(lambda: saved.load(self.model.tables, self.learner.replicated()))
+            self.progress = Progress(**saved.progress)
+        board = engine_settings.tensorboard.folder(run.path, "refit" if refit_to else "")
+        self.dashboard = Dashboard(board, self.model, run.dataset, self.progress.step, self.progress.seconds)
+        self.saved_at = time.monotonic()
+
+    def close(self) -> None:
+        self.dashboard.close()
+
+    def train(self) -> None:
+        """Collective. A request to stop is honoured after the step or in the validation, and saves first."""
+        batches = self.loader.batches(self.progress.step)
+        bar = tqdm(total=self.last, initial=self.progress.step, unit="step", disable=bool(self.group.rank) or None)
         with closing(batches), bar, logging_redirect_tqdm([logging.getLogger("dist_swsp")]):
-            started = time.perf_counter()
-            while not progress.finished:
-                rate = 1 - progress.step / self.planned if settings.decay else 1.0
-                progress.step += 1
-                batch = graph.to_batch(
-                    next(batches), progress.step, self.run.dataset.entities, self.run.settings, self.group.device
-                )
-                outcome = self.learner.backward(batch)
-                self.learner.update(progress.step, rate)
-                dashboard.add(batch, outcome)
-                worst += outcome.loss.detach() * 0
-                progress.samples += batch.size
-                progress.finished = progress.step >= self.last
-                bar.update()
-                validate = self._due(self.valid_every) or progress.finished
-                save = self._due(settings.checkpoint_every) or progress.finished
-                if validate or save or self._due(settings.log_every):
-                    self._check(worst)
-                    progress.loss = outcome.loss.item()
-                    progress.seconds += time.perf_counter() - started
-                    dashboard.write_training(progress.step, rate, progress.seconds)
-                    bar.set_postfix_str(self._status(), refresh=False)
-                    if validate:
-                        save |= self._validate(dashboard)
-                    if save:
-                        self._save()
-                    started = time.perf_counter()
+            try:
+                if self.progress.step:  # it may owe the validation of the step that it was stopped at
+                    self._attend(save=False)
+                while not self.progress.finished:
+                    self._attend(save=self._steps(batches, bar))
+            except Stopped as stop:
+                self._save()
+                advice = f"Step {self.progress.step} is saved; add --resume --out {self.run.path} to continue."
+                raise Stopped(stop.number, advice) from None
 
-    def _due(self, every: int | None) -> bool:
-        return every is not None and self.progress.step % every == 0
+    def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
+        """Train until there is something to attend to. True if the time for a checkpoint has come."""
+        progress, settings, started = self.progress, self.settings, time.perf_counter()
+        poison = torch.zeros((), device=self.group.device)  # NaN once any loss was not finite
+        while True:
+            rate = 1 - progress.step / self.decay_steps if settings.decay else 1.0
+            progress.step += 1
+            samples = next(batches)
+            batch = graph.to_batch(
+                samples, progress.step, self.run.dataset.entities, self.run.settings, self.group.device
+            )
+            outcome = self.learner.backward(batch)
+            self.learner.update(progress.step, rate)
+            self.dashboard.add(batch, outcome)
+            poison += outcome.loss.detach() * 0
+            progress.samples += batch.size
+            bar.update()
+            overdue = time.monotonic() - self.saved_at > 60 * settings.checkpoint_minutes
+            stop, late = self.group.max(self.group.interrupts.received, overdue)
+            if stop or late or self._due(settings.log_every, self.valid_every, settings.checkpoint_every):
+                break
+        if poison.isnan():
+            raise UserError(self._divergence())
+        progress.loss = outcome.loss.item()
+        progress.seconds += time.perf_counter() - started
+        self.dashboard.write_training(progress.step, rate, progress.seconds)
+        bar.set_postfix_str(self._status(), refresh=False)
+        if stop:
+            raise Stopped(stop)
+        return bool(late)
+
+    def _attend(self, save: bool) -> None:
+        progress = self.progress
+        if self._due(self.valid_every) and progress.validated_step < progress.step:
+            self._validate()
+        tired = progress.stale >= self.settings.patience and not self.settings.max_steps
+        progress.finished = tired or progress.step >= self.last
+        if tired and progress.step < self.last:
+            log.info("Stopping early: the best validation was at step %d.", progress.best_step)
+        if save or tired or progress.best_step == progress.step or self._due(self.settings.checkpoint_every):
+            self._save()
+
+    def _due(self, *periods: int | None) -> bool:
+        """Everything is due at the last step."""
+        step = self.progress.step
+        return step >= self.last or any(period and step % period == 0 for period in periods)
+
+    def _validate(self) -> None:
+        progress, started, status = self.progress, time.perf_counter(), self._status()
+        self.dashboard.write_routes(progress.step)
+        if self.validates:
+            metrics = evaluate(
+                self.model, self.run.dataset, "valid", self.settings.valid_samples, self.run.settings.seed
+            )
+            self.dashboard.write_metrics("valid", metrics, progress.step)
+            status += f", validation MRR {metrics['mrr']:.4f}"
+            progress.validation_seconds += time.perf_counter() - started
+            progress.stale += 1
+            if metrics["mrr"] >= progress.best_mrr:
+                progress.best_step, progress.best_mrr, progress.stale = progress.step, metrics["mrr"], 0
+        progress.validated_step = progress.step
+        log.info("step %d: %s", progress.step, status)
+
+    def _save(self) -> None:
+        target = checkpoint.folder(self.root, self.progress.step)
+        checkpoint.save(target, self.model.tables, self.learner.replicated(), asdict(self.progress), self.group)
+        self.group.once(self._prune)
+        self.saved_at = time.monotonic()
+
+    def _prune(self) -> None:
+        """Keep the newest checkpoints, and the best model that each of them knows."""
+        steps = checkpoint.steps(self.root)
+        kept = steps[-self.settings.keep_checkpoints :]
+        best = [Checkpoint(checkpoint.folder(self.root, step)).progress["best_step"] for step in kept]
+        for step in set(steps).difference(kept, best):
+            checkpoint.remove(checkpoint.folder(self.root, step))
 
     def _status(self) -> str:
         progress = self.progress
         epoch, speed = progress.step / self.loader.steps_per_epoch, progress.samples / progress.seconds
         return f"epoch {epoch:.4g}, loss {progress.loss:.4f}, {speed:,.0f} samples/s"
 
-    def _check(self, worst: torch.Tensor) -> None:
-        if worst.isnan():
-            saved = checkpoint.steps(self.root)
-            kept = f"{checkpoint.folder(self.root, saved[-1])} is the last good checkpoint. " if saved else ""
-            raise UserError(
-                f"The loss became NaN or infinite by step {self.progress.step}. {kept}"
-                "Try a lower train.lr, train.relation_lr or model.init_scale."
-            )
-
-    def _validate(self, dashboard: Dashboard) -> bool:
-        """Report on the model and decide on an early stop. True if that calls for a checkpoint."""
-        progress, started = self.progress, time.perf_counter()
-        dashboard.write_routes(progress.step)
-        if not self.validates:
-            log.info("step %d: %s", progress.step, self._status())
-            return False
-        metrics = evaluate(self.model, self.run.dataset, "valid", self.settings.valid_samples, self.run.settings.seed)
-        dashboard.write_metrics("valid", metrics, progress.step)
-        dashboard.bytes_before = self.group.bytes_sent
-        log.info("step %d: %s, validation MRR %.4f", progress.step, self._status(), metrics["mrr"])
-        progress.validation_seconds += time.perf_counter() - started
-        progress.stale += 1
-        if metrics["mrr"] >= progress.best_mrr:
-            progress.best_step, progress.best_mrr, progress.stale = progress.step, metrics["mrr"], 0
-        if progress.stale >= self.settings.patience and not (self.settings.max_steps or progress.finished):
-            log.info("Stopping early: the best validation was at step %d.", progress.best_step)
-            progress.finished = True
-        return progress.finished or not progress.stale
-
-    def _save(self) -> None:
-        target, state = checkpoint.folder(self.root, self.progress.step), {"progress": asdict(self.progress)}
-        checkpoint.save(target, self.model.tables, self.learner.replicated(), state, self.group)
-        self.group.once(self._prune)
-
-    def _prune(self) -> None:
-        for step in checkpoint.steps(self.root)[: -self.settings.keep_checkpoints]:
-            if step != self.progress.best_step:
-                checkpoint.remove(checkpoint.folder(self.root, step))
+    def _divergence(self) -> str:
+        saved = newest(self.root)
+        kept = f"{saved.path} is the last good checkpoint. " if saved else ""
+        return (
+            f"The loss became NaN or infinite by step {self.progress.step}. {kept}"
+            "Try a lower train.lr, train.relation_lr or model.init_scale."
+        )

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from dist_swsp.parallel.table import Table
+from dist_swsp.parallel.table import Field, Table
 from dist_swsp.settings import TrainSettings
 
 BETAS = 0.9, 0.999
@@ -17,7 +16,7 @@ class Adagrad:
 
     def __init__(self, table: Table, field: str) -> None:
         self.weights = table.arrays[field]
-        self.squares = table.arrays[f"{field}.squares"] = self.weights.new_zeros(len(self.weights), 1)
+        self.squares = table.arrays[f"{field}.squares"] = table.zeros(1)
 
     def update(self, slots: Tensor, grad: Tensor, lr: float, step: int) -> None:
         squares = self.squares.index_select(0, slots) + grad.norm(dim=1, keepdim=True).square_() / grad.shape[1]
@@ -30,8 +29,8 @@ class Adam:
 
     def __init__(self, table: Table, field: str) -> None:
         self.weights = table.arrays[field]
-        self.means = table.arrays[f"{field}.means"] = torch.zeros_like(self.weights)
-        self.squares = table.arrays[f"{field}.squares"] = torch.zeros_like(self.weights)
+        self.means = table.arrays[f"{field}.means"] = table.zeros(self.weights.shape[1])
+        self.squares = table.arrays[f"{field}.squares"] = table.zeros(self.weights.shape[1])
 
     def update(self, slots: Tensor, grad: Tensor, lr: float, step: int) -> None:
         means = self.means.index_select(0, slots).lerp_(grad, 1 - BETAS[0])
@@ -42,20 +41,26 @@ class Adam:
         self.weights.index_add_(0, slots, means.div_(squares.sqrt_().add_(EPS)).mul_(-size))
 
 
-class TableOptimizer:
-    """Gives each field of each table the optimizer and the rate of its role."""
+def rule_for(field: Field, settings: TrainSettings) -> tuple[type[Adagrad | Adam], float]:
+    """The optimizer and the learning rate of a field's role."""
+    if field.role == "relation":
+        return Adam, settings.relation_lr
+    share = settings.space_lr_share if field.role == "residual" else 1.0
+    return Adagrad if settings.optimizer == "adagrad" else Adam, settings.lr * share
 
+
+def state_width(field: Field, settings: TrainSettings) -> int:
+    """The numbers that its optimizer keeps for each row of a field."""
+    return 1 if rule_for(field, settings)[0] is Adagrad else 2 * field.width
+
+
+class TableOptimizer:
     def __init__(self, tables: Sequence[Table], settings: TrainSettings) -> None:
-        entity = Adagrad if settings.optimizer == "adagrad" else Adam
-        roles: dict[str, tuple[type[Adagrad | Adam], float]] = {
-            "entity": (entity, settings.lr),
-            "residual": (entity, settings.lr * settings.space_lr_share),
-            "relation": (Adam, settings.relation_lr),
-        }
-        self.rules = {
-            table: {name: (roles[f.role][0](table, name), roles[f.role][1]) for name, f in table.fields.items()}
-            for table in tables
-        }
+        self.rules: dict[Table, dict[str, tuple[Adagrad | Adam, float]]] = {table: {} for table in tables}
+        for table, rules in self.rules.items():
+            for name, field in table.fields.items():
+                rule, lr = rule_for(field, settings)
+                rules[name] = rule(table, name), lr
 
     def step(self, step: int, rate: float) -> None:
         """Make update number `step`, from 1, at a share `rate` of the learning rates. Collective."""

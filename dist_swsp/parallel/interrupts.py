@@ -1,0 +1,93 @@
+"""Requests to stop: SIGTERM, Ctrl-C, and the death of the launcher."""
+
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+
+import psutil
+
+from dist_swsp.errors import UserError
+
+LAUNCHER = r"deepspeed(\.launcher\.\w+)?|ds|torchrun|torch\.distributed\.run|mpi(run|exec).*|hydra_.*|[op]rte(d|run)"
+
+
+class Stopped(UserError):
+    def __init__(self, number: int, advice: str = "") -> None:
+        super().__init__(f"Stopped by {signal.Signals(number).name}. {advice}".strip())
+        self.number, self.exit_code = number, 128 + number  # type: ignore[misc]
+
+
+class Interrupts:
+    """A request raises Stopped at once, except while it is `deferred` to a point where all ranks can stop together."""
+
+    def __init__(self) -> None:
+        self.received = 0  # the first signal's number
+        self._deferring = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        before = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        except Exception as error:
+            if self.received and not isinstance(error, UserError):  # libraries wrap what a handler raises
+                raise Stopped(self.received) from None
+            raise
+        finally:
+            for number, handler in before.items():  # after a request, repeats must not cut the exit short
+                signal.signal(number, signal.SIG_IGN if self.received else handler)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        self._deferring = True
+        try:
+            yield
+        finally:
+            self._deferring = False
+
+    def _receive(self, number: int, _: object) -> None:
+        if not self.received:  # a launcher passes on a Ctrl-C that the terminal has already sent
+            self.received = number
+            if not self._deferring:
+                raise Stopped(number)
+
+
+def follow_launcher() -> None:
+    """Send this process SIGTERM when a launcher above it is gone. `deepspeed` alone dies without telling its ranks."""
+    parents = psutil.Process().parents()
+    launchers = list(takewhile(_is_launcher, parents))
+    # `deepspeed` starts the ranks through a helper, which the first process adopts if `deepspeed` died meanwhile.
+    orphaned = len(launchers) == 1 and launchers[0].ppid() == 1 and "deepspeed.launcher.launch" in _words(launchers[0])
+
+    def watch() -> None:
+        while not orphaned and all(map(_alive, launchers)):
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if launchers:
+        threading.Thread(target=watch, name="follow-launcher", daemon=True).start()
+
+
+def _words(process: psutil.Process) -> list[str]:
+    """The start of its command line, which covers `python -u -m module`."""
+    try:
+        return [Path(word).name for word in process.cmdline()[:4]]
+    except psutil.Error:
+        return []
+
+
+def _is_launcher(process: psutil.Process) -> bool:
+    return any(re.fullmatch(LAUNCHER, word) for word in _words(process))
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

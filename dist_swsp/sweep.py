@@ -1,0 +1,106 @@
+"""How cost and quality change with the number of spaces, K or the ranks: one real training job for each value."""
+
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from torch.utils.flop_counter import FlopCounterMode
+
+from dist_swsp.data import graph
+from dist_swsp.data.loader import Samples
+from dist_swsp.errors import UserError
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.parallel.group import Group
+from dist_swsp.recipes import load_settings
+from dist_swsp.run import Run
+from dist_swsp.training.learner import objective
+
+COUNTED = 64  # samples in the step whose operations are counted
+
+
+@dataclass(frozen=True)
+class Sweep:
+    axis: str
+    out: Path
+    data: str | None
+    recipe: Path | None
+    overrides: tuple[str, ...]
+    ranks: int
+    batch_per_space: int | None
+
+    def run(self, values: list[int]) -> str:
+        """Write the table and the plot, and return the table as Markdown."""
+        jobs = {value: self._overrides(value) for value in values}
+        for overrides in jobs.values():  # a mistake in the last should not wait for the first
+            load_settings(self.recipe, overrides)
+        rows = [{self.axis: value} | _figures(self._train(value, overrides)) for value, overrides in jobs.items()]
+        with (self.out / "sweep.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([list(rows[0]), *(row.values() for row in rows)])
+        _plot(rows, self.axis, self.out / "sweep.png")
+        table = [list(rows[0]), ["---"] * len(rows[0]), *([f"{value:g}" for value in row.values()] for row in rows)]
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in table)
+
+    def _overrides(self, value: int) -> list[str]:
+        """More spaces repeat the signature."""
+        spaces = load_settings(self.recipe, self.overrides).model.signature
+        if self.axis == "spaces":
+            spaces = list(islice(cycle(spaces), value))
+        overrides = [*self.overrides, f"model.spaces={','.join(map(str, spaces))}", "train.refit=false"]
+        if self.axis == "k":
+            overrides.append(f"model.k={value}")
+        if self.batch_per_space:
+            overrides.append(f"train.batch_size={self.batch_per_space * len(spaces)}")
+        return overrides
+
+    def _train(self, value: int, overrides: list[str]) -> Run:
+        ranks, out = value if self.axis == "ranks" else self.ranks, self.out / f"{self.axis}-{value}"
+        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
+        options = [f"--{name}={given}" for name, given in (("data", self.data), ("config", self.recipe)) if given]
+        command = [sys.executable, *launcher, "-m", "dist_swsp", "train", "--resume", f"--out={out}", *options]
+        if subprocess.run([*command, *overrides], stdout=sys.stderr).returncode:
+            raise UserError(f"The run in {out} failed; its message is above.")
+        return Run(out)
+
+
+def _figures(run: Run) -> dict[str, float]:
+    metrics = json.loads(run.metrics.read_bytes())
+    train, queries = metrics["train"], sum(metrics[split]["queries"] for split in ("valid", "test") if split in metrics)
+    figures = {
+        "training µs per sample": 1e6 / train["samples_per_s"],
+        "ranking µs per sample": 1e6 * train["final_ranking_seconds"] / queries if queries else np.nan,
+        "kFLOP per sample": training_flops(run) / 1e3,
+        "peak MiB per rank": max(train["peak_bytes_per_rank"]) / 2**20,
+        "max/mean per space": train.get("max_to_mean_per_space", np.nan),
+        "max/mean per rank": train.get("max_to_mean_per_rank", np.nan),
+        "valid MRR": metrics.get("valid", {}).get("mrr", np.nan),
+    }
+    return {name: float(f"{value:.3g}") for name, value in figures.items()}
+
+
+def training_flops(run: Run) -> float:
+    """The operations in the matrix products of one sample's forward and backward pass, as torch counts them."""
+    settings = run.settings
+    entities = run.dataset.entities if settings.train.loss == "full_softmax" else 2  # else they do not matter
+    model = SwitchSpaces(settings.model, entities, graph.DIRECTIONS, Group(), settings.seed)
+    model.initialise()
+    samples = Samples(np.zeros((COUNTED, 3), np.int64), np.zeros(COUNTED, np.int64), np.arange(COUNTED), COUNTED)
+    batch = graph.to_batch(samples, 0, entities, settings, model.group.device)
+    with FlopCounterMode(display=False) as counter:
+        scores, routing = model(batch)
+        objective(scores, routing, batch, model, settings.train).loss.backward()
+    return counter.get_total_flops() / COUNTED
+
+
+def _plot(rows: list[dict[str, float]], axis: str, path: Path) -> None:
+    figure, names = Figure(figsize=(14, 6), layout="constrained"), list(rows[0])[1:]
+    for index, name in enumerate(names, 1):
+        axes, heights = figure.add_subplot(2, 4, index, title=name, xlabel=axis), [row[name] for row in rows]
+        axes.plot([str(row[axis]) for row in rows], heights, marker="o")
+        axes.set_ylim(0, 1.15 * max(np.nan_to_num(heights).max(), 1e-9))
+    figure.savefig(path)

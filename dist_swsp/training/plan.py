@@ -1,0 +1,112 @@
+"""What each rank will hold and send, worked out before anything is allocated. Routing is taken to be even."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.errors import UserError
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.table import Table
+from dist_swsp.run import new_model
+from dist_swsp.settings import Settings, TrainSettings
+from dist_swsp.training.optimizers import state_width
+
+FLOAT, ID = 4, 8  # bytes
+# How many float32 copies of its scores and of its vectors a step holds for each sample in a space, and what the
+# loader and the ranker take besides. These round up what was measured on a CPU.
+SCORE_COPIES, VECTOR_COPIES, BUFFERS = 20, 24, 2**27
+
+
+@dataclass(frozen=True)
+class Share:
+    spaces: dict[int, int]  # each space that the rank holds, and the number of ranks that share it
+    tables: int  # bytes, with their optimizer state
+    working: int  # bytes
+    sent: int  # bytes per step
+
+    @property
+    def memory(self) -> int:
+        return self.tables + self.working
+
+
+def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
+    model = new_model(settings, dataset, Group(size=ranks, device=torch.device("cpu")))
+    negatives = dataset.entities if settings.train.loss == "full_softmax" else settings.train.negatives
+    return [_share(model, settings.train, negatives, rank) for rank in range(ranks)]
+
+
+def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:
+    def lookup_bytes(table: Table, rows: float, owners: int) -> float:
+        """Ids and gradients go to other owners, and as many rows are served to them."""
+        return rows * (owners - 1) / owners * (ID + 2 * FLOAT * sum(field.width for field in table.fields.values()))
+
+    assert settings.batch_size, "the settings are resolved"
+    ranks, pairs = model.group.size, settings.batch_size * model.k  # of a sample and a space
+    mine, relations = settings.batch_size / ranks, model.stacks[0].n_relations
+    spaces = {space: len(owners) for space, owners in enumerate(model.owners) if rank in owners}
+    scored = {space: pairs / model.n / owners for space, owners in spaces.items()}
+
+    carried = FLOAT * (2 * model.trunk.width * bool(model.settings.trunk) + 1 + negatives)  # bases and scores
+    leaving = mine * model.k * (1 - sum(scored.values()) / pairs)
+    sent = leaving * (4 * ID + carried) + sum(scored.values()) * (ranks - 1) / ranks * carried
+    if model.trunk.table.fields:
+        sent += lookup_bytes(model.trunk.table, 2 * mine + negatives + min(relations, mine) * model.gated, ranks)
+    floats = mine * (negatives * 2 * model.k + model.trunk.width * 4 + model.n * SCORE_COPIES)
+    for stack in model.stacks:
+        for space in set(stack.ids) & set(spaces):
+            sent += lookup_bytes(stack.entities, 2 * scored[space] + negatives, spaces[space])
+            sent += lookup_bytes(stack.relations, min(relations, scored[space]), spaces[space])
+            floats += scored[space] * (SCORE_COPIES * negatives + VECTOR_COPIES * stack.dim) + 8 * negatives * stack.dim
+
+    stored = sum(
+        len(part.held_by(rank)) * sum(field.width + state_width(field, settings) for field in table.fields.values())
+        for table in model.tables
+        for part in table.parts
+    )
+    return Share(spaces, FLOAT * stored, round(FLOAT * floats) + BUFFERS, round(sent))
+
+
+def describe(settings: Settings, shares: list[Share]) -> str:
+    names = settings.model.signature
+    rows: list[tuple[str, ...]] = [("rank", "tables", "working", "memory", "sent per step", "spaces")]
+    for rank, share in enumerate(shares):
+        spaces = [f"{i}_{names[i]}" + (f"/{owners}" if owners > 1 else "") for i, owners in share.spaces.items()]
+        rows.append((str(rank), *map(size, (share.tables, share.working, share.memory, share.sent)), " ".join(spaces)))
+    lines = ["{:>4}  {:>10}  {:>10}  {:>10}  {:>13}  {}".format(*row) for row in rows]
+    checkpoint = size(sum(share.tables for share in shares))
+    return "\n".join(
+        [
+            *lines,
+            "Tables include optimizer state and an equal share of the trunk. /n marks a space split over n ranks.",
+            f"The batch is {settings.train.batch_size:,} samples, and a checkpoint takes {checkpoint}.",
+        ]
+    )
+
+
+def require_fit(settings: Settings, shares: list[Share], memories: list[tuple[str, int]]) -> None:
+    tables, working, free = Counter[str](), Counter[str](), dict(memories)
+    for share, (where, _) in zip(shares, memories, strict=True):
+        tables[where] += share.tables
+        working[where] += share.working
+    for where in free:
+        if tables[where] + working[where] <= free[where]:
+            continue
+        if working[where] > tables[where]:
+            scored = "train.loss" if settings.train.loss == "full_softmax" else "train.negatives"
+            changes = ["lower train.batch_size", f"change {scored}"]
+        else:
+            needed = -(-tables.total() // max(free[where] - working[where], free[where] // 2))
+            changes = [f"use at least {needed} such hosts or devices", "choose fewer or smaller model.spaces"]
+            changes += ["set train.optimizer=adagrad"] * (settings.train.optimizer == "adam")
+        raise UserError(
+            f"This job needs {size(tables[where])} for tables and about {size(working[where])} to work in on {where}, "
+            f"which has {size(free[where])} free. To fit, {', or '.join(changes)}. Try it with --dry-run --ranks N."
+        )
+
+
+def size(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

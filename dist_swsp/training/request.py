@@ -1,0 +1,62 @@
+"""What a job was asked to do, and whether a stored run can be resumed that way."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from dist_swsp.data import sources
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.graph import DIRECTIONS
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.recipes import flatten, load_settings
+from dist_swsp.run import Run
+from dist_swsp.settings import Settings
+
+LENGTH = {"train.epochs", "train.max_steps"}
+HOUSEKEEPING = {"train.checkpoint_every", "train.checkpoint_minutes", "train.keep_checkpoints", "train.log_every"}
+
+
+@dataclass(frozen=True)
+class Request:
+    data: str | None
+    out: Path | None
+    recipe: Path | None
+    overrides: tuple[str, ...]
+    engine: EngineSettings
+    resume: bool
+
+    def stored(self) -> Run | None:
+        """The run that is to be continued, if there is one."""
+        return Run(self.out) if self.resume and self.out and Run.exists(self.out) else None
+
+    def resolve(self, ranks: int) -> tuple[Settings, Dataset]:
+        """The prepared data, and the settings with nothing left open. A resumed run's are the defaults."""
+        run = self.stored()
+        settings = load_settings(self.recipe, self.overrides, run.settings if run else None)
+        train = settings.train
+        train.batch_size = self.engine.batch_size(train.batch_size, ranks)
+        dataset = run.dataset if run and not self.data else sources.resolve(self.data, settings)
+        samples = DIRECTIONS * dataset.sizes["train"]
+        train.batch_size = train.batch_size or min(max(2 ** round(math.log2(samples / 64)), 256), 4096)
+        train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
+        if run:
+            _require_same(run, settings, dataset, self.data)
+        return settings, dataset
+
+
+def changes(old: Settings, new: Settings) -> dict[str, str]:
+    """A sentence for each key that differs."""
+    before, after = dict(flatten(old.model_dump())), dict(flatten(new.model_dump()))
+    return {key: f"{key} was {before[key]} and is now {after[key]}" for key in before if before[key] != after[key]}
+
+
+def _require_same(run: Run, settings: Settings, dataset: Dataset, data: str | None) -> None:
+    old, new, samples = run.settings.train, settings.train, DIRECTIONS * run.dataset.sizes["train"]
+    longer = new.epochs >= old.epochs and new.steps(samples) >= old.steps(samples)
+    allowed = HOUSEKEEPING | LENGTH if longer else HOUSEKEEPING
+    refused = [change for key, change in changes(run.settings, settings).items() if key not in allowed]
+    if not refused and dataset.info["fingerprint"] != run.dataset.info["fingerprint"]:
+        refused = [f"the data in {data} is not the data that it was trained on"]
+    if refused:
+        raise UserError(f"{run.path} can be resumed only as it is or for longer, but {'; '.join(refused)}.")

@@ -1,0 +1,117 @@
+"""From what was asked to a run folder that this job alone writes: a new one, or one that is resumed."""
+
+import logging
+import shutil
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+
+from dist_swsp import checkpoint, storage
+from dist_swsp.errors import UserError
+from dist_swsp.parallel import engine
+from dist_swsp.parallel.group import Group
+from dist_swsp.run import Run
+from dist_swsp.settings import Settings
+from dist_swsp.training import plan
+from dist_swsp.training.request import LENGTH, Request, changes
+
+log = logging.getLogger(__name__)
+
+LOCK_WAIT = 5  # seconds for the ranks of a killed job to go
+STORAGE_WAIT = 10  # seconds for a network file system to show a new file
+
+
+@contextmanager
+def claimed(request: Request, group: Group) -> Iterator[Run]:
+    """Collective. Everything that can be refused is refused before the folder is touched."""
+    with ExitStack() as held:
+        memories = _free_memory(group)
+        out = group.once(lambda: _claim(request, memories, held))
+        _require_shared(out, group)
+        yield Run(out)
+
+
+def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -> Path:
+    out = request.out
+    if out and request.resume and Run.exists(out):
+        held.enter_context(storage.lock(out, LOCK_WAIT))
+    elif out and (Run.exists(out) or not (out / storage.LOCK).exists()):  # else a job was killed while it started
+        storage.require_free(out, "Choose another --out" + ", or continue it with --resume." * Run.exists(out))
+    settings, dataset = request.resolve(len(memories))
+    log.info("%s", dataset.summary())
+    shares = plan.plan(settings, dataset, len(memories))
+    plan.require_fit(settings, shares, memories)
+    if run := request.stored():
+        _reopen(run, settings)
+        return run.path
+    dataset.files()  # checks them
+    out = out or _new_name()
+    needed, free = sum(share.tables for share in shares), shutil.disk_usage(_existing(out)).free
+    if needed > free:
+        raise UserError(f"A checkpoint takes {plan.size(needed)}, but the disk of {out} has {plan.size(free)} free.")
+    out.mkdir(parents=True, exist_ok=True)
+    held.enter_context(storage.lock(out, LOCK_WAIT))
+    if Run.exists(out):
+        raise UserError(f"Another job has just started {out}.")
+    Run.create(out, settings, dataset)
+    log.info("Writing to %s", out)
+    return out
+
+
+def _free_memory(group: Group) -> list[tuple[str, int]]:
+    """For each rank, the device or host whose memory it uses, and the bytes free there. Collective."""
+    where = socket.gethostname() if group.device.type == "cpu" else f"{group.device} of {socket.gethostname()}"
+    return group.each(lambda: (where, engine.available_memory(group.device)))
+
+
+def _new_name() -> Path:
+    for number in count(1):
+        path = Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{number}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            if not path.exists():
+                raise
+    return path
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+
+
+def _reopen(run: Run, settings: Settings) -> None:
+    if LENGTH & changes(run.settings, settings).keys():  # these will be made again from the longer run
+        run.metrics.unlink(missing_ok=True)
+        if run.refit.exists():
+            checkpoint.remove(run.refit)
+    Run.write_settings(run.path, settings)
+    for folder in run.path, run.checkpoints, run.refit:
+        storage.remove_scratch(folder)
+
+
+def _require_shared(out: Path, group: Group) -> None:
+    """Every rank writes a file in the run's folder, and must see those of all others."""
+    token = group.once(lambda: uuid.uuid4().hex)
+    probes = [out / f".probe-{token}-{rank}" for rank in range(group.size)]
+
+    def require(paths: list[Path]) -> None:
+        deadline = time.monotonic() + STORAGE_WAIT
+        while not all(path.exists() for path in paths):
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"Rank {group.rank} on {socket.gethostname()} does not see the same {out.absolute()} as the rest. "
+                    "--out must be on storage that all hosts share, under one path."
+                )
+            time.sleep(0.2)
+
+    try:
+        group.each(lambda: require([out / "settings.json"]))
+        group.each(probes[group.rank].touch)
+        group.each(lambda: require(probes))
+    finally:
+        probes[group.rank].unlink(missing_ok=True)
