@@ -63,7 +63,7 @@ class Sweep:
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
         options = [f"--{name}={given}" for name, given in (("data", self.data), ("config", self.recipe)) if given]
         command = [sys.executable, *launcher, "-m", "dist_swsp", "train", "--resume", f"--out={out}", *options]
-        if subprocess.run([*command, *overrides], stdout=sys.stderr).returncode:
+        if subprocess.run([*command, *overrides], stdout=subprocess.DEVNULL).returncode:
             raise UserError(f"The run in {out} failed; its message is above.")
         return Run(out)
 

@@ -1,3 +1,7 @@
+import os
+
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests start more ranks than a machine has GPUs
+
 import pytest
 import torch
 from helpers import SMALL, swsp

@@ -1,5 +1,4 @@
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -32,15 +31,25 @@ def swsp(*args, fails=False):
     return result
 
 
-def launch(ranks, script, *args):
-    """Run a script on real processes under the DeepSpeed launcher."""
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [Path(sys.executable).with_name("deepspeed"), "--num_gpus", ranks, "--master_port", port]
-    command = list(map(str, [*launcher, script, *args]))
-    env = os.environ | {"DS_ACCELERATOR": "cpu"}
-    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=240)
+        return probe.getsockname()[1]
+
+
+def launcher(ranks, name="deepspeed"):
+    """The start of a command line that runs a script on real processes."""
+    program = Path(sys.executable).with_name(name)
+    return {
+        "deepspeed": [program, "--num_gpus", ranks, "--master_port", free_port()],
+        "torchrun": [program, "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", free_port()],
+        "mpirun": [program, "-n", ranks, sys.executable],
+    }[name]
+
+
+def launch(ranks, script, *args, by="deepspeed"):
+    command = list(map(str, [*launcher(ranks, by), script, *args]))
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=240)
 
 
 def metrics(run):

@@ -8,6 +8,8 @@ from rank_worker import SCENARIOS
 from dist_swsp import checkpoint
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import place
+from dist_swsp.run import Run
+from dist_swsp.training.plan import plan
 
 LAYOUTS = [1, 2, 3, 4]
 
@@ -108,7 +110,7 @@ def test_large_tables_are_spread_within_a_tenth(sizes, ranks):
     assert max(held) <= 1.1001 * sum(sizes) / ranks
 
 
-def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path):
+def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path, graph):
     options = [*SMALL, "train.max_steps=20", "train.batch_size=100", "train.log_every=7"]
     done = launch(3, "launch/train.py", "--deepspeed_config", "configs/ds.json", "--out", tmp_path / "three", *options)
     assert done.returncode == 0, done.stderr
@@ -117,6 +119,8 @@ def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path):
     assert three["train"]["loss"] == pytest.approx(one["train"]["loss"], abs=1e-4)
     assert three["test"]["mean_rank"] == pytest.approx(one["test"]["mean_rank"], rel=1e-2)
     assert max(three["train"]["parameters_per_rank"]) < 0.35 * one["train"]["parameters_per_rank"][0]
+    planned = plan(Run(tmp_path / "three").settings, graph, 3)
+    assert sum(share.sent for share in planned) == pytest.approx(three["train"]["bytes_exchanged_per_step"], rel=0.15)
     assert f"mrr {three['test']['mrr']:.4f}" in swsp("eval", tmp_path / "three").stdout
 
 

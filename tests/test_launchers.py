@@ -1,0 +1,131 @@
+"""Real launchers, real signals and real lost ranks."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+from helpers import ROOT, SMALL, free_port, launch, launcher, metrics, swsp
+
+from dist_swsp import checkpoint
+
+ENDLESS = [*SMALL, "train.epochs=9999", "train.patience=9999", "train.checkpoint_every=10"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextmanager
+def running(folder, by, *options):
+    """A two-rank job that has made its first checkpoint: the launcher, the ranks, and a function that reads the log."""
+    command = [*launcher(2, by), "launch/train.py", "--out", folder / "run", *ENDLESS, *options]
+    with (folder / "log").open("w") as log:
+        job = psutil.Popen(list(map(str, command)), cwd=ROOT, stdout=log, stderr=log)
+    family = [job]
+    try:
+        wait_for(lambda: checkpoint.steps(folder / "run/checkpoints") or gone(job))
+        family += job.children(recursive=True)
+        ranks = [process for process in family if "RANK" in process.environ()]
+        assert len(ranks) == 2, (folder / "log").read_text()
+        yield job, ranks, (folder / "log").read_text
+    finally:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        job.wait()
+
+
+def test_ranks_save_and_go_when_the_launcher_is_killed_and_another_layout_resumes(tmp_path):
+    with running(tmp_path, "deepspeed") as (job, ranks, log):
+        job.kill()
+        wait_for(lambda: all(map(gone, ranks)))
+    step = checkpoint.steps(tmp_path / "run/checkpoints")[-1]
+    assert f"Step {step} is saved" in log()
+    assert "Traceback" not in log()
+    settings = json.loads((tmp_path / "run/settings.json").read_text())
+    settings["settings"]["train"]["max_steps"] = step + 2  # only a longer run can be asked for on the command line
+    (tmp_path / "run/settings.json").write_text(json.dumps(settings))
+    swsp("train", "--resume", "--out", tmp_path / "run")
+    assert (metrics(tmp_path / "run")["train"]["resumed_from"], metrics(tmp_path / "run")["train"]["steps"]) == (
+        step,
+        step + 2,
+    )
+
+
+def test_a_signal_to_one_rank_saves_all(tmp_path):
+    with running(tmp_path, "torchrun") as (job, ranks, log):
+        ranks[1].send_signal(signal.SIGTERM)
+        assert job.wait(120) != 0
+    assert f"Step {checkpoint.steps(tmp_path / 'run/checkpoints')[-1]} is saved" in log()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "stalled"])
+def test_a_lost_rank_ends_the_job_with_a_message(tmp_path, number):
+    with running(tmp_path, "deepspeed", "--timeout", 4) as (_, ranks, log):
+        ranks[1].send_signal(number)
+        wait_for(lambda: gone(ranks[0]))
+    assert "lost another rank" in log() or "Stopped by SIGTERM" in log()  # the launcher may notice a death first
+    assert "lost another rank" in log() or number == signal.SIGKILL
+
+
+def test_long_work_on_one_rank_is_not_a_stall(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\n"
+        "from dist_swsp.parallel.launch import joined\n"
+        "with joined(timeout=3) as group:\n"
+        "    print(group.once(lambda: time.sleep(4.5) or 'done'))\n"
+    )
+    done = launch(2, tmp_path / "slow.py", by="torchrun")
+    assert (done.returncode, done.stdout.count("done")) == (0, 2), done.stderr
+
+
+def test_mpirun_continues_a_one_process_run_as_if_unbroken(tmp_path):
+    swsp("train", "--out", tmp_path / "whole", *SMALL, "train.max_steps=20")
+    swsp("train", "--out", tmp_path / "run", *SMALL, "train.max_steps=10")
+    done = launch(2, "launch/train.py", "--resume", "--out", tmp_path / "run", "train.max_steps=20", by="mpirun")
+    assert done.returncode == 0, done.stderr
+    found = metrics(tmp_path / "run")["train"]
+    assert (found["resumed_from"], len(found["parameters_per_rank"])) == (10, 2)
+    assert found["loss"] == pytest.approx(metrics(tmp_path / "whole")["train"]["loss"], abs=1e-4)
+
+
+def test_eval_and_predict_on_several_ranks_agree_with_one_process(trained, tmp_path):
+    done = launch(2, "launch/eval.py", trained, "--json", by="torchrun")
+    assert json.loads(done.stdout) == pytest.approx(metrics(trained)["test"], rel=1e-4)
+    (tmp_path / "queries").write_text("ring1\tring/plus1\t?\n?\ttree/parent\ttree3\ngrid1_1\tgrid/east\t?\n")
+    options = [trained, "--queries", tmp_path / "queries", "--json"]
+    found, expected = (
+        [[result["name"] for result in json.loads(line)["results"]] for line in output.splitlines()]
+        for output in (launch(2, "launch/predict.py", *options, by="torchrun").stdout, swsp("predict", *options).stdout)
+    )
+    assert len(found) == 3
+    assert found == expected
+
+
+def test_a_run_folder_that_is_not_shared_is_refused(tmp_path):
+    """A relative --out in two working directories stands for two hosts' own disks."""
+    env = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    program = "from dist_swsp import cli; from dist_swsp.training import start; start.STORAGE_WAIT = 0; cli.train()"
+    ranks = []
+    for rank in "01":
+        (tmp_path / rank).mkdir()
+        command = [sys.executable, "-c", program, "--out", "run"]
+        ranks.append(subprocess.Popen(command, cwd=tmp_path / rank, env=env | {"RANK": rank}, stderr=subprocess.PIPE))
+    for process in ranks:
+        assert b"--out must be on storage that all hosts share" in process.communicate(timeout=120)[1]
+        assert process.returncode
