@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -22,22 +23,31 @@ def hardware():
     )
 
 
-def timed(*command):
-    """The wall-clock seconds of a command."""
-    started = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - started
+def measured(*command):
+    """The wall-clock seconds of a command, and the peak resident bytes of its largest process."""
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(log.read())
+        return time.perf_counter() - started, 1024 * usage.ru_maxrss
+
+
+def train_command(ranks, out, *options):
+    launcher = [BIN / "deepspeed", "--num_gpus", ranks, ROOT / "launch/train.py"]
+    return list(map(str, [*(launcher if ranks > 1 else [BIN / "swsp", "train"]), "--out", out, *options]))
 
 
 def train(ranks, out, *options):
     """The metrics of a run, and the seconds that the whole command took."""
-    launcher = (
-        [BIN / "deepspeed", "--num_gpus", ranks, ROOT / "launch/train.py"] if ranks > 1 else [BIN / "swsp", "train"]
-    )
-    seconds = timed(*launcher, "--out", out, *options)
+    seconds, _ = measured(*train_command(ranks, out, *options))
     return json.loads((out / "metrics.json").read_text()), seconds
+
+
+def mib(size):
+    return f"{size / 2**20:,.0f}"
 
 
 def print_table(rows):

@@ -12,12 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import BIN, hardware, print_table, timed, train
+from common import BIN, hardware, measured, print_table, train
 from pykeen.models import RotatE
 from pykeen.training import SLCWATrainingLoop
 from pykeen.triples import CoreTriplesFactory
 
-from dist_swsp import signature
 from dist_swsp.allocator import keep_freed_memory
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Records
@@ -54,7 +53,7 @@ def pykeen_speeds(data, dimensions, our_allocator):
 
 def main(raw, recipe, scratch):
     print(hardware())
-    timed(BIN / "swsp", "prepare", raw, "--out", scratch / "data")
+    preparing, _ = measured(BIN / "swsp", "prepare", raw, "--out", scratch / "data")
     runs = {n: train(n, scratch / f"run{n}", "--data", scratch / "data", "--config", recipe) for n in (1, 2)}
     print_table(
         [
@@ -63,14 +62,24 @@ def main(raw, recipe, scratch):
                 "Training, s": f"{metrics['train']['seconds']:.0f}",
                 "Whole command, s": f"{seconds:.0f}",
                 "Samples/s": f"{metrics['train']['samples_per_s']:,.0f}",
+                "Max/mean load": f"{metrics['train']['max_to_mean_per_space']:.2f}",
                 "Valid MRR": f"{metrics['valid']['mrr']:.3f}",
                 **{f"Test {key}": f"{metrics['test'][key]:.3f}" for key in ("mrr", "hits@1", "hits@3", "hits@10")},
             }
             for ranks, (metrics, seconds) in runs.items()
         ]
     )
+    dataset, swsp = Dataset(scratch / "data"), BIN / "swsp"
+    query = ["--head", dataset.names("entities", [0])[0], "--relation", dataset.names("relations", [0])[0]]
+    commands = {
+        "--help": measured(swsp, "--help")[0],
+        "prepare": preparing,
+        "eval": measured(swsp, "eval", scratch / "run2")[0],
+        "predict": measured(swsp, "predict", scratch / "run2", *query)[0],
+    }
+    print_table([{f"swsp {name}, s": f"{seconds:.2f}" for name, seconds in commands.items()}])
     model = load_settings(recipe).model
-    dimensions = model.k * max(space.dim for space in signature.parse(model.spaces))
+    dimensions = model.k * max(space.dim for space in model.signature)
     rows = []
     for name, our_allocator in ("as installed", False), ("with our allocator setting", True):
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
