@@ -3,5 +3,5 @@ model:
   spaces: P100*2,D100*2,E100
   k: 2
 train:
-  epochs: 100
+  epochs: 80
   batch_size: 4096

@@ -106,15 +106,15 @@ class TrainSettings(Section):
     """Negatives scored per sample, drawn uniformly and shared by the whole batch."""
     loss: Literal["adversarial", "logistic", "softmax", "full_softmax"] = "adversarial"
     """The paper's `logistic` loss, its self-`adversarial` form, or softmax over the negatives or all entities."""
-    temperature: float = Field(1.0, ge=1e-6, le=1e6)
+    temperature: float = Field(2.0, ge=1e-6, le=1e6)
     """How strongly the adversarial loss favours high-scoring negatives."""
-    balance: float = Field(0.01, ge=0)
-    """Weight of the importance and load losses."""
+    balance: float = Field(0.3, ge=0)
+    """Weight of the importance and load losses. If it is too low, one space takes all the weight."""
     optimizer: Literal["adagrad", "adam"] = "adagrad"
     """Row-sparse optimizer of the entity vectors. All else uses Adam."""
     lr: float = Field(0.15, gt=0)
     """Learning rate of the entity vectors."""
-    space_lr_share: float = Field(0.2, gt=0)
+    space_lr_share: float = Field(0.05, gt=0)
     """With a trunk, the spaces' own entity rows learn at this share of `lr`."""
     relation_lr: float = Field(0.01, gt=0)
     """Learning rate of relations, curvatures and biases."""

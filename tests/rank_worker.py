@@ -85,7 +85,8 @@ def cost(group, spaces, **sizes):
     with Produced() as produced, FlopCounterMode(display=False) as flops:
         learner.backward(random_batch(300, rank=group.rank, ranks=group.size))
         learner.update(1, 1.0)
-    gate = 3 * 2 * learner.model.gate.weight.numel() * len(range(group.rank, 300, group.size))
+    # Forward, the weights' gradient, and the gradient of one input of two.
+    gate = 5 * learner.model.gate.weight.numel() * len(range(group.rank, 300, group.size))
     return produced.numbers, flops.get_total_flops() - gate
 
 

@@ -73,7 +73,8 @@ def gate(w, heads, relations, noise, settings):
     n, k = noise.shape[1], settings.k
     out = w["trunk.relations.vector"][relations] @ w["gate.weight"][0] + w["gate.bias"]
     if settings.gate_input == "query":
-        out = out + heads @ w["trunk.entities.vector"] @ w["gate.weight"][1]
+        query = heads @ w["trunk.entities.vector"]
+        out = out + (query.detach() if settings.trunk else query) @ w["gate.weight"][1]
     clean, spread = out[:, :n], softplus(out[:, n:]) + 0.01
     logits = clean + spread * noise
     active = logits >= logits.sort(1, descending=True).values[:, k - 1, None]

@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,8 @@ def test_engine_settings_take_effect(tmp_path_factory):
     assert Run(full / "run").settings.train.batch_size == 77
     assert not list(full.glob("**/events.*"))
     assert 0 < abs(metrics(full / "run")["train"]["loss"] - metrics(half / "run")["train"]["loss"]) < 0.02
+
+
+def test_the_settings_page_is_current():
+    written = runpy.run_path(ROOT / "docs/settings.py")["page"]()
+    assert (ROOT / "docs/settings.md").read_text().splitlines() == list(written), "run `make docs`"

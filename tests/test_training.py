@@ -25,6 +25,14 @@ def test_the_other_losses_learn(tmp_path, loss):
     assert metrics(tmp_path / "run")["valid"]["mean_rank"] < 200  # chance is 480
 
 
+def test_by_default_every_space_carries_weight(tmp_path):
+    swsp("train", "--out", tmp_path / "run", "train.max_steps=150", "train.valid_every=9")
+    events = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    shares = [events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"] if tag.startswith("importance/")]
+    assert len(shares) == 5
+    assert min(shares) > 0.1
+
+
 def test_the_dashboard_has_every_series(trained):
     events = EventAccumulator(str(trained / "tensorboard")).Reload()
     spaces = "0_P16", "1_D16", "2_E16"

@@ -49,7 +49,10 @@ class Trunk:
             return [], [Side(bags) for bags in sides]
         distinct, index = (relations if self.gated else relations[:0]).unique(return_inverse=True)
         relation_rows, *rows = self.table.lookup(Bags(distinct + self.features), *sides)
-        gate_inputs = [relation_rows["vector"].index_select(0, index), rows[0]["vector"]] if self.gated else []
+        gate_inputs = []
+        if self.gated:  # base vectors serve the scores, which suffer if the gate moves them to balance its load
+            query_vectors = rows[0]["vector"].detach() if self.settings.trunk else rows[0]["vector"]
+            gate_inputs = [relation_rows["vector"].index_select(0, index), query_vectors]
         columns = [0] + [1] * len(candidates)
         return gate_inputs, [
             Side(
