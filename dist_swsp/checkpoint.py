@@ -3,8 +3,10 @@
 `step-N/<part>.<array>.<i>-of-<n>.npy` holds rows i, i + n, i + 2n, ... of one array of one part of a table.
 """
 
+import io
 import re
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -21,6 +23,7 @@ from dist_swsp.storage import read_versioned, scratch_name, sync, write_json
 
 FORMAT = 1
 BLOCK = 2**20  # numbers checked, written or loaded at a time
+SYNC_EVERY = 64  # blocks; one wait for a whole large file would look like a stall
 
 
 def steps(root: Path) -> list[int]:
@@ -44,20 +47,20 @@ def save(
         group.once(lambda: write_json(target / "state.json", Checkpoint(target).state | state))
         return
 
-    def write_share() -> None:
+    def write_share() -> dict[str, int]:
         scratch.mkdir(parents=True, exist_ok=True)
-        for name, values in _share(tables, replicated if group.rank == 0 else {}, group.rank):
-            _write(scratch / f"{name}.npy", values.detach())
+        arrays = _share(tables, replicated if group.rank == 0 else {}, group.rank)
+        return {name: _write(scratch / f"{name}.npy", values.detach(), group) for name, values in arrays}
 
     def finish() -> None:
         shards = {part.name: len(part.owners) for table in tables for part in table.parts}
-        write_json(scratch / "state.json", state | {"shards": shards})
+        write_json(scratch / "state.json", state | {"shards": shards, "crc32": checksums})
         sync(scratch)
         sync(scratch.rename(target).parent)
 
     scratch = group.once(lambda: scratch_name(target))  # its own, in case ranks of a killed job are still writing
     try:
-        group.each(write_share)
+        checksums = {name: crc for share in group.each(write_share) for name, crc in share.items()}
         group.once(finish)
     except (UserError, OSError) as error:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -74,6 +77,24 @@ class Checkpoint:
         self.path, self.state = path, read_versioned(path / "state.json", FORMAT)
         self.progress: dict[str, Any] = self.state["progress"]
 
+    def verify(self, group: Group) -> None:
+        """Check every file against its checksum. Collective."""
+
+        def verify_share() -> None:
+            for name, expected in list(self.state["crc32"].items())[group.rank :: group.size]:
+                path, found = self.path / f"{name}.npy", 0
+                try:
+                    with path.open("rb") as file:
+                        while block := file.read(4 * BLOCK):
+                            found = zlib.crc32(block, found)
+                            group.tick()
+                except OSError as error:
+                    raise self._damage(path, error) from None
+                if found != expected:
+                    raise self._damage(path, "its checksum differs")
+
+        group.each(verify_share)
+
     def load(self, tables: Sequence[Table], replicated: Mapping[str, Tensor]) -> None:
         """Fill this rank's rows of every array that the tables have, a block at a time."""
         self._load_replicated(replicated)
@@ -85,6 +106,7 @@ class Checkpoint:
                         span = held[start : start + step]
                         rows = np.arange(span.start, span.stop, span.step)
                         values[start : start + step] = torch.from_numpy(self._rows(part, array, values.shape[1], rows))
+                        table.group.tick()
 
     def attach(self, tables: Sequence[Table], replicated: Mapping[str, Tensor]) -> None:
         """Have one process's tables read rows from the files whenever they are looked up, and hold none."""
@@ -118,12 +140,13 @@ class Checkpoint:
         try:
             stored = np.load(path, mmap_mode="r")
         except (ValueError, OSError, EOFError) as error:
-            raise UserError(
-                f"{path} is missing or damaged ({error}). Restore it, or remove {self.path} to use an earlier one."
-            ) from None
+            raise self._damage(path, error) from None
         if stored.shape != tuple(shape):
             raise UserError(f"{path} has shape {stored.shape}, but the run's settings and data need {tuple(shape)}.")
         return stored
+
+    def _damage(self, path: Path, cause: object) -> UserError:
+        return UserError(f"{path} is missing or damaged ({cause}). Restore it, or remove {self.path} to use another.")
 
 
 def _grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -141,14 +164,21 @@ def _share(tables: Sequence[Table], replicated: Mapping[str, Tensor], rank: int)
                 yield f"{part.name}.{array}.{part.owners.index(rank)}-of-{len(part.owners)}", values
 
 
-def _write(path: Path, values: Tensor) -> None:
+def _write(path: Path, values: Tensor, group: Group) -> int:
+    """Write an array in blocks, so that a GPU's share need not fit in the host's memory. Returns the file's CRC-32."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": tuple(values.shape)})
+    checksum = zlib.crc32(header.getvalue())
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": tuple(values.shape)}
-        )
-        for block in values.flatten().split(BLOCK):  # so that a device's share never has to fit in the host's memory
+        file.write(header.getvalue())
+        for count, block in enumerate(values.flatten().split(BLOCK), 1):
             numbers = block.cpu().numpy().astype("<f4", copy=False)
             if not np.isfinite(numbers).all():
                 raise UserError(f"{path.stem} holds a NaN or an infinity.")
             file.write(numbers.data)
+            checksum = zlib.crc32(numbers.data, checksum)
+            if count % SYNC_EVERY == 0:
+                sync(path)
+            group.tick()
     sync(path)
+    return checksum

@@ -112,7 +112,7 @@ def train(
             data, out, config, _with_task(overrides, task), load_engine_settings(deepspeed_config), resume
         )
         if dry_run:
-            settings, dataset = group.once(lambda: request.resolve(ranks or group.size))
+            settings, dataset = group.once(lambda: request.resolve(ranks or group.size), patient=True)
             lines = [plan.describe(settings, plan.plan(settings, dataset, ranks or group.size))]
         else:
             from dist_swsp.training import job
@@ -141,7 +141,9 @@ def evaluate(path: Path, split: str, as_json: bool, timeout: float) -> None:
         run = Run(path)
         if not run.dataset.sizes[split]:
             raise UserError(f"The data of {path} has no {split} triples.")
-        metrics = evaluation.evaluate(run.open_model(group.once(run.measured), group), run.dataset, split)
+        source = group.once(run.measured)
+        source.verify(group)
+        metrics = evaluation.evaluate(run.open_model(source, group), run.dataset, split)
         if group.rank == 0:
             click.echo(json.dumps(metrics) if as_json else _line(split, metrics))
 

@@ -1,7 +1,7 @@
 """Reads settings from recipes, `KEY=VALUE` arguments and DeepSpeed's JSON, and explains what is wrong with them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,13 @@ def load_settings(recipe: Path | None = None, overrides: Sequence[str] = (), bas
         if not equals:
             raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
         flat[key] = text.replace("\\t", "\t") if key == "data.delimiter" else _parse(text, key)
+    return settings_from(flat.items())
+
+
+def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:
     known = list(_keys(Settings))
     nested: dict[str, Any] = {}
-    for key, value in flat.items():
+    for key, value in pairs:
         if key not in known:
             raise UserError(f"Unknown setting {key!r}.{suggest(key, known)}")
         section, _, name = key.rpartition(".")

@@ -1,5 +1,6 @@
 """A run's folder: settings, data, checkpoints and metrics. It holds all that it needs, so it can be moved."""
 
+import logging
 import shutil
 from pathlib import Path
 
@@ -10,8 +11,11 @@ from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
+from dist_swsp.recipes import flatten, settings_from
 from dist_swsp.settings import Settings
 from dist_swsp.storage import new_folder, read_versioned, sync, write_json
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -26,7 +30,9 @@ class Run:
         if not self.exists(path):
             raise UserError(f"{path} is not a run: it has no settings.json.")
         stored = read_versioned(path / "settings.json", FORMAT)
-        self.path, self.settings, self.dataset = path, Settings(**stored["settings"]), Dataset(path / "data")
+        self.path, self.dataset = path, Dataset(path / "data")
+        self.settings = settings_from(flatten(stored["settings"]))
+        self.autocast: bool = stored["autocast"]  # the one engine setting that changes the result
         self.checkpoints, self.refit, self.metrics = path / "checkpoints", path / "refit", path / "metrics.json"
 
     @staticmethod
@@ -34,7 +40,7 @@ class Run:
         return (path / "settings.json").is_file()
 
     @staticmethod
-    def create(path: Path, settings: Settings, dataset: Dataset) -> None:
+    def create(path: Path, settings: Settings, autocast: bool, dataset: Dataset) -> None:
         """Fill a folder that this process has locked. It becomes a run with the last file."""
         if (path / "data").exists():  # a job was killed just after copying it
             checkpoint.remove(path / "data")
@@ -43,11 +49,11 @@ class Run:
                 copy = folder / file.relative_to(dataset.path)
                 copy.parent.mkdir(exist_ok=True)
                 sync(shutil.copyfile(file, copy))
-        Run.write_settings(path, settings)
+        Run.write_settings(path, settings, autocast)
 
     @staticmethod
-    def write_settings(path: Path, settings: Settings) -> None:
-        write_json(path / "settings.json", {"format": FORMAT, "settings": settings.model_dump()})
+    def write_settings(path: Path, settings: Settings, autocast: bool) -> None:
+        write_json(path / "settings.json", {"format": FORMAT, "settings": settings.model_dump(), "autocast": autocast})
 
     def open_model(self, source: Checkpoint, group: Group) -> SwitchSpaces:
         """A model for ranking. Several ranks load their shares; one process reads blocks as it needs them."""
@@ -65,7 +71,10 @@ class Run:
         last = newest(self.checkpoints)
         if not last:
             raise UserError(f"{self.path} has no checkpoint yet.")
-        return Checkpoint(checkpoint.folder(self.checkpoints, last.progress["best_step"] or last.progress["step"]))
+        best = checkpoint.folder(self.checkpoints, last.progress["best_step"] or last.progress["step"])
+        if not best.exists():
+            log.warning("The best checkpoint, %s, was removed. Using %s.", best, last.path)
+        return Checkpoint(best) if best.exists() else last
 
     def serving(self) -> Checkpoint:
         """The checkpoint that answers queries: the refitted one, if that is finished."""

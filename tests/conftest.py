@@ -28,5 +28,5 @@ def graph(_isolated):
 def trained(tmp_path_factory):
     """The folder of a short run on the generated graph."""
     out = tmp_path_factory.mktemp("trained") / "run"
-    swsp("train", "--out", out, *SMALL, "train.epochs=12", "train.valid_every=6", "train.lr=0.2")
+    swsp("train", "--out", out, *SMALL, "train.epochs=24", "train.valid_every=12", "train.negatives=128")
     return out

@@ -40,6 +40,7 @@ def test_predict_finds_facts_in_both_directions_and_hides_known_ones(trained, tm
     [
         (["--head", "rign12", "--relation", "ring/plus1"], "Nearest: 'ring12'"),
         (["--head", "ring12", "--relation", "parent"], "'tree/parent'"),
+        (["--head", "\udcff", "--relation", "ring/plus1"], "not among the entities"),
         (["--head", "ring12"], "Give --head and --relation"),
         (["--queries", INPUTS / "places.tsv"], "line 1: expected"),
         (["--queries", "absent.tsv"], "absent.tsv"),

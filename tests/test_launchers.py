@@ -83,15 +83,19 @@ def test_a_lost_rank_ends_the_job_with_a_message(tmp_path, number):
     assert "lost another rank" in log() or number == signal.SIGKILL
 
 
-def test_long_work_on_one_rank_is_not_a_stall(tmp_path):
+def test_long_work_is_not_a_stall_but_work_without_progress_is(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import time\n"
         "from dist_swsp.parallel.launch import joined\n"
         "with joined(timeout=3) as group:\n"
-        "    print(group.once(lambda: time.sleep(4.5) or 'done'))\n"
+        "    group.once(lambda: [time.sleep(0.5) or group.tick() for _ in range(8)])\n"
+        "    print('survived', flush=True)\n"
+        "    group.once(lambda: time.sleep(999))\n"
     )
     done = launch(2, tmp_path / "slow.py", by="torchrun")
-    assert (done.returncode, done.stdout.count("done")) == (0, 2), done.stderr
+    assert done.returncode
+    assert done.stdout.count("survived") == 2
+    assert "Rank 0 stalled" in done.stderr
 
 
 def test_mpirun_continues_a_one_process_run_as_if_unbroken(tmp_path):

@@ -68,10 +68,11 @@ def test_names_that_only_look_alike_stay_apart_and_are_reported(tmp_path):
     assert Dataset(tmp_path / "out").entities == 4
 
 
-def test_a_header_in_unknown_words_is_not_guessed(tmp_path):
-    (tmp_path / "all.csv").write_text("drug,effect,gene\n" + "".join(f"d{i},binds,g{i}\n" for i in range(9)))
-    assert "data.header=true" in swsp("prepare", tmp_path / "all.csv", "--out", tmp_path / "out", fails=True).stderr
-    assert prepared(tmp_path / "all.csv", tmp_path / "out", "data.header=true").relations == 1
+@pytest.mark.parametrize("header", [("drug", "effect", "gene"), ("# my graph", "v1", "2024")])
+def test_a_header_in_unknown_words_is_not_guessed(tmp_path, header):
+    write_triples(tmp_path / "all.tsv", [header, *((f"d{i}", "binds", f"g{i}") for i in range(9))])
+    assert "data.header=true" in swsp("prepare", tmp_path / "all.tsv", "--out", tmp_path / "out", fails=True).stderr
+    assert prepared(tmp_path / "all.tsv", tmp_path / "out", "data.header=true").relations == 1
 
 
 def test_a_failure_leaves_nothing_and_an_existing_folder_is_kept(tmp_path):

@@ -1,5 +1,7 @@
 """Invariants 2 to 5, on 1 to 4 real processes with a real DeepSpeed engine."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from helpers import CPU, SMALL, build, launch, metrics, swsp, weights, write_triples
@@ -25,9 +27,13 @@ def results(folder, graph):
     write_triples(folder / "raw/train.tsv", ((2 * i, i % 3, 2 * i + 1) for i in range(100_000)))
     write_triples(folder / "raw/test.tsv", ((i, 0, i + 2) for i in range(3)))
     swsp("prepare", folder / "raw", "--out", folder / "large")
-    for ranks in LAYOUTS:
-        done = launch(ranks, "tests/rank_worker.py", folder / str(ranks), graph.path, folder / "large")
-        assert done.returncode == 0, done.stderr
+
+    def work(ranks):
+        return launch(ranks, "tests/rank_worker.py", folder / str(ranks), graph.path, folder / "large")
+
+    with ThreadPoolExecutor(2) as pool:  # ranks spend much of their time waiting for one another
+        for done in pool.map(work, reversed(LAYOUTS)):
+            assert done.returncode == 0, done.stderr
     return {ranks: [torch.load(folder / f"{ranks}/{rank}.pt") for rank in range(ranks)] for ranks in LAYOUTS}
 
 

@@ -162,7 +162,7 @@ def test_a_truncated_shard_is_named_and_the_checkpoint_before_still_works(short,
     os.truncate(damaged / "space1.entities.vector.squares.0-of-1.npy", 200)
     assert "space1.entities.vector.squares" in resume(short, "train.max_steps=null", fails=True).stderr
     shutil.rmtree(damaged)
-    resume(short)
+    resume(short, "train.max_steps=null")
     assert_same_run(short, unbroken)
 
 
@@ -185,3 +185,25 @@ def test_a_save_that_runs_out_of_room_loses_nothing(short, unbroken):
     assert sorted(path.name for path in (short / "checkpoints").iterdir()) == ["step-4", "step-8"]
     resume(short)
     assert_same_run(short, unbroken)
+
+
+def test_a_refused_extension_keeps_the_results(short):
+    before, file = metrics(short), newest(short / "checkpoints").path / "gate.weight.npy"
+    file.write_bytes(file.read_bytes()[:-8] + bytes(8))
+    assert "gate.weight.npy is missing or damaged" in resume(short, "train.max_steps=99", fails=True).stderr
+    assert "checksum" in swsp("eval", short, fails=True).stderr
+    assert (metrics(short), Run(short).settings.train.max_steps) == (before, 8)
+
+
+def test_a_run_goes_on_without_its_best_checkpoint(tmp_path, signal_in):
+    signal_in(Learner, "update", 20)
+    resume(tmp_path / "run", fails=True)
+    shutil.rmtree(tmp_path / "run/checkpoints/step-15")
+    assert "was removed" in swsp("eval", tmp_path / "run").stderr
+    resume(tmp_path / "run")
+    assert metrics(tmp_path / "run")["train"]["best_step"] == 30
+
+
+def test_changed_precision_is_refused(unbroken, tmp_path):
+    (tmp_path / "ds.json").write_text('{"torch_autocast": {"enabled": true}}')
+    assert "torch_autocast" in resume(unbroken, "--deepspeed_config", tmp_path / "ds.json", fails=True).stderr

@@ -66,3 +66,16 @@ def test_s3(tmp_path, monkeypatch):
         assert "secret" not in missing
     finally:
         server.stop()
+
+
+def test_a_users_split_is_never_silently_lost(tmp_path):
+    file = write_triples(tmp_path / "all.tsv", [("head", "relation", "tail", "split"), ("a", "r", "b", "test")])
+    assert "column 'split'" in swsp("prepare", file, "--out", tmp_path / "out", fails=True).stderr
+    for name in "train.txt", "valid_triples.txt":
+        write_triples(tmp_path / "raw" / name, TRIPLES)
+    assert "valid_triples.txt" in swsp("prepare", tmp_path / "raw", "--out", tmp_path / "out", fails=True).stderr
+
+
+def test_options_that_would_be_ignored_are_refused(graph, tmp_path):
+    for options, message in ([graph.path, "data.holdout=0.2"], "already prepared"), ([""], "empty"):
+        assert message in swsp("train", "--out", tmp_path / "run", "--data", *options, fails=True).stderr

@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import pytest
 import torch
@@ -62,7 +63,7 @@ def test_early_stopping_keeps_the_best_model(tmp_path):
     best = max(curve, key=lambda point: point.value)
     assert best == curve[-5]
     assert (found["train"]["best_step"], found["train"]["steps"]) == (best.step, curve[-1].step)
-    assert found["valid"]["mrr"] == pytest.approx(best.value)
+    assert found["valid"]["mrr"] == pytest.approx(best.value, rel=0.05)  # which also hides the test split's answers
     assert json.loads(swsp("eval", tmp_path / "run", "--json").stdout) == found["test"]
 
 
@@ -83,12 +84,35 @@ def test_our_own_split_is_refitted_for_prediction_but_never_for_evaluation(tmp_p
     assert "refit" not in metrics(tmp_path / "plain")
 
 
-def test_held_out_triples_do_not_reach_the_weights(tmp_path):
-    for name, test in ("a", [(0, 0, 5), ("new", 1, 7)]), ("b", [(3, 1, "new"), (9, 0, 2), (1, 1, 1)]):
+def test_test_triples_reach_neither_the_weights_nor_the_choice_of_model(tmp_path):
+    rivals = [(0, 0, i) for i in range(3, 20)]  # as known answers, they would make validation perfect
+    for name, test in ("a", [(0, 1, 5), ("new", 1, 7)]), ("b", [(3, 1, "new"), *rivals]):
         write_triples(tmp_path / name / "train.txt", ((i, i % 2, (i + 1) % 20) for i in range(20)))
+        write_triples(tmp_path / name / "valid.txt", [(0, 0, 2)])
         write_triples(tmp_path / name / "test.txt", test)
-        train(tmp_path / f"run-{name}", "--data", tmp_path / name, "train.epochs=3")
+        train(tmp_path / f"run-{name}", "--data", tmp_path / name, "train.epochs=4")
     torch.testing.assert_close(stored_arrays(tmp_path / "run-a"), stored_arrays(tmp_path / "run-b"), atol=0, rtol=0)
+    assert len({Run(tmp_path / f"run-{name}").measured().progress["best_mrr"] for name in "ab"}) == 1
+
+
+def test_a_flat_validation_curve_stops_the_run(tmp_path):
+    rates = [f"train.{rate}=1e-30" for rate in ("lr", "relation_lr", "gate_lr")]
+    train(tmp_path / "run", *rates, "train.batch_size=9999", "train.valid_every=1", "train.patience=2")
+    assert metrics(tmp_path / "run")["train"]["steps"] == 3
+
+
+def test_the_first_model_is_freed_before_the_refit(tmp_path, monkeypatch):
+    models = []
+
+    class Watched(Learner):
+        def __init__(self, model, *rest):
+            assert not any(earlier() for earlier in models)
+            models.append(weakref.ref(model))
+            super().__init__(model, *rest)
+
+    monkeypatch.setattr(loop, "Learner", Watched)
+    train(tmp_path / "run", "--data", write_triples(tmp_path / "all.tsv", synthetic.edges()), "train.epochs=1")
+    assert len(models) == 2
 
 
 def test_an_existing_run_is_never_overwritten(trained):

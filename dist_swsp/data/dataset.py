@@ -58,6 +58,7 @@ class Dataset:
         return self._vocabulary(vocabulary).take(pa.array(ids, pa.int64()))["name"].to_pylist()
 
     def ids(self, vocabulary: str, names: Sequence[str]) -> list[int]:
+        names = [name.encode(errors="backslashreplace").decode() for name in names]  # arguments can be any bytes
         wanted = ds.field("name").isin(pa.array(names, pa.string()))
         found = self._vocabulary(vocabulary).to_table(filter=wanted)
         ids = dict(zip(found["name"].to_pylist(), found["id"].to_pylist(), strict=True))
@@ -75,7 +76,10 @@ class Dataset:
             return [row[0] for row in db.execute(query, [self._vocabulary(vocabulary).files, name, name]).fetchall()]
 
     def _vocabulary(self, vocabulary: str) -> ds.Dataset:
-        return ds.dataset(self.path / f"{vocabulary}.parquet", format="parquet")
+        path = self.path / f"{vocabulary}.parquet"
+        if _rows(path) != self.info[vocabulary]:
+            raise UserError(f"{path} does not have the {self.info[vocabulary]} names prepared.")
+        return ds.dataset(path, format="parquet")
 
 
 def _rows(shard: Path) -> int:

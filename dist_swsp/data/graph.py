@@ -3,7 +3,7 @@
 A triple (h, r, t) gives the samples (h, 2r) -> t and (t, 2r + 1) -> h, so head queries have their own parameters.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records, Samples
 from dist_swsp.settings import Settings
 
@@ -47,13 +47,13 @@ def to_batch(samples: Samples, step: int, entities: int, settings: Settings, dev
 
 
 class KnownAnswers:
-    """The answers that any split has for some queries, each held once however often it is asked.
+    """The answers that the splits have for some queries, each held once however often it is asked.
 
     Candidates are ranked in rising order, so when there are too many answers it holds the lowest and scans again later.
     """
 
-    def __init__(self, dataset: Dataset, entities: Tensor, relations: Tensor) -> None:
-        self.dataset, self.n_relations = dataset, DIRECTIONS * dataset.relations
+    def __init__(self, dataset: Dataset, entities: Tensor, relations: Tensor, splits: Sequence[str] = SPLITS) -> None:
+        self.dataset, self.splits, self.n_relations = dataset, splits, DIRECTIONS * dataset.relations
         keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
         self.wanted, self.held = keys.cpu().numpy(), range(0)
 
@@ -84,7 +84,7 @@ class KnownAnswers:
         """Blocks [2, matches] of an answer and the index of its query among the wanted."""
         asked = np.zeros(self.dataset.entities, bool)
         asked[self.wanted // self.n_relations] = True
-        for triples in Records(self.dataset.shards()).blocks():
+        for triples in Records(self.dataset.shards(self.splits)).blocks():
             for direction, column in enumerate((0, 2)):
                 near = triples[asked[triples[:, column]]]
                 entity, relation, answer = orient(near, np.full(len(near), direction))

@@ -17,6 +17,8 @@ TITLES = (
     ("tail", "object", "target", "dst", "destination", "to", "rhs", "entity2", "node2", "obj", "t", "o"),
 )
 
+SPLIT_TITLES = "split", "fold", "subset"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -56,6 +58,12 @@ def find_columns(
 ) -> list[int]:
     """The positions of the head, the relation and the tail: as set, as `names` say, or else the `only` three."""
     if not settings.columns:
+        for name in names if named else []:
+            if _title_word(name) in SPLIT_TITLES:
+                raise UserError(
+                    f"{path} has a column {name!r}, but one file is always split anew. Save each split as its own "
+                    "file, or set data.columns to ignore that column."
+                )
         if columns := (named and titled(names)) or only:
             return columns
         raise UserError(
@@ -66,17 +74,20 @@ def find_columns(
     for column in settings.columns:
         if column not in positions:
             raise UserError(f"{path} has no column {column!r} (data.columns).{suggest(str(column), names)}")
-    return [positions[column] for column in settings.columns]
+    columns = [positions[column] for column in settings.columns]
+    if len(set(columns)) < 3:
+        raise UserError(f"data.columns={list(settings.columns)} must name three different columns.")
+    return columns
 
 
 def titled(names: Sequence[str]) -> list[int] | None:
     """The three columns, if the names tell each of them apart from all others."""
-    words = [title_word(name) for name in names]
+    words = [_title_word(name) for name in names]
     found = [next((title for title in titles if title in words), None) for titles in TITLES]
     return [words.index(title) for title in found if title] if all(words.count(t or "?") == 1 for t in found) else None
 
 
-def title_word(name: str) -> str:
+def _title_word(name: str) -> str:
     """`Head_ID` gives `head`."""
     return re.sub(r"(?<=\w{2})(id|name|type|label|entity|node)$", "", re.sub(r"[\W_]", "", name.lower()))
 

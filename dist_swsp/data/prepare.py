@@ -1,6 +1,7 @@
 """Turns named triples into a prepared dataset. DuckDB does the work on disk, so it need not fit in memory."""
 
 import hashlib
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -12,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dist_swsp.data import layout
 from dist_swsp.data.dataset import FORMAT, SPLITS
 from dist_swsp.data.location import Location
 from dist_swsp.data.reader import TripleFile
@@ -97,6 +97,7 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, genera
         fingerprint = _write(db, folder, settings.seed)
         about = {"format": FORMAT, "task": settings.task, "fingerprint": fingerprint}
         about |= {"generated": generated, "split_by_us": split, "duplicates": rows - distinct}
+        about |= {"seed": settings.seed, "settings": settings.data.model_dump()}
         write_json(folder / "dataset.json", about | _describe(db))
 
 
@@ -119,8 +120,7 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources) -> int:
 
 def _refuse_unknown_header(db: duckdb.DuckDBPyConnection, path: Location, row: dict[str, str]) -> None:
     """A first row that shares no name with the graph may be a header in words that we do not know."""
-    titles = {title for titles in layout.TITLES for title in titles if len(title) > 1}
-    likely = ".csv" in path.path.name.lower() or any(layout.title_word(name) in titles for name in row.values())
+    likely = ".csv" in path.path.name.lower() or row["head"][0] in "#%" or not re.search(r"\d", "".join(row.values()))
     reused = "SELECT count(*) > 2 * count(DISTINCT relation) FROM raw"  # else a relation used once is no sign
     if likely and not _count(db, TOUCHING, row) and _count(db, reused):
         raise UserError(

@@ -27,6 +27,8 @@ class Raw:
 
     def __init__(self, data: str | Path, settings: DataSettings) -> None:
         self.location, self.settings = Location.parse(data), settings
+        if not data:
+            raise UserError("The path of the data is empty.")
         if not (self.location.is_file() or self.location.is_folder()):
             raise UserError(f"No such file or folder: {self.location}")
         given = self._given_splits() if self.location.is_folder() else {}
@@ -56,6 +58,9 @@ class Raw:
                 raise UserError(f"There is more than one {split} file: {', '.join(map(str, found))}.")
             if found:
                 given[split] = found[0]
+        for entry in entries if "train" in given else []:
+            if (lost := _held_out(entry.path.name)) and lost not in given:
+                raise UserError(f"{entry} looks held out. Name it {lost}.txt, .tsv, .csv or .parquet, or move it away.")
         return given
 
     def _table(self, table: Location) -> list[TripleFile]:
@@ -70,9 +75,15 @@ class Raw:
         if (table / "_delta_log").is_folder():
             raise UserError(f"{table} is a Delta table, whose files include deleted rows. Export it as plain Parquet.")
         for part in parts if table is self.location else []:
-            if re.search(rf"(^|[\W_])({STEMS['valid']}|{STEMS['test']})[\W_]", str(part.path.relative_to(table.path))):
+            if _held_out(str(part.path.relative_to(table.path).with_suffix(""))):
                 raise UserError(f"{part} looks held out. Put each split's files in its own folder: train, valid, test.")
         return [TripleFile(part, self.settings, _partition(part.path.relative_to(table.path).parts)) for part in parts]
+
+
+def _held_out(name: str) -> str | None:
+    """The split that a word of a file's name speaks of. A partition's value, as in relation=test, is data."""
+    words = re.split(r"[\W\d_]+", re.sub(r"=[^/]*", "", name.lower()))
+    return next((split for split in ("valid", "test") if any(re.fullmatch(STEMS[split], w) for w in words)), None)
 
 
 def _partition(names: tuple[str, ...]) -> dict[str, str]:
@@ -83,8 +94,12 @@ def _partition(names: tuple[str, ...]) -> dict[str, str]:
 def resolve(data: str | Path | None, settings: Settings) -> Dataset:
     """A prepared dataset as it is, and anything else prepared once. Without `data`, the generated graph."""
     if data and Path(data, "dataset.json").is_file() and not list(Path(data).glob("train.*")):
-        return Dataset(Path(data))
-    raw = Raw(data, settings.data) if data else None
+        dataset = Dataset(Path(data))
+        for name, value in settings.data.model_dump(mode="json", exclude_defaults=True).items():
+            if value != dataset.info["settings"][name]:
+                raise UserError(f"{data} is already prepared, so data.{name} cannot change it. Pass the raw data.")
+        return dataset
+    raw = Raw(data, settings.data) if data is not None else None
     version = raw.version() if raw else Location.parse(synthetic.__file__).version()
     key = hashlib.sha256(repr([FORMAT, settings.task, settings.seed, settings.data, version]).encode()).hexdigest()
     folder = _cache() / key[:24]

@@ -43,7 +43,7 @@ def connected(timeout: float, interrupts: Interrupts) -> Iterator[Group]:
     experts = groups._get_expert_parallel_group(f"ep_size_{size}")
     control = distributed.new_group(backend="gloo") if size > 1 else None
     c10d._set_pg_timeout(limit)
-    yield Group(rank, size, device, interrupts, deepspeed.comm, experts, control)
+    yield Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
 
 
 def available_memory(device: torch.device) -> int:

@@ -1,6 +1,8 @@
 """The ranks of a job and the collective operations between them."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -28,6 +30,8 @@ class Group:
     comm: Any = None  # deepspeed.comm, which a group of one need not import
     experts: Any = None  # the expert-parallel process group, for tensors on the device
     control: Any = None  # a gloo process group, for flags and objects on the host
+    timeout: float = math.inf  # seconds
+    progress_at: float = 0.0
     bytes_sent: int = 0  # to other ranks, by all_to_all
 
     def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
@@ -58,15 +62,17 @@ class Group:
         if number := self.max(self.interrupts.received)[0]:
             raise Stopped(number)
 
-    def each(self, action: Callable[[], T]) -> list[T]:
+    def each(self, action: Callable[[], T], patient: bool = False) -> list[T]:
         """Run `action` on every rank and return all results. A user's mistake on any rank stops them all.
 
-        It must not communicate, and may take any time: a heartbeat tells the other ranks that this one is alive.
+        It must not communicate. A heartbeat keeps the other ranks waiting for as long as it calls `tick` within every
+        timeout or, if they are `patient`, for as long as the process lives.
         """
         if self.size == 1:
             return [action()]
         done, helper = threading.Event(), ThreadPoolExecutor(1, "heartbeat")
-        beating = helper.submit(self._beat, done)
+        self.tick()
+        beating = helper.submit(self._beat, done, math.inf if patient else self.timeout)
         outcome: tuple[T | None, str | None]
         try:
             outcome = action(), None
@@ -83,12 +89,20 @@ class Group:
                 raise UserError(message)
         return [result for result, _ in outcomes]
 
-    def once(self, action: Callable[[], T]) -> T:
+    def once(self, action: Callable[[], T], patient: bool = False) -> T:
         """Run `action` on the first rank and return its result on all."""
-        results: list[Any] = self.each(lambda: action() if self.rank == 0 else None)
+        results: list[Any] = self.each(lambda: action() if self.rank == 0 else None, patient)
         return results[0]
 
-    def _beat(self, done: threading.Event) -> None:
-        busy = True
-        while busy:
-            busy = bool(self.max(not done.wait(HEARTBEAT))[0])
+    def tick(self) -> None:
+        """Say that a long action is getting on."""
+        self.progress_at = time.monotonic()
+
+    def _beat(self, done: threading.Event, timeout: float) -> None:
+        anyone = 1
+        while anyone:
+            busy = not done.wait(HEARTBEAT)
+            stuck = busy and time.monotonic() - self.progress_at > timeout
+            anyone, stalled = self.max(busy, self.rank if stuck else -1)
+            if stalled >= 0:
+                raise UserError(f"Rank {stalled} stalled: its work made no progress for --timeout {timeout:g} seconds.")

@@ -80,12 +80,12 @@ class Table:
             for part, values in self.shards(name):
                 self._initialise(values, field, part.held_by(self.group.rank), keyed.key(seed, part.name, name))
 
-    @staticmethod
-    def _initialise(values: Tensor, field: Field, rows: range, key: int) -> None:
+    def _initialise(self, values: Tensor, field: Field, rows: range, key: int) -> None:
         step = max(BLOCK // field.width, 1)
         for start in range(0, len(rows), step):
             ids = rows.start + rows.step * torch.arange(start, min(start + step, len(rows)), device=values.device)
             values[start : start + step] = field.center + field.spread * keyed.uniform(key, ids, field.width)
+            self.group.tick()
 
     def shards(self, array: str) -> Iterator[tuple[Part, Tensor]]:
         """This rank's rows of each part that it owns, as views."""

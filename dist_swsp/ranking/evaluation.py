@@ -1,6 +1,6 @@
 """Filtered ranking metrics of a graph: all entities, both directions, other known answers hidden."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from dist_swsp import keyed
 from dist_swsp.batch import Bags
 from dist_swsp.data import graph
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking.ranker import Ranker
@@ -20,9 +20,17 @@ HITS = (1, 3, 10)
 
 @torch.no_grad()
 def evaluate(
-    model: SwitchSpaces, dataset: Dataset, split: str, samples: int | None = None, seed: int = 0
+    model: SwitchSpaces,
+    dataset: Dataset,
+    split: str,
+    samples: int | None = None,
+    seed: int = 0,
+    known: Sequence[str] = SPLITS,
 ) -> dict[str, float]:
-    """The metrics of a split, or of about `samples` of its queries, chosen by the seed. Collective."""
+    """The metrics of a split, or of about `samples` of its queries, chosen by the seed. Collective.
+
+    Other answers in the `known` splits are hidden.
+    """
     group = model.group
     totals = torch.zeros(3 + len(HITS), dtype=torch.float64, device=group.device)
     for triples in _chunks(dataset, split, CHUNK * group.size, samples, seed):
@@ -31,7 +39,7 @@ def evaluate(
         entities, relations, answers = torch.from_numpy(oriented).to(group.device)
         most = graph.DIRECTIONS * -(-len(triples) // group.size)
         ranker = Ranker(model, Bags(entities), relations, dataset.entities, most)
-        totals += _sums(ranker.ranks(answers, graph.KnownAnswers(dataset, entities, relations).mask))
+        totals += _sums(ranker.ranks(answers, graph.KnownAnswers(dataset, entities, relations, known).mask))
     queries, *sums = group.sum(totals).tolist()
     names = ["mrr", "mean_rank", *(f"hits@{k}" for k in HITS)]
     return {name: total / queries for name, total in zip(names, sums, strict=True)} | {"queries": int(queries)}

@@ -1,5 +1,6 @@
 """A whole training job: fit, metrics and refit. Each stage is skipped if an earlier job finished it."""
 
+import gc
 import json
 import logging
 import resource
@@ -35,6 +36,7 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
             group.once(lambda: write_json(run.metrics, metrics))
         if _wants_refit(run) and "refit" not in metrics:
             log.info("Refitting on all triples. That model answers queries; the metrics are those of the first.")
+            gc.collect()  # the engine's reference cycles would keep the first model's tables
             metrics["refit"] = _refit(run, group, request.engine, metrics["train"]["best_step"])
             group.once(lambda: write_json(run.metrics, metrics))
         return run, metrics

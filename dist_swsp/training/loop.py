@@ -71,6 +71,8 @@ class Fit:
             log.info("Resuming from %s", saved.path)
             group.each(lambda: saved.load(self.model.tables, self.learner.replicated()))
             self.progress = Progress(**saved.progress)
+            if self.progress.best_step not in [0, *group.once(lambda: checkpoint.steps(self.root))]:
+                self.progress.best_step, self.progress.best_mrr, self.progress.stale = 0, 0.0, 0  # it was removed
         board = engine_settings.tensorboard.folder(run.path, "refit" if refit_to else "")
         self.dashboard = Dashboard(board, self.model, run.dataset, self.progress.step, self.progress.seconds)
         self.saved_at = time.monotonic()
@@ -144,15 +146,15 @@ class Fit:
         progress, started, status = self.progress, time.perf_counter(), self._status()
         self.dashboard.write_routes(progress.step)
         if self.validates:
-            metrics = evaluate(
-                self.model, self.run.dataset, "valid", self.settings.valid_samples, self.run.settings.seed
-            )
+            sample, seed = self.settings.valid_samples, self.run.settings.seed
+            known = "train", "valid"  # the test split must have no say in which model is kept
+            metrics = evaluate(self.model, self.run.dataset, "valid", sample, seed, known)
             self.dashboard.write_metrics("valid", metrics, progress.step)
             status += f", validation MRR {metrics['mrr']:.4f}"
             progress.validation_seconds += time.perf_counter() - started
-            progress.stale += 1
-            if metrics["mrr"] >= progress.best_mrr:
-                progress.best_step, progress.best_mrr, progress.stale = progress.step, metrics["mrr"], 0
+            progress.stale = 0 if metrics["mrr"] > progress.best_mrr else progress.stale + 1
+            if metrics["mrr"] >= progress.best_mrr:  # of equals, the longer trained
+                progress.best_step, progress.best_mrr = progress.step, metrics["mrr"]
         progress.validated_step = progress.step
         log.info("step %d: %s", progress.step, status)
 

@@ -36,12 +36,12 @@ class Request:
         settings = load_settings(self.recipe, self.overrides, run.settings if run else None)
         train = settings.train
         train.batch_size = self.engine.batch_size(train.batch_size, ranks)
-        dataset = run.dataset if run and not self.data else sources.resolve(self.data, settings)
+        dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings)
         samples = DIRECTIONS * dataset.sizes["train"]
         train.batch_size = train.batch_size or min(max(2 ** round(math.log2(samples / 64)), 256), 4096)
         train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
         if run:
-            _require_same(run, settings, dataset, self.data)
+            _require_same(run, settings, dataset, self)
         return settings, dataset
 
 
@@ -51,12 +51,14 @@ def changes(old: Settings, new: Settings) -> dict[str, str]:
     return {key: f"{key} was {before[key]} and is now {after[key]}" for key in before if before[key] != after[key]}
 
 
-def _require_same(run: Run, settings: Settings, dataset: Dataset, data: str | None) -> None:
+def _require_same(run: Run, settings: Settings, dataset: Dataset, request: Request) -> None:
     old, new, samples = run.settings.train, settings.train, DIRECTIONS * run.dataset.sizes["train"]
     longer = new.epochs >= old.epochs and new.steps(samples) >= old.steps(samples)
     allowed = HOUSEKEEPING | LENGTH if longer else HOUSEKEEPING
     refused = [change for key, change in changes(run.settings, settings).items() if key not in allowed]
+    if run.autocast != request.engine.torch_autocast.enabled:
+        refused.append(f"DeepSpeed's torch_autocast.enabled was {run.autocast} and is now {not run.autocast}")
     if not refused and dataset.info["fingerprint"] != run.dataset.info["fingerprint"]:
-        refused = [f"the data in {data} is not the data that it was trained on"]
+        refused = [f"the data in {request.data} is not the data that it was trained on"]
     if refused:
         raise UserError(f"{run.path} can be resumed only as it is or for longer, but {'; '.join(refused)}.")

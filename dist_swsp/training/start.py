@@ -11,10 +11,11 @@ from itertools import count
 from pathlib import Path
 
 from dist_swsp import checkpoint, storage
+from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.errors import UserError
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.group import Group
-from dist_swsp.run import Run
+from dist_swsp.run import Run, newest
 from dist_swsp.settings import Settings
 from dist_swsp.training import plan
 from dist_swsp.training.request import LENGTH, Request, changes
@@ -30,12 +31,15 @@ def claimed(request: Request, group: Group) -> Iterator[Run]:
     """Collective. Everything that can be refused is refused before the folder is touched."""
     with ExitStack() as held:
         memories = _free_memory(group)
-        out = group.once(lambda: _claim(request, memories, held))
+        out, settings = group.once(lambda: _claim(request, memories, held), patient=True)
         _require_shared(out, group)
+        for needed in group.once(lambda: _needed_checkpoints(Run(out))):
+            needed.verify(group)
+        group.once(lambda: _reopen(Run(out), settings), patient=True)
         yield Run(out)
 
 
-def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -> Path:
+def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -> tuple[Path, Settings]:
     out = request.out
     if out and request.resume and Run.exists(out):
         held.enter_context(storage.lock(out, LOCK_WAIT))
@@ -46,20 +50,17 @@ def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -
     shares = plan.plan(settings, dataset, len(memories))
     plan.require_fit(settings, shares, memories)
     if run := request.stored():
-        _reopen(run, settings)
-        return run.path
+        return run.path, settings
     dataset.files()  # checks them
     out = out or _new_name()
-    needed, free = sum(share.tables for share in shares), shutil.disk_usage(_existing(out)).free
-    if needed > free:
-        raise UserError(f"A checkpoint takes {plan.size(needed)}, but the disk of {out} has {plan.size(free)} free.")
+    _require_disk(out, sum(share.tables for share in shares), settings.train.keep_checkpoints)
     out.mkdir(parents=True, exist_ok=True)
     held.enter_context(storage.lock(out, LOCK_WAIT))
     if Run.exists(out):
         raise UserError(f"Another job has just started {out}.")
-    Run.create(out, settings, dataset)
+    Run.create(out, settings, request.engine.torch_autocast.enabled, dataset)
     log.info("Writing to %s", out)
-    return out
+    return out, settings
 
 
 def _free_memory(group: Group) -> list[tuple[str, int]]:
@@ -80,16 +81,30 @@ def _new_name() -> Path:
     return path
 
 
-def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+def _require_disk(out: Path, size: int, kept: int) -> None:
+    free = shutil.disk_usage(next(folder for folder in (out, *out.absolute().parents) if folder.exists())).free
+    message = f"A checkpoint takes {plan.size(size)}, and the disk of {out} has {plan.size(free)} free."
+    if size > free:
+        raise UserError(f"{message} Choose another --out.")
+    if (kept + 2) * size > free:  # with the best, and the one being written
+        log.warning("%s A long run holds %d at once; see train.keep_checkpoints.", message, kept + 2)
+
+
+def _needed_checkpoints(run: Run) -> list[Checkpoint]:
+    last = newest(run.checkpoints)
+    needed = [last, run.measured(), newest(run.refit)] if last else []
+    return list({found.path: found for found in needed if found}.values())
 
 
 def _reopen(run: Run, settings: Settings) -> None:
-    if LENGTH & changes(run.settings, settings).keys():  # these will be made again from the longer run
+    """Clear what killed jobs left, and the results that further training will replace."""
+    last = newest(run.checkpoints)
+    if LENGTH & changes(run.settings, settings).keys() or not (last and last.progress["finished"]):
         run.metrics.unlink(missing_ok=True)
         if run.refit.exists():
             checkpoint.remove(run.refit)
-    Run.write_settings(run.path, settings)
+    if changes(run.settings, settings):
+        Run.write_settings(run.path, settings, run.autocast)
     for folder in run.path, run.checkpoints, run.refit:
         storage.remove_scratch(folder)
 
