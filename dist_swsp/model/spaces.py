@@ -133,7 +133,8 @@ class Stack:
     def _on_base(self, vectors: Tensor, side: Side) -> Tensor:
         if side.base is None:
             return vectors
-        return vectors + (side.base if side.base.shape[1] == self.dim else side.base[:, : self.dim])
+        base = side.base if side.base.shape[1] == self.dim else side.base[:, : self.dim]
+        return vectors + base if vectors.requires_grad else vectors.add_(base)  # the rows are a copy of the table's
 
     def _shared(self, spaces_S: Tensor, rows: Tensor, side: Side) -> Shared:
         return Shared(spaces_S, self._on_base(rows.view(len(spaces_S), len(side.bags), self.dim), side))

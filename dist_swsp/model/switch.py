@@ -84,6 +84,10 @@ class SwitchSpaces(nn.Module):
             scores_BC = scores_BC + (queries.bias + candidates_BC)
         return scores_BC, routing
 
+    def route(self, queries: Bags, relations: Tensor) -> Routing:
+        """Where queries go, without noise. Collective."""
+        return self._route(self.trunk.read(queries, relations)[0], len(queries))
+
     def encode(self, queries: Bags, relations: Tensor) -> Encoded:
         """Route queries, without noise, and bring their rows to this rank. Collective."""
         gate_inputs, (side,) = self.trunk.read(queries, relations)

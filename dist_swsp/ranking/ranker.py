@@ -26,7 +26,13 @@ class Ranker:
     def __init__(self, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int, most: int) -> None:
         self.model, self.candidates, self.device = model, candidates, relations.device
         self.block = min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
-        self.tiles = relations.argsort(stable=True).tensor_split(-(-most // QUERIES))  # few relations in each
+        # A tile of few relations and few spaces has little work per candidate, and large matrix products.
+        count, everyone = -(-most // QUERIES), torch.arange(len(relations), device=self.device)
+        routed = [model.route(queries.take(some), relations[some]) for some in everyone.tensor_split(count)]
+        spaces = torch.cat([routing.spaces_BK for routing in routed])
+        self.tiles = (
+            ((relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)).argsort(stable=True).tensor_split(count)
+        )
         self.encoded = [model.encode(queries.take(tile), relations[tile]) for tile in self.tiles]
         self.size = len(relations)
 
