@@ -25,7 +25,7 @@ def test_eval_repeats_the_metrics_of_a_moved_run(trained, tmp_path):
 
 def test_predict_finds_facts_in_both_directions_and_hides_known_ones(trained, tmp_path):
     facts = [fact for fact in named_triples(Run(trained).dataset, ["test"]) if fact[1].startswith("ring")]
-    (tmp_path / "queries").write_text("".join(f"{h}\t{r}\t?\r\n?\t{r}\t{t}\r\n" for h, r, t in facts))
+    (tmp_path / "queries").write_text("".join(f"{h}\t{r}\t?\r\n?\t{r}\t{t}\r\n \r\n" for h, r, t in facts))
     expected = [name for h, _, t in facts for name in (t, h)]
     for flags, least, most in (["--include-known"], 0.9, 1), ([], 0, 0):
         lines = answers(trained, "--queries", tmp_path / "queries", *flags)

@@ -37,11 +37,13 @@ class Query(NamedTuple):
 def read_queries(path: Path) -> list[Query]:
     """From lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
     try:
-        lines = path.read_text("utf-8-sig").rstrip().split("\n")
+        lines = path.read_text("utf-8-sig").split("\n")
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text.") from None
     queries = []
     for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         cells = [cell.strip() for cell in line.rstrip().split("\t")]
         if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):
             raise UserError(
@@ -49,6 +51,8 @@ def read_queries(path: Path) -> list[Query]:
             )
         head, relation, tail = cells
         queries.append(Query(None, relation, tail) if head == "?" else Query(head, relation, None))
+    if not queries:
+        raise UserError(f"{path} has no queries.")
     return queries
 
 
