@@ -67,11 +67,6 @@ def save(
         raise UserError(f"{target} could not be saved, and earlier checkpoints are intact: {error}") from None
 
 
-def remove(target: Path) -> None:
-    """Delete a folder, first taking away the name that says it is complete."""
-    shutil.rmtree(target.rename(scratch_name(target)))
-
-
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path, self.state = path, read_versioned(path / "state.json", FORMAT)

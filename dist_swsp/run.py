@@ -13,7 +13,7 @@ from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import flatten, settings_from
 from dist_swsp.settings import Settings
-from dist_swsp.storage import new_folder, read_versioned, sync, write_json
+from dist_swsp.storage import new_folder, read_versioned, remove_folder, sync, write_json
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Run:
     def create(path: Path, settings: Settings, autocast: bool, dataset: Dataset) -> None:
         """Fill a folder that this process has locked. It becomes a run with the last file."""
         if (path / "data").exists():  # a job was killed just after copying it
-            checkpoint.remove(path / "data")
+            remove_folder(path / "data")
         with new_folder(path / "data") as folder:
             for file in dataset.files():
                 copy = folder / file.relative_to(dataset.path)
@@ -72,9 +72,10 @@ class Run:
         if not last:
             raise UserError(f"{self.path} has no checkpoint yet.")
         best = checkpoint.folder(self.checkpoints, last.progress["best_step"] or last.progress["step"])
-        if not best.exists():
-            log.warning("The best checkpoint, %s, was removed. Using %s.", best, last.path)
-        return Checkpoint(best) if best.exists() else last
+        if best.exists():
+            return Checkpoint(best)
+        log.warning("The best checkpoint, %s, was removed. Using %s.", best, last.path)
+        return last
 
     def serving(self) -> Checkpoint:
         """The checkpoint that answers queries: the refitted one, if that is finished."""

@@ -40,6 +40,11 @@ def scratch_name(target: Path) -> Path:
     return target.with_name(f".{target.name}.{uuid.uuid4().hex}{PARTIAL}")
 
 
+def remove_folder(folder: Path) -> None:
+    """Delete a folder, first taking away the name that says it is complete."""
+    shutil.rmtree(folder.rename(scratch_name(folder)))
+
+
 def remove_scratch(parent: Path) -> None:
     """Delete the unfinished folders that killed processes left in `parent`."""
     for scratch in parent.glob(f".*{PARTIAL}"):

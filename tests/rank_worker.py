@@ -17,6 +17,7 @@ from dist_swsp.parallel import placement
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.launch import joined
 from dist_swsp.ranking.evaluation import evaluate
+from dist_swsp.storage import remove_folder
 from dist_swsp.training.learner import Learner
 
 FIVE = "model.spaces=P8*2,D8*2,E8"
@@ -106,7 +107,7 @@ def memory(group, dataset, folder):
     checkpoint.save(folder, model.tables, learner.replicated(), {}, group)
     checkpoint.Checkpoint(folder).load(model.tables, learner.replicated())
     group.each(lambda: None)
-    group.once(lambda: checkpoint.remove(folder))
+    group.once(lambda: remove_folder(folder))
     held = {part.name for table in model.tables for array in table.arrays for part, _ in table.shards(array)}
     stored = sum(array.nbytes for table in model.tables for array in table.arrays.values())
     return {"peak": resident("VmHWM") - idle, "stored": stored, "parts": held}

@@ -46,10 +46,7 @@ class Raw:
 
     def _given_splits(self) -> dict[str, Location]:
         entries, given = self.location.entries(), {}
-        if (
-            any(entry.path.name == "dataset.json" for entry in entries)
-            and (self.location / "entities.parquet").is_file()
-        ):
+        if all((self.location / name).is_file() for name in ("dataset.json", "entities.parquet")):
             raise UserError(f"{self.location} is already prepared. Train on it from a local folder.")
         for split, stem in STEMS.items():
             pattern = rf"(\w+=)?({stem})({ENDINGS})?"  # also train/ and split=train/

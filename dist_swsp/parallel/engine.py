@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from datetime import timedelta
 from typing import Any
 
@@ -22,8 +21,7 @@ with redirect_stdout(sys.stderr):  # its loggers keep the stream that they find,
 START_UP = timedelta(minutes=2)  # ranks get at least this long to start, whatever the timeout
 
 
-@contextmanager
-def connected(timeout: float, interrupts: Interrupts) -> Iterator[Group]:
+def connect(timeout: float, interrupts: Interrupts) -> Group:
     """Connect the ranks that the environment describes, or one rank. No collective waits longer than `timeout`."""
     deepspeed.ops.__compatible_ops__ = {}  # else a CPU start compiles a shared-memory op, for over a minute
     limit = timedelta(seconds=timeout)
@@ -43,7 +41,7 @@ def connected(timeout: float, interrupts: Interrupts) -> Iterator[Group]:
     experts = groups._get_expert_parallel_group(f"ep_size_{size}")
     control = distributed.new_group(backend="gloo") if size > 1 else None
     c10d._set_pg_timeout(limit)
-    yield Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
+    return Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
 
 
 def available_memory(device: torch.device) -> int:

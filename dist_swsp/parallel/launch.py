@@ -29,10 +29,9 @@ def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
     with _leaving_at_once(timeout), interrupts.listening():
         follow_launcher()  # before the slow imports
         if engine or _launched():
-            from dist_swsp.parallel.engine import connected
+            from dist_swsp.parallel.engine import connect
 
-            with connected(timeout, interrupts) as group:
-                yield group
+            yield connect(timeout, interrupts)
         else:
             from dist_swsp.parallel.group import Group
 

@@ -94,8 +94,13 @@ class Table:
                 yield part, values
 
     @property
+    def width(self) -> int:
+        """The numbers in a row, over all fields."""
+        return sum(field.width for field in self.fields.values())
+
+    @property
     def parameters(self) -> int:
-        return sum(self.held) * sum(field.width for field in self.fields.values())
+        return sum(self.held) * self.width
 
     def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
         """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""

@@ -30,9 +30,8 @@ class Ranker:
         count, everyone = -(-most // QUERIES), torch.arange(len(relations), device=self.device)
         routed = [model.route(queries.take(some), relations[some]) for some in everyone.tensor_split(count)]
         spaces = torch.cat([routing.spaces_BK for routing in routed])
-        self.tiles = (
-            ((relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)).argsort(stable=True).tensor_split(count)
-        )
+        keys = (relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)
+        self.tiles = keys.argsort(stable=True).tensor_split(count)
         self.encoded = [model.encode(queries.take(tile), relations[tile]) for tile in self.tiles]
         self.size = len(relations)
 

@@ -54,8 +54,8 @@ class Dashboard:
             "train/learning_rate_share": rate,
             "train/samples_per_s": self.samples / (seconds - self.seconds_before),
             "train/bytes_exchanged_per_step": sent / self.steps,
-            "balance/max_to_mean_per_space": load.max() / load.mean(),
-            "balance/max_to_mean_per_rank": by_rank.max() / by_rank.mean(),
+            "balance/max_to_mean_per_space": _max_to_mean(load),
+            "balance/max_to_mean_per_rank": _max_to_mean(by_rank),
             "balance/gate_entropy": entropy / self.samples,
         }
         for stack in self.model.stacks:
@@ -82,8 +82,8 @@ class Dashboard:
         """The balance and the traffic of all the steps that this job made."""
         load, by_rank, sent, steps = self.totals.split([self.model.n, self.group.size, 1, 1])
         figures = {
-            "max_to_mean_per_space": load.max() / load.mean(),
-            "max_to_mean_per_rank": by_rank.max() / by_rank.mean(),
+            "max_to_mean_per_space": _max_to_mean(load),
+            "max_to_mean_per_rank": _max_to_mean(by_rank),
             "bytes_exchanged_per_step": sent / steps,
         }
         return {name: float(value) for name, value in figures.items()} if steps else {}
@@ -104,3 +104,7 @@ class Dashboard:
         self.steps: int = 0
         self.samples: int = 0
         self.seconds_before, self.bytes_before = seconds, self.group.bytes_sent
+
+
+def _max_to_mean(loads: Tensor) -> Tensor:
+    return loads.max() / loads.mean()

@@ -21,6 +21,7 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Stopped
 from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.run import Run, new_model, newest
+from dist_swsp.storage import remove_folder
 from dist_swsp.training.dashboard import Dashboard
 from dist_swsp.training.learner import Learner
 
@@ -170,7 +171,7 @@ class Fit:
         kept = steps[-self.settings.keep_checkpoints :]
         best = [Checkpoint(checkpoint.folder(self.root, step)).progress["best_step"] for step in kept]
         for step in set(steps).difference(kept, best):
-            checkpoint.remove(checkpoint.folder(self.root, step))
+            remove_folder(checkpoint.folder(self.root, step))
 
     def _status(self) -> str:
         progress = self.progress

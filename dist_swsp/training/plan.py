@@ -41,7 +41,7 @@ def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
 def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:
     def lookup_bytes(table: Table, rows: float, owners: int) -> float:
         """Ids and gradients go to other owners, and as many rows are served to them."""
-        return rows * (owners - 1) / owners * (ID + 2 * FLOAT * sum(field.width for field in table.fields.values()))
+        return rows * (owners - 1) / owners * (ID + 2 * FLOAT * table.width)
 
     assert settings.batch_size, "the settings are resolved"
     ranks, pairs = model.group.size, settings.batch_size * model.k  # of a sample and a space

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from dist_swsp import checkpoint, storage
+from dist_swsp import storage
 from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.errors import UserError
 from dist_swsp.parallel import engine
@@ -102,7 +102,7 @@ def _reopen(run: Run, settings: Settings) -> None:
     if LENGTH & changes(run.settings, settings).keys() or not (last and last.progress["finished"]):
         run.metrics.unlink(missing_ok=True)
         if run.refit.exists():
-            checkpoint.remove(run.refit)
+            storage.remove_folder(run.refit)
     if changes(run.settings, settings):
         Run.write_settings(run.path, settings, run.autocast)
     for folder in run.path, run.checkpoints, run.refit:
