@@ -12,7 +12,7 @@ from dist_swsp.model.switch import SwitchSpaces
 
 QUERIES = 256  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
-MAX_CANDIDATES = 8192
+MAX_CANDIDATES = 2048  # between ranks, a block is held several times over in each of its spaces
 
 Hidden = Callable[[int, int], Tensor]  # (start, stop) -> [queries, stop - start]: the candidates to leave out
 
