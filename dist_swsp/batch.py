@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -38,6 +39,13 @@ class Bags:
             amounts = amounts.repeat_interleave(self.offsets.diff())
         return replace(self, ids=self.ids + amounts)
 
+    def copies(self, amounts: Tensor) -> "Bags":
+        """All bags with the first amount added to their ids, then with the second, and so on."""
+        ids = (amounts[:, None] + self.ids).flatten()
+        if self.offsets is None or self.weights is None:
+            return Bags(ids)
+        return Bags.ragged(ids, self.offsets.diff().repeat(len(amounts)), self.weights.repeat(len(amounts)))
+
     def pool(self, rows: Tensor) -> Tensor:
         """Each bag's weighted sum, given one row for each id."""
         if self.offsets is None:
@@ -46,6 +54,14 @@ class Bags:
         return F.embedding_bag(
             members, rows, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
         )
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Stands for rows[index], which whoever uses them gathers on the way."""
+
+    rows: Tensor
+    index: Tensor
 
 
 @dataclass(frozen=True)
@@ -59,4 +75,14 @@ class Batch:
     valid: Tensor  # [samples, negatives]: False where a negative is a right answer
     positions: Tensor  # each sample's place in the global batch
     size: int  # samples in the global batch
-    noise_key: int
+    noise_key: int | Tensor
+
+    @property
+    def of_single_ids(self) -> bool:
+        return all(bags.offsets is None for bags in (self.queries, self.targets, self.negatives))
+
+
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """A copy to a GPU goes through pinned memory, so that the host can run ahead and prepare the next steps."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

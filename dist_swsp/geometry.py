@@ -4,10 +4,9 @@ k < 0 is the Poincaré ball, k > 0 the projected sphere and k = 0 their flat lim
 Points lie along the last axis; k and every scalar keep that axis with size one, or broadcast along it.
 
 The first half works on inner products alone (xx is <x, x>, xy is <x, y>), so that a matrix product can feed it.
-The second half is the same maths on vectors. Nothing branches on a tensor's value.
+The second half is the same maths on vectors. Nothing branches on a tensor's value, so kernels can call the first half
+too (ops/formulas.py).
 """
-
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,21 +21,8 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1, keepdim=True)
 
 
-class _Square(torch.autograd.Function):
-    """<x, x> in one pass each way, where autograd makes five."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return ctx.saved_tensors[0] * (2 * grad)
-
-
 def square(x: Tensor) -> Tensor:
-    return _Square.apply(x)
+    return dot(x, x)
 
 
 def exp_scale(vv: Tensor, k: Tensor) -> Tensor:
@@ -44,7 +30,7 @@ def exp_scale(vv: Tensor, k: Tensor) -> Tensor:
     angle = (k.abs() * vv).clamp_min(FLAT).sqrt()
     on_sphere = angle.tan().clamp(-POLE, POLE)
     in_ball = angle.tanh().clamp_max(1 - EDGE)
-    return torch.lerp(in_ball, on_sphere, (k > 0).to(angle.dtype)) / angle
+    return torch.where(k > 0, on_sphere, in_ball) / angle
 
 
 def log_scale(xx: Tensor, k: Tensor) -> Tensor:
@@ -61,41 +47,27 @@ def conformal(xx: Tensor, k: Tensor) -> Tensor:
 def mobius_weights(xx: Tensor, xy: Tensor, yy: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The factors a and b with x ⊕ y = a x + b y, and |x ⊕ y|²."""
     kxx, kyy, common = k * xx, k * yy, 1 - 2 * k * xy
-    denominator = torch.addcmul(common, kxx, kyy).clamp_min(TINY)
+    denominator = (common + kxx * kyy).clamp_min(TINY)
     return (common - kyy) / denominator, (1 + kxx) / denominator, (xx + 2 * xy + yy).clamp_min(0) / denominator
-
-
-class _ChordToArc(torch.autograd.Function):
-    """This runs once per (query, candidate), so its derivative is written out: autograd's takes thrice the passes."""
-
-    @staticmethod
-    def forward(ctx: Any, chord: Tensor, k: Tensor) -> Tensor:
-        chord = chord.clamp_min(0)  # rounding can take equal points below zero
-        bend = chord * (k / 4)
-        cos = (1 - bend).clamp_min_(TINY).sqrt_()  # cos or cosh of half the angle between the points
-        sin = bend.abs_().clamp_min_(FLAT).sqrt()
-        asinh = bend.div_(cos + 1).add_(sin).log1p_()  # several times faster than asinh()
-        stretch = asinh.lerp_(torch.atan2(sin, cos), (k > 0).to(chord.dtype)).div_(sin)
-        arc = stretch.square().mul_(chord)
-        if any(ctx.needs_input_grad):
-            ctx.save_for_backward(chord, k, arc, stretch.div_(cos))
-        return arc
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
-        chord, k, arc, slope = ctx.saved_tensors
-        grad_chord = grad * slope
-        if not ctx.needs_input_grad[1]:
-            return grad_chord, None
-        # Scaling the space gives k ∂arc/∂k = chord ∂arc/∂chord - arc. That product, which is what a learned log|k|
-        # needs, is exact to rounding however small k is.
-        scaled = (grad_chord * chord).addcmul_(grad, arc, value=-1).sum_to_size(k.shape)
-        return grad_chord, scaled / k.abs().clamp_min(FLAT).copysign(k)
 
 
 def chord_to_arc(chord: Tensor, k: Tensor) -> Tensor:
     """The squared distance of two points from their squared chord, 4 conformal(x) conformal(y) |x - y|²."""
-    return _ChordToArc.apply(chord, k)
+    length, fixed = chord.detach().clamp_min(0), k.detach()  # rounding can take equal points below zero
+    bend = length * (fixed / 4)
+    cos = (1 - bend).clamp_min(TINY).sqrt()  # cos or cosh of half the angle between the points
+    sin_squared = bend.abs().clamp_min(FLAT)
+    sin = sin_squared.sqrt()
+    half_angle = torch.where(fixed > 0, torch.atan2(sin, cos), (sin + sin_squared / (cos + 1)).log1p())
+    stretch = half_angle / sin
+    arc = stretch.square() * length
+    if not (chord.requires_grad or k.requires_grad):
+        return arc
+    # The derivatives are written out, and carried by terms that are zero: autograd's own cancel near the flat limit.
+    # Scaling the space gives k ∂arc/∂k = chord ∂arc/∂chord - arc, which is exact to rounding however small k is.
+    slope = stretch / cos
+    log_change = (k - fixed) * (fixed.sign() / fixed.abs().clamp_min(FLAT))
+    return arc + slope * (chord - chord.detach()) + (slope * length - arc) * log_change
 
 
 def mobius_add(x: Tensor, y: Tensor, k: Tensor) -> Tensor:

@@ -138,6 +138,10 @@ class TrainSettings(Section):
     """How many of the newest checkpoints are kept, besides the best."""
     log_every: int = Field(50, ge=1)
     """Steps between points in TensorBoard."""
+    compile: bool | None = None
+    """Whether `torch.compile` fuses a GPU's elementwise work. Unset: yes from 200 million samples."""
+    cuda_graph: bool = True
+    """Whether one GPU replays the step as a CUDA graph. It needs spaces of one dimension."""
 
     def steps(self, samples: int) -> int:
         """The length of a run that does not stop early, once the batch size is known."""

@@ -10,18 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from torch.utils.flop_counter import FlopCounterMode
 
-from dist_swsp.data import graph
-from dist_swsp.data.loader import Samples
 from dist_swsp.errors import UserError
-from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import load_settings
 from dist_swsp.run import Run
-from dist_swsp.training.learner import objective
-
-COUNTED = 64  # samples in the step whose operations are counted
+from dist_swsp.training.plan import product_flops
 
 
 @dataclass(frozen=True)
@@ -74,27 +67,13 @@ def _figures(run: Run) -> dict[str, float]:
     figures = {
         "training µs per sample": 1e6 / train["samples_per_s"],
         "ranking µs per sample": 1e6 * train["final_ranking_seconds"] / queries if queries else np.nan,
-        "kFLOP per sample": training_flops(run) / 1e3,
+        "kFLOP per sample": product_flops(run.settings, run.dataset) / 1e3,
         "peak MiB per rank": max(train["peak_bytes_per_rank"]) / 2**20,
         "max/mean per space": train.get("max_to_mean_per_space", np.nan),
         "max/mean per rank": train.get("max_to_mean_per_rank", np.nan),
         "valid MRR": metrics.get("valid", {}).get("mrr", np.nan),
     }
     return {name: float(f"{value:.3g}") for name, value in figures.items()}
-
-
-def training_flops(run: Run) -> float:
-    """The operations in the matrix products of one sample's forward and backward pass, as torch counts them."""
-    settings = run.settings
-    entities = run.dataset.entities if settings.train.loss == "full_softmax" else 2  # else they do not matter
-    model = SwitchSpaces(settings.model, entities, graph.DIRECTIONS, Group(), settings.seed)
-    model.initialise()
-    samples = Samples(np.zeros((COUNTED, 3), np.int64), np.zeros(COUNTED, np.int64), np.arange(COUNTED), COUNTED)
-    batch = graph.to_batch(samples, 0, entities, settings, model.group.device)
-    with FlopCounterMode(display=False) as counter:
-        scores, routing = model(batch)
-        objective(scores, routing, batch, model, settings.train).loss.backward()
-    return counter.get_total_flops() / COUNTED
 
 
 def _plot(rows: list[dict[str, float]], axis: str, path: Path) -> None:

@@ -7,6 +7,7 @@ import torch
 from helpers import SMALL, swsp
 
 from dist_swsp.data import sources
+from dist_swsp.ops import backend
 from dist_swsp.settings import Settings
 
 
@@ -30,3 +31,10 @@ def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "run"
     swsp("train", "--out", out, *SMALL, "train.epochs=24", "train.valid_every=12", "train.negatives=128")
     return out
+
+
+@pytest.fixture(params=["kernels", "definitions"])
+def either_form(request):
+    """Runs a test on the CPU's kernels, and again on the code that a GPU runs."""
+    with backend.kernels(request.param == "kernels"):
+        yield

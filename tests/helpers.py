@@ -111,11 +111,11 @@ def gradients(model):
     """After backward: this rank's gradients by name, in full-size arrays that are zero elsewhere."""
     found = {name: torch.zeros_like(p) if p.grad is None else p.grad.clone() for name, p in model.named_parameters()}
     for table in model.tables:
-        slots, rows = table.take_gradients() or (None, {})
+        slots, rows = table.take_gradients()
         for name, field in table.fields.items():
             local = torch.zeros_like(table.arrays[name])
-            if rows:
-                local[slots] = rows[name]
+            if len(slots):
+                local.index_add_(0, slots, torch.cat(rows[name]))
             for part, values in zip(table.parts, local.split(table.held), strict=True):
                 found[f"{part.name}.{name}"] = torch.zeros(part.rows, field.width)
                 found[f"{part.name}.{name}"][list(part.held_by(model.group.rank))] = values

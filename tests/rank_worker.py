@@ -9,11 +9,12 @@ import torch
 from helpers import build, gradients, random_batch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 
 from dist_swsp import checkpoint
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.parallel import placement
+from dist_swsp.model import scores
+from dist_swsp.ops import backend
+from dist_swsp.parallel import outboxes, placement
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.launch import joined
 from dist_swsp.ranking.evaluation import evaluate
@@ -36,6 +37,11 @@ SCENARIOS = {
     "collapsed without a trunk": f"{FIVE} model.k=1 model.trunk=false",
     "one sample": FIVE,
     "one sample in a split space": "model.spaces=P8",
+    "as between hosts, with bags": FIVE,
+    "as between GPUs": FIVE,
+    "as between GPUs, large": FIVE,
+    "as between GPUs, collapsed": f"{FIVE} model.k=1",
+    "some messages too big for shared memory": FIVE,
 }
 
 
@@ -45,6 +51,13 @@ def learner_for(group, overrides, **sizes):
 
 
 def scenario(name, group):
+    sockets = patch.object(group, "outboxes", None if "as between" in name else group.outboxes)
+    cramped = patch.object(outboxes, "SIZE", 300 if "too big" in name else outboxes.SIZE)
+    with sockets, cramped, backend.kernels("GPUs" not in name or group.size == 1):
+        return trained(name, group)
+
+
+def trained(name, group):
     def start():
         with patch.object(placement, "SMALL", 0 if "large" in name else placement.SMALL):
             learner = learner_for(group, SCENARIOS[name])
@@ -80,15 +93,13 @@ class Produced(TorchDispatchMode):
 
 
 def cost(group, spaces, **sizes):
-    """The numbers written and the matrix-product operations of one whole step, with every sample in spaces 0 and 1."""
+    """The numbers written and the sizes of the matrix products in one step, with every sample in spaces 0 and 1."""
     learner = learner_for(group, f"model.spaces={spaces}", **sizes)
     learner.model.gate.bias.data[:2] = 100
-    with Produced() as produced, FlopCounterMode(display=False) as flops:
+    with Produced() as produced, patch.object(scores, "products", wraps=scores.products) as products:
         learner.backward(random_batch(300, rank=group.rank, ranks=group.size))
         learner.update(1, 1.0)
-    # Forward, the weights' gradient, and the gradient of one input of two.
-    gate = 5 * learner.model.gate.weight.numel() * len(range(group.rank, 300, group.size))
-    return produced.numbers, flops.get_total_flops() - gate
+    return produced.numbers, [(*call.args[0].shape, *call.args[1].shape) for call in products.call_args_list]
 
 
 def memory(group, dataset, folder):
@@ -116,6 +127,7 @@ def memory(group, dataset, folder):
 def main(out, small, large):
     with joined() as group:
         result = {name: scenario(name, group) for name in SCENARIOS}
+        result["shares memory"] = group.outboxes is not None
         result["cost"] = {
             "base": cost(group, "P32*6"),
             "large tables": cost(group, "P32*6", entities=50_000, relations=10_000),

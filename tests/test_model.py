@@ -8,7 +8,7 @@ from helpers import ENTITIES, build, gradients, random_batch, weights
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags
-from dist_swsp.model.losses import sample_losses
+from dist_swsp.model.losses import LOSSES
 from dist_swsp.training.learner import objective
 
 MIXED = "model.spaces=P6,D6,E6,P6"
@@ -31,32 +31,38 @@ VARIANTS = [
 ]
 
 
+def joined(scores):
+    return torch.cat([scores.target_B[:, None], scores.negatives_BC], dim=1)
+
+
+@pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("ragged", [False, True], ids=["entities", "bags"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_scores_and_gradients_match_the_dense_equations(variant, ragged):
     model, settings = build("train.balance=0.3", *variant.split())
     batch = random_batch(ragged=ragged)
-    scores, routing = model(batch)
-    loss = objective(scores, routing, batch, model, settings.train).loss
+    scores = model(batch)
+    loss = objective(scores, batch, model, settings.train).loss
     loss.backward()
 
     dense = {name: values.double().requires_grad_() for name, values in weights(model).items()}
     noise = keyed.normal(batch.noise_key, batch.positions, model.n).double()
     expected_scores, expected_loss = reference.scores_and_loss(dense, model.spaces, batch, noise, settings)
     expected = torch.autograd.grad(expected_loss, list(dense.values()), materialize_grads=True)
-    torch.testing.assert_close(scores.double(), expected_scores, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(joined(scores).double(), expected_scores, atol=1e-4, rtol=1e-4)
     assert loss.item() == pytest.approx(expected_loss.item(), rel=1e-5)
     found = {name: values.double() for name, values in gradients(model).items()}
     torch.testing.assert_close(found, dict(zip(dense, expected, strict=True)), atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_invariant_1_training_and_ranking_share_one_scoring_function(variant, monkeypatch):
     monkeypatch.setattr(keyed, "normal", lambda key, rows, width: torch.zeros(len(rows), width))  # ranking has no noise
     model, _ = build(*variant.split())
     everything = Bags(torch.arange(ENTITIES))
     batch = replace(random_batch(), negatives=everything)
-    trained, _ = model(batch)
+    trained = joined(model(batch))
     with torch.no_grad():
         encoded = model.encode(batch.queries, batch.relations)
         ranked = model.compare(encoded, model.candidates(everything, [encoded]))
@@ -71,9 +77,10 @@ def test_all_spaces_active_is_a_product_space():
     for name, values in weights(single).items():
         if name.startswith("space0"):
             values.copy_(torch.cat([halves[name], halves[name.replace("space0", "space1")]], dim=1))
-    torch.testing.assert_close(product(random_batch())[0], single(random_batch())[0])
+    torch.testing.assert_close(joined(product(random_batch())), joined(single(random_batch())))
 
 
+@pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("curvature", [1e-30, 1e-6, 1.0, 100.0])
 @pytest.mark.parametrize("seed", range(3))
 def test_finite_at_the_origin_the_edge_and_the_pole(curvature, seed):
@@ -88,9 +95,9 @@ def test_finite_at_the_origin_the_edge_and_the_pole(curvature, seed):
         elif name.endswith(("angle", "log_curvature")):
             values.fill_(0 if name.endswith("angle") else math.log(curvature))
     batch = random_batch(512, seed)
-    scores, routing = model(batch)
-    objective(scores, routing, batch, model, settings.train).loss.backward()
-    assert scores.isfinite().all()
+    scores = model(batch)
+    objective(scores, batch, model, settings.train).loss.backward()
+    assert joined(scores).isfinite().all()
     assert all(values.isfinite().all() for values in gradients(model).values())
 
 
@@ -117,6 +124,7 @@ def test_the_gate_learns_from_the_task_at_k_1(combine, loss):
         batch = random_batch(128, step, relations=3)
         batch = replace(batch, targets=batch.queries, valid=batch.queries.ids[:, None] != batch.negatives.ids)
         optimizer.zero_grad()
-        sample_losses(model(batch)[0], batch.valid, settings.train).mean().backward()
+        scores = model(batch)
+        LOSSES[loss](scores.target_B, scores.negatives_BC, batch.valid, settings.train).mean().backward()
         optimizer.step()
     assert routed_right() > 0.95

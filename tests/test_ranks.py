@@ -74,9 +74,10 @@ def test_invariant_3_no_sample_is_dropped_when_one_space_gets_all(results, name,
 @pytest.mark.parametrize("ranks", LAYOUTS)
 def test_invariant_4_a_step_costs_what_it_touches(results, ranks):
     for result in results[ranks]:
-        numbers, flops = result["cost"]["base"]
-        assert result["cost"]["large tables"] == (pytest.approx(numbers, rel=0.05), flops)
-        assert result["cost"]["many spaces"][1] == flops  # the idle ones are not computed
+        numbers, products = result["cost"]["base"]
+        assert result["cost"]["large tables"] == (pytest.approx(numbers, rel=0.05), products)
+        assert result["cost"]["many spaces"][1] == products  # the idle ones are not computed
+    assert sum(shape[0] for result in results[ranks] for shape in result["cost"]["base"][1]) == 2 * 300
 
 
 @pytest.mark.parametrize("ranks", LAYOUTS)
@@ -101,6 +102,7 @@ def test_placement_uses_every_rank_evenly(spaces, ranks):
 
 
 def test_the_scenarios_cover_every_kind_of_placement(results):
+    assert all(results[ranks][0]["shares memory"] for ranks in LAYOUTS[1:])
     assert results[2][0]["one space"]["owners"] == [2]
     assert results[4][0]["two spaces"]["owners"] == [3, 1]
     assert results[4][0]["five spaces"]["owners"] == [1] * 5

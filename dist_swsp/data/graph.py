@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from dist_swsp import keyed
-from dist_swsp.batch import Bags, Batch
+from dist_swsp.batch import Bags, Batch, Picked, to_device
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records, Samples
+from dist_swsp.ops.negatives import unequal
 from dist_swsp.settings import Settings
 
 DIRECTIONS = 2
@@ -28,7 +29,7 @@ def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
 
 
 def to_batch(samples: Samples, step: int, entities: int, settings: Settings, device: torch.device) -> Batch:
-    queries, relations, targets = torch.from_numpy(orient(samples.records, samples.variants)).to(device)
+    queries, relations, targets = to_device(orient(samples.records, samples.variants), device)
     if settings.train.loss == "full_softmax":
         negatives = torch.arange(entities, device=device)
     else:
@@ -39,8 +40,8 @@ def to_batch(samples: Samples, step: int, entities: int, settings: Settings, dev
         relations=relations,
         targets=Bags(targets),
         negatives=Bags(negatives),
-        valid=targets[:, None] != negatives,
-        positions=torch.from_numpy(samples.positions).to(device),
+        valid=unequal(targets, negatives),
+        positions=to_device(samples.positions, device),
         size=samples.size,
         noise_key=keyed.key(settings.seed, "noise", step),
     )
@@ -57,15 +58,15 @@ class KnownAnswers:
         keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
         self.wanted, self.held = keys.cpu().numpy(), range(0)
 
-    def mask(self, start: int, stop: int) -> Tensor:
+    def mask(self, start: int, stop: int) -> Picked:
         """[queries, stop - start]: which of these candidates are known answers."""
         if start < self.held.start or stop > self.held.stop:
             self._scan(start, stop)
         first, last = np.searchsorted(self.pairs[0], [start, stop])
-        answers, keys = torch.from_numpy(self.pairs[:, first:last]).to(self.key_of_query.device)
+        answers, keys = to_device(self.pairs[:, first:last], self.key_of_query.device)
         known = torch.zeros(len(self.wanted), stop - start, dtype=torch.bool, device=keys.device)
         known[keys, answers - start] = True
-        return known.index_select(0, self.key_of_query)
+        return Picked(known, self.key_of_query)
 
     def _scan(self, start: int, at_least: int) -> None:
         stop, found, count = self.dataset.entities, [np.empty((2, 0), np.int64)], 0

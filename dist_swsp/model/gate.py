@@ -10,27 +10,42 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dist_swsp import keyed
+from dist_swsp.ops.gating import add_noise, best, chance
+from dist_swsp.ops.products import linear
+from dist_swsp.ops.rows import add_picked, pick
 
-MIN_NOISE = 0.01  # keeps the smoothed load differentiable when the gate learns to switch its noise off
+
+@dataclass(frozen=True)
+class GateInputs:
+    relations: Tensor  # the vectors of the distinct relations
+    relation_B: Tensor  # which of them is each sample's
+    queries: Tensor  # a vector for each sample
 
 
 @dataclass(frozen=True)
 class Routing:
     spaces_BK: Tensor
-    log_weights_BK: Tensor  # each sample's weights sum to one
-    probabilities_BN: Tensor  # the softmax over all spaces
+    weights_BK: Tensor  # each sample's sum to one
+    logits_NB: Tensor
+    importance_N: Tensor  # each space's total weight
     load_N: Tensor | None = None  # the expected number of samples under fresh noise, if there is a choice to make
 
     @classmethod
     def everywhere(cls, samples: int, spaces: int, device: torch.device) -> "Routing":
         """Every sample in every space, with equal weights."""
-        even = torch.full((samples, spaces), 1 / spaces, device=device)
-        return cls(torch.arange(spaces, device=device).expand(samples, spaces), even.log(), even)
+        every, even = torch.arange(spaces, device=device), torch.full((spaces,), 1 / spaces, device=device)
+        weights_BN = even.expand(samples, spaces)
+        return cls(every.expand(samples, spaces), weights_BN, weights_BN.T, even * samples)
 
-    def importance(self) -> Tensor:
-        """Each space's total weight."""
-        total_N = self.log_weights_BK.new_zeros(self.probabilities_BN.shape[1])
-        return total_N.index_add(0, self.spaces_BK.flatten(), self.log_weights_BK.exp().flatten())
+    def probabilities(self) -> Tensor:
+        """[B, N]: the softmax over all spaces."""
+        return self.logits_NB.softmax(0).T
+
+    def log_weights(self) -> Tensor:
+        return self.logits_NB.T.gather(1, self.spaces_BK).log_softmax(1)
+
+    def detach(self) -> "Routing":
+        return Routing(self.spaces_BK, self.weights_BK.detach(), self.logits_NB.detach(), self.importance_N.detach())
 
 
 class Gate(nn.Module):
@@ -43,22 +58,25 @@ class Gate(nn.Module):
         self.weight = nn.Parameter(F.pad(logits, (0, spaces)).unflatten(0, (inputs, width)))
         self.bias = nn.Parameter(torch.zeros(2 * spaces))
 
-    def forward(self, inputs: list[Tensor], noise_BN: Tensor | None = None) -> Routing:
-        """`inputs` are the relations' vectors and then the queries', which a gate with one input leaves unread."""
-        outputs = sum((vectors @ weight for vectors, weight in zip(inputs, self.weight, strict=False)), self.bias)
-        clean_BN, raw_BN = outputs.chunk(2, dim=1)
-        spread_BN = F.softplus(raw_BN) + MIN_NOISE
-        logits_BN = clean_BN if noise_BN is None else torch.addcmul(clean_BN, spread_BN, noise_BN)
-        top, spaces = logits_BN.topk(min(self.k + 1, self.spaces), dim=1)
-        load_N = None
-        if noise_BN is not None and self.k < self.spaces:
-            # To be chosen, a space must beat the K-th best of the others.
-            last_in, first_out = top[:, self.k - 1, None], top[:, self.k, None]
-            bar_BN = torch.where(logits_BN >= last_in, first_out, last_in)
-            load_N = torch.special.ndtr((clean_BN - bar_BN) / spread_BN).sum(0)
-        return Routing(spaces[:, : self.k], top[:, : self.k].log_softmax(1), logits_BN.softmax(1), load_N)
+    def forward(self, inputs: GateInputs, noise_BN: Tensor | None = None) -> Routing:
+        of_relation, *of_query = self.weight
+        outputs = linear(inputs.relations, of_relation) + self.bias
+        if of_query:
+            outputs = add_picked(linear(inputs.queries, of_query[0]), outputs, inputs.relation_B)
+        else:
+            outputs = pick(outputs, inputs.relation_B)
+        clean_NB, raw_NB = outputs.T.contiguous().chunk(2)
+        logits_NB, spread_NB = (clean_NB, None) if noise_BN is None else add_noise(clean_NB, raw_NB, noise_BN.T)
+        spaces = best(logits_NB, min(self.k + 1, self.spaces))
+        top, load_N = logits_NB.gather(0, spaces), None
+        if spread_NB is not None and self.k < self.spaces:
+            last_in, first_out = top[self.k - 1 :, None].expand(-1, self.spaces, -1)
+            load_N = chance(clean_NB, spread_NB, logits_NB.detach(), last_in, first_out)[0].sum(1)
+        spaces_KB, weights_KB = spaces[: self.k], top[: self.k].softmax(0)
+        importance_N = torch.zeros_like(logits_NB).scatter_(0, spaces_KB, weights_KB).sum(1)
+        return Routing(spaces_KB.T.contiguous(), weights_KB.T.contiguous(), logits_NB, importance_N, load_N)
 
 
 def imbalance(totals_N: Tensor) -> Tensor:
     """The squared coefficient of variation along the last axis."""
-    return totals_N.var(-1, correction=0) / totals_N.mean(-1).square()
+    return (totals_N / totals_N.mean(-1, keepdim=True)).var(-1, correction=0)

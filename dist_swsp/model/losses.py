@@ -1,33 +1,28 @@
-"""Losses. Each takes the target's score [B, 1] and the negatives' [B, C], and gives one number per sample.
-
-A masked negative arrives with the score MASKED, which adds nothing to a loss or its gradient.
-"""
+"""Losses. Each takes the target's score [B], the negatives' [B, C] and which of those are valid, and gives [B]."""
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dist_swsp.ops.negatives import logsumexp, mean_softplus
 from dist_swsp.settings import TrainSettings
 
-MASKED = -1e30  # finite, so that a sample whose negatives are all masked gives no NaN
 
-
-def logistic(target_B1: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+def logistic(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
     """Equation 14 of the paper, averaged over the target and its negatives."""
-    return (F.softplus(-target_B1[:, 0]) + F.softplus(negatives_BC).sum(1)) / (1 + valid_BC.sum(1))
+    count_B = valid_BC.sum(1)
+    return (F.softplus(-target_B) + count_B * mean_softplus(negatives_BC, valid_BC, 0.0)) / (1 + count_B)
 
 
-def adversarial(target_B1: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+def adversarial(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
     """The negatives weigh as much as the target in all, and the harder ones more (Sun et al. 2019)."""
-    weights_BC = (settings.temperature * negatives_BC.detach()).softmax(1)
-    return F.softplus(-target_B1[:, 0]) + (weights_BC * F.softplus(negatives_BC)).sum(1)
+    return F.softplus(-target_B) + mean_softplus(negatives_BC, valid_BC, settings.temperature)
 
 
-def softmax(target_B1: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+def softmax(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
     """Cross-entropy. It is the full softmax when the negatives are all candidates."""
-    return -torch.cat([target_B1, negatives_BC], dim=1).log_softmax(1)[:, 0]
+    return F.softplus(logsumexp(negatives_BC, valid_BC) - target_B)
 
 
 LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {
@@ -36,9 +31,3 @@ LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {
     "softmax": softmax,
     "full_softmax": softmax,
 }
-
-
-def sample_losses(scores_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """From scores whose first column is the target's."""
-    target_B1, negatives_BC = scores_BC.split([1, valid_BC.shape[1]], dim=1)
-    return LOSSES[settings.loss](target_B1, negatives_BC.where(valid_BC, MASKED), valid_BC, settings)

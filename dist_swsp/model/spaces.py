@@ -1,6 +1,7 @@
 """The experts. Spaces of one dimension, all whole or all split, form a stack and are computed together.
 
-Shapes are as in scores.py. Within a stack, spaces are numbered from zero.
+Shapes are as in scores.py. Within a stack, spaces are numbered from zero, and a query's key is its space times the
+number of relations, plus its relation.
 """
 
 import math
@@ -10,13 +11,31 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags
+from dist_swsp.batch import Bags, Picked
 from dist_swsp.model.scores import SCORES, Groups, Shared, Targets
 from dist_swsp.model.trunk import Side
+from dist_swsp.ops.rows import add_picked
+from dist_swsp.ops.runs import Runs, runs_of
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Table
 from dist_swsp.settings import ModelSettings
 from dist_swsp.signature import SIGNS, Space
+
+RUN = 64  # queries of one space and relation that a CPU thread takes at a time
+
+
+@dataclass(frozen=True)
+class Arrived:
+    """One side of the samples that were sent to some spaces."""
+
+    bags: Bags
+    base: Picked | None
+
+    def run(self, start: int, stop: int) -> "Arrived":
+        if stop - start == len(self.bags):
+            return self
+        bags = self.bags.take(torch.arange(start, stop, device=self.bags.ids.device))
+        return Arrived(bags, self.base and Picked(self.base.rows, self.base.index[start:stop]))
 
 
 @dataclass(frozen=True)
@@ -51,7 +70,7 @@ class Stack:
         self.tables = [self.entities]
 
         signs = [SIGNS[space.kind] for space in spaces.values()]
-        self.signs_S1 = torch.tensor(signs, device=group.device)[:, None] if any(signs) else None
+        self.signs_S1 = torch.tensor(signs, dtype=torch.float32, device=group.device)[:, None]
         self.initial_curvature = settings.initial_curvature
         learned = {"log_curvature": Field(1, "relation", center=math.log(settings.initial_curvature))}
         fields = self.score.relation_fields(self.dim, spread)
@@ -61,28 +80,30 @@ class Stack:
         self.shape = table("shape", 1, learned) if curvature == "space" else None
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
-    def train_scores(self, space_M: Tensor, relation_M: Tensor, heads: Side, targets: Side, negatives: Side) -> Tensor:
-        """[M, 1 + C]: each query against its target and then the negatives, on the rank that was sent it."""
-        spaces_S = space_M.unique_consecutive()
+    def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side) -> tuple[Tensor, Tensor]:
+        """[M, 1] and [M, C]: each query against its target and the negatives, on the rank that was sent it."""
+        space_M, alone = keys_M // self.n_relations, self.entities.group.alone
+        spaces = runs_of(space_M, most=len(self.ids) if alone else None)  # a rank reads only spaces that it holds
+        first_M = space_M * self.features  # the id of each space's first row
         heads_MD, targets_MD, negatives_rows = self._rows(
-            self._in(space_M, heads.bags),
-            self._in(space_M, targets.bags),
-            self._in_all(spaces_S, negatives.bags),
+            heads.bags.shift(first_M),
+            targets.bags.shift(first_M),
+            negatives.bags.copies(spaces.keys * self.features),
             local=self.whole,
         )
-        queries = self._encode(space_M, relation_M, self._on_base(heads_MD, heads), local=self.whole)
+        queries = self._encode(keys_M, spaces, _on_base(heads_MD, heads.base), local=self.whole)
         if queries is None:
-            return heads_MD.new_zeros(0, 1 + len(negatives.bags))
-        own = Targets(self._on_base(targets_MD, targets))
-        shared = self._shared(spaces_S, negatives_rows, negatives)
-        return torch.cat([self.compare(queries, own), self.compare(queries, shared)], dim=1)
+            return heads_MD.new_zeros(0, 1), heads_MD.new_zeros(0, len(negatives.bags))
+        own, shared = Targets(_on_base(targets_MD, targets.base)), self._shared(spaces.keys, negatives_rows, negatives)
+        return self.compare(queries, own), self.compare(queries, shared)
 
-    def encode(self, space_M: Tensor, relation_M: Tensor, heads: Side) -> Queries | None:
-        (heads_MD,) = self._rows(self._in(space_M, heads.bags))
-        return self._encode(space_M, relation_M, self._on_base(heads_MD, heads), local=False)
+    def encode(self, keys_M: Tensor, heads: Arrived) -> Queries | None:
+        space_M = keys_M // self.n_relations
+        (heads_MD,) = self._rows(heads.bags.shift(space_M * self.features))
+        return self._encode(keys_M, runs_of(space_M), _on_base(heads_MD, heads.base), local=False)
 
     def candidates(self, spaces_S: Tensor, side: Side) -> Shared:
-        (rows,) = self._rows(self._in_all(spaces_S, side.bags))
+        (rows,) = self._rows(side.bags.copies(spaces_S * self.features))
         return self._shared(spaces_S, rows, side)
 
     def compare(self, queries: Queries, candidates: Targets | Shared) -> Tensor:
@@ -92,49 +113,30 @@ class Stack:
         """Each space's curvature, averaged over the relations. Collective."""
         table = self.shape or self.relations
         sizes = torch.zeros(len(self.ids), device=table.group.device)
-        if self.signs_S1 is None:
-            return sizes
         if "log_curvature" not in table.fields:
             return self.signs_S1[:, 0] * self.initial_curvature
         for part, values in table.shards("log_curvature"):
             sizes[table.parts.index(part)] = values.exp().sum() / part.rows
         return self.signs_S1[:, 0] * table.group.sum(sizes)
 
-    def _encode(self, space_M: Tensor, relation_M: Tensor, heads_MD: Tensor, local: bool) -> Queries | None:
-        pairs_G, index_M = (space_M * self.n_relations + relation_M).unique(return_inverse=True)
-        space_G = pairs_G // self.n_relations
-        (relations_G,) = self.relations.lookup(Bags(pairs_G), local=local)
-        curvature_G1 = self._curvature(space_G, relations_G, local=local)
-        if not len(space_M):  # only now, since other ranks may have needed this one's rows
-            return None
-        spaces, sizes = space_M.unique_consecutive(return_counts=True)
-        groups = Groups(index_M, space_G, curvature_G1, dict(zip(spaces.tolist(), sizes.tolist(), strict=True)))
-        return Queries(self.score.encode(heads_MD, relations_G, groups), groups)
-
-    def _curvature(self, space_G: Tensor, relations_G: Mapping[str, Tensor], *, local: bool) -> Tensor | None:
-        if self.signs_S1 is None:
-            return None
+    def _encode(self, keys_M: Tensor, spaces: Runs, heads_MD: Tensor, local: bool) -> Queries | None:
+        runs = runs_of(keys_M, most=len(spaces.keys) * self.n_relations, longest=RUN)
+        space_G = runs.keys // self.n_relations
+        (relations_G,) = self.relations.lookup(Bags(runs.keys), local=local)
         rows = self.shape.lookup(Bags(space_G), local=local)[0] if self.shape else relations_G
+        if not len(keys_M):  # only now, since other ranks may have needed this one's rows
+            return None
         size = rows["log_curvature"].exp() if "log_curvature" in rows else self.initial_curvature
-        return self.signs_S1[space_G] * size
+        groups = Groups(runs, spaces, space_G, self.signs_S1[space_G] * size)
+        return Queries(self.score.encode(heads_MD, relations_G, groups), groups)
 
     def _rows(self, *requests: Bags, local: bool = False) -> list[Tensor]:
         return [rows["vector"] for rows in self.entities.lookup(*requests, local=local)]
 
-    def _in(self, space_M: Tensor, bags: Bags) -> Bags:
-        """Each bag as ids of its own space's rows."""
-        return bags.shift(space_M * self.features)
-
-    def _in_all(self, spaces_S: Tensor, bags: Bags) -> Bags:
-        """All bags in the first space, then in the second, and so on."""
-        every = torch.arange(len(bags), device=spaces_S.device).repeat(len(spaces_S))
-        return self._in(spaces_S.repeat_interleave(len(bags)), bags.take(every))
-
-    def _on_base(self, vectors: Tensor, side: Side) -> Tensor:
-        if side.base is None:
-            return vectors
-        base = side.base if side.base.shape[1] == self.dim else side.base[:, : self.dim]
-        return vectors + base if vectors.requires_grad else vectors.add_(base)  # the rows are a copy of the table's
-
     def _shared(self, spaces_S: Tensor, rows: Tensor, side: Side) -> Shared:
-        return Shared(spaces_S, self._on_base(rows.view(len(spaces_S), len(side.bags), self.dim), side))
+        vectors_SCD = rows.view(len(spaces_S), len(side.bags), self.dim)
+        return Shared(spaces_S, vectors_SCD if side.base is None else vectors_SCD + side.base[:, : self.dim])
+
+
+def _on_base(rows_MD: Tensor, base: Picked | None) -> Tensor:
+    return add_picked(rows_MD, base.rows, base.index) if base else rows_MD

@@ -5,7 +5,7 @@ Shapes: B samples on this rank, K active spaces, N spaces, C candidates, M (samp
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +13,26 @@ from torch import Tensor, nn
 from dist_swsp import keyed
 from dist_swsp.allocator import keep_freed_memory
 from dist_swsp.batch import Bags, Batch
-from dist_swsp.model.gate import Gate, Routing
+from dist_swsp.model.gate import Gate, GateInputs, Routing
 from dist_swsp.model.scores import Shared
-from dist_swsp.model.spaces import Queries, Stack
+from dist_swsp.model.spaces import Arrived, Queries, Stack
 from dist_swsp.model.trunk import Side, Trunk
+from dist_swsp.ops.rows import joined, mix
 from dist_swsp.parallel.dispatch import Dispatch
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement, place
 from dist_swsp.settings import ModelSettings
 from dist_swsp.signature import Space
+
+Bias = Tensor | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    target_B: Tensor
+    negatives_BC: Tensor
+    routing: Routing
+    ranks_BK: Tensor  # that did the scoring
 
 
 @dataclass(frozen=True)
@@ -31,13 +42,13 @@ class Encoded:
     routing: Routing
     dispatch: Dispatch
     stacks: list[Queries | None]
-    bias: Tensor | None
+    bias: Bias
 
 
 @dataclass(frozen=True)
 class Candidates:
     stacks: list[Shared]
-    bias: Tensor | None
+    bias: Bias
 
 
 class SwitchSpaces(nn.Module):
@@ -51,7 +62,7 @@ class SwitchSpaces(nn.Module):
         super().__init__()
         keep_freed_memory()
         self.settings, self.group, self.seed, self.spaces = settings, group, seed, settings.signature
-        self.n, self.k = len(self.spaces), settings.k or 1
+        self.n, self.k, self.n_relations = len(self.spaces), settings.k or 1, relations
         self.gated = self.k < self.n or (self.n > 1 and bool(settings.gate_weights))
         self.owners = place([4 * features * space.dim for space in self.spaces], group.size)
         self.placement = Placement(self.owners, group.device)
@@ -65,24 +76,24 @@ class SwitchSpaces(nn.Module):
         self.tables = [self.trunk.table, *(table for stack in self.stacks for table in stack.tables)]
         # Samples are sorted by their space's place in the stacks, so that each stack gets one run of them.
         self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids], device=group.device).argsort()
-        self.first_place = [0, *accumulate(len(stack.ids) for stack in self.stacks)]
+        self.first_keys = [0, *accumulate(len(stack.ids) * relations for stack in self.stacks[:-1])]
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Routing]:
-        """Scores [B, 1 + C] of each sample's target and then of the negatives. Collective."""
+    def forward(self, batch: Batch) -> Scores:
+        """Collective."""
         gate_inputs, sides = self.trunk.read(batch.queries, batch.relations, batch.targets, batch.negatives)
         queries, targets, negatives = sides
-        routing = self._route(gate_inputs, len(batch.queries), keyed.normal(batch.noise_key, batch.positions, self.n))
+        routing = self._route(gate_inputs, len(batch.queries), batch)
         ranks_BK = self.placement.rank(routing.spaces_BK, batch.positions[:, None])
-        dispatch = Dispatch(self.group, self.place_N[routing.spaces_BK], ranks_BK, self.n)
+        dispatch = self._dispatch(self.group, routing, batch.relations, ranks_BK)
         scores = [
-            stack.train_scores(spaces, relations, heads, tails, negatives)
-            for stack, spaces, relations, (heads, tails) in self._deliver(dispatch, batch.relations, queries, targets)
+            stack.train_scores(keys, heads, tails, negatives)
+            for stack, keys, (heads, tails) in self._deliver(dispatch, queries, targets)
         ]
-        scores_BC = self._combine(dispatch, scores, routing)
-        if queries.bias is not None and targets.bias is not None and negatives.bias is not None:
-            candidates_BC = torch.cat([targets.bias, negatives.bias.T.expand(len(scores_BC), -1)], dim=1)
-            scores_BC = scores_BC + (queries.bias + candidates_BC)
-        return scores_BC, routing
+        own, shared = zip(*scores, strict=True)
+        both = None if queries.bias is None or targets.bias is None else queries.bias + targets.bias
+        target_B1 = self._combine(dispatch, own, routing, both, None)
+        negatives_BC = self._combine(dispatch, shared, routing, queries.bias, negatives.bias)
+        return Scores(target_B1.squeeze(1), negatives_BC, routing, ranks_BK)
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Where queries go, without noise. Collective."""
@@ -92,12 +103,8 @@ class SwitchSpaces(nn.Module):
         """Route queries, without noise, and bring their rows to this rank. Collective."""
         gate_inputs, (side,) = self.trunk.read(queries, relations)
         routing = self._route(gate_inputs, len(queries))
-        places_BK = self.place_N[routing.spaces_BK]
-        dispatch = Dispatch(Group(device=self.group.device), places_BK, torch.zeros_like(places_BK), self.n)
-        stacks = [
-            stack.encode(spaces, relations_M, heads)
-            for stack, spaces, relations_M, (heads,) in self._deliver(dispatch, relations, side)
-        ]
+        dispatch = self._dispatch(Group(device=self.group.device), routing, relations, 0 * routing.spaces_BK)
+        stacks = [stack.encode(keys, heads) for stack, keys, (heads,) in self._deliver(dispatch, side)]
         return Encoded(routing, dispatch, stacks, side.bias)
 
     def candidates(self, bags: Bags, users: Sequence[Encoded]) -> Candidates:
@@ -106,8 +113,8 @@ class SwitchSpaces(nn.Module):
         _, (_, side) = self.trunk.read(Bags(none), none, bags)
         stacks = []
         for index, stack in enumerate(self.stacks):
-            used = {space for user in users if (queries := user.stacks[index]) for space in queries.groups.sizes}
-            stacks.append(stack.candidates(none.new_tensor(sorted(used)), side))
+            used = [queries.groups.spaces.keys for user in users if (queries := user.stacks[index])]
+            stacks.append(stack.candidates(torch.cat([none, *used]).unique(), side))
         return Candidates(stacks, side.bias)
 
     def compare(self, encoded: Encoded, candidates: Candidates) -> Tensor:
@@ -117,10 +124,7 @@ class SwitchSpaces(nn.Module):
             for stack, queries, shared in zip(self.stacks, encoded.stacks, candidates.stacks, strict=True)
             if queries
         ]
-        scores_BC = self._combine(encoded.dispatch, scores, encoded.routing)
-        if encoded.bias is not None and candidates.bias is not None:
-            scores_BC = scores_BC + (encoded.bias + candidates.bias.T)
-        return scores_BC
+        return self._combine(encoded.dispatch, scores, encoded.routing, encoded.bias, candidates.bias)
 
     def allocate(self) -> None:
         """Make room for this rank's rows, to load them."""
@@ -136,33 +140,47 @@ class SwitchSpaces(nn.Module):
         """On this rank."""
         return sum(table.parameters for table in self.tables) + sum(p.numel() for p in self.parameters())
 
-    def _route(self, gate_inputs: list[Tensor], samples: int, noise_BN: Tensor | None = None) -> Routing:
-        return (
-            self.gate(gate_inputs, noise_BN) if self.gated else Routing.everywhere(samples, self.n, self.group.device)
-        )
+    def _route(self, inputs: GateInputs | None, samples: int, batch: Batch | None = None) -> Routing:
+        """With the noise of a training batch, if one is given."""
+        if not inputs:
+            return Routing.everywhere(samples, self.n, self.group.device)
+        return self.gate(inputs, batch and keyed.normal(batch.noise_key, batch.positions, self.n))
 
-    def _deliver(
-        self, dispatch: Dispatch, relations: Tensor, *sides: Side
-    ) -> Iterator[tuple[Stack, Tensor, Tensor, list[Side]]]:
-        """Send the samples, and give each stack the spaces, relations and sides of those that arrive for it."""
-        bounds = torch.searchsorted(dispatch.spaces, dispatch.spaces.new_tensor(self.first_place)).tolist()
-        relations_M = dispatch.send(relations)
-        arrived = [Side(dispatch.send_bags(s.bags), None if s.base is None else dispatch.send(s.base)) for s in sides]
-        for stack, first, start, stop in zip(self.stacks, self.first_place, bounds, bounds[1:], strict=False):
-            spaces_M = dispatch.spaces[start:stop] - first
-            yield stack, spaces_M, relations_M[start:stop], [side.run(start, stop) for side in arrived]
+    def _dispatch(self, group: Group, routing: Routing, relations: Tensor, ranks_BK: Tensor) -> Dispatch:
+        places_BK = self.place_N[routing.spaces_BK] if len(self.stacks) > 1 else routing.spaces_BK
+        keys_BK = relations[:, None].add(places_BK, alpha=self.n_relations)
+        return Dispatch(group, keys_BK, ranks_BK, self.n * self.n_relations)
 
-    def _combine(self, dispatch: Dispatch, by_stack: list[Tensor], routing: Routing) -> Tensor:
-        """Bring the spaces' scores home and make one of them: equation 11 of the paper, or a sum."""
-        scores_BKC = dispatch.reply(torch.cat(by_stack) if len(by_stack) > 1 else by_stack[0])
+    def _deliver(self, dispatch: Dispatch, *sides: Side) -> Iterator[tuple[Stack, Tensor, list[Arrived]]]:
+        """Send the samples, and give each stack the keys and sides of those that arrive for it."""
+        keys_M, later = dispatch.keys, self.first_keys[1:]
+        bounds = [0, *(torch.searchsorted(keys_M, keys_M.new_tensor(later)).tolist() if later else []), len(keys_M)]
+        arrived = [
+            Arrived(dispatch.send_bags(s.bags), None if s.base is None else dispatch.send(s.base)) for s in sides
+        ]
+        for stack, first, (start, stop) in zip(self.stacks, self.first_keys, pairwise(bounds), strict=True):
+            yield stack, keys_M[start:stop] - first if later else keys_M, [side.run(start, stop) for side in arrived]
+
+    def _combine(
+        self, dispatch: Dispatch, by_stack: Sequence[Tensor], routing: Routing, bias_B: Bias, bias_C: Bias
+    ) -> Tensor:
+        """Bring the spaces' scores home, make one of them by a sum or by the paper's equation 11, and add biases."""
+        scores_MC = dispatch.reply(joined(by_stack))
+        if self.n == 1 and bias_B is None:
+            return dispatch.unsort(scores_MC)
+        bias_B = scores_MC.new_zeros(len(routing.spaces_BK)) if bias_B is None else bias_B
+        bias_C = scores_MC.new_zeros(scores_MC.shape[1]) if bias_C is None else bias_C
         weighted = self.settings.gate_weights and self.k > 1
-        if self.gated and not weighted and torch.is_grad_enabled():
-            # The weights do not reach the score, so the gate learns straight through a factor that equals one.
-            chosen_BK1 = routing.probabilities_BN.gather(1, routing.spaces_BK)[:, :, None]
-            scores_BKC = scores_BKC * (1 + (chosen_BK1 - chosen_BK1.detach()))
-        if self.k == 1:
-            return scores_BKC.squeeze(1)
-        log_weights_BK1 = routing.log_weights_BK[:, :, None]
-        if self.settings.combine == "logsumexp":
-            return (scores_BKC + log_weights_BK1 if weighted else scores_BKC).logsumexp(1)
-        return (scores_BKC * log_weights_BK1.exp() if weighted else scores_BKC).sum(1)
+        factors_BK = routing.weights_BK if weighted else self._ones(routing)
+        if self.settings.combine == "sum" or self.k == 1:
+            return mix(scores_MC, factors_BK, bias_B, bias_C, dispatch.places_BK)
+        scores_BKC = dispatch.unsort(scores_MC).unflatten(0, factors_BK.shape)
+        terms_BKC = scores_BKC + routing.log_weights()[:, :, None] if weighted else scores_BKC * factors_BK[:, :, None]
+        return terms_BKC.logsumexp(1) + (bias_B[:, None] + bias_C)
+
+    def _ones(self, routing: Routing) -> Tensor:
+        """Where its weights do not reach the score, the gate learns straight through these factors."""
+        if not (self.gated and torch.is_grad_enabled()):
+            return torch.ones_like(routing.weights_BK)
+        chosen_BK = routing.probabilities().gather(1, routing.spaces_BK)
+        return 1 + (chosen_BK - chosen_BK.detach())

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from dist_swsp.batch import Bags
+from dist_swsp.model.gate import GateInputs
+from dist_swsp.ops.runs import runs_of, sort
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.table import Field, Part, Table
+from dist_swsp.parallel.table import Field, Part, Rows, Table
 from dist_swsp.settings import ModelSettings
 
 
@@ -16,22 +17,15 @@ class Side:
     """Queries or candidates, with what the trunk knows of them."""
 
     bags: Bags
-    base: Tensor | None = None  # each space adds its own rows to the leading columns
-    bias: Tensor | None = None  # [bags, 1]
-
-    def run(self, start: int, stop: int) -> "Side":
-        """The bags from `start` to `stop`, with their base vectors."""
-        if stop - start == len(self.bags):
-            return self
-        bags = self.bags.take(torch.arange(start, stop, device=self.bags.ids.device))
-        return Side(bags, None if self.base is None else self.base[start:stop])
+    base: Tensor | None  # each space adds its own rows to the leading columns
+    bias: Tensor | None
 
 
 class Trunk:
     """Also holds a vector for each relation, which only the gate reads."""
 
     def __init__(self, settings: ModelSettings, features: int, relations: int, gated: bool, group: Group) -> None:
-        self.settings, self.features, self.gated = settings, features, gated
+        self.settings, self.features, self.relations, self.gated = settings, features, relations, gated
         self.width = max(s.dim for s in settings.signature) if settings.trunk else settings.gate_dim
         fields = {}
         if settings.trunk or gated:
@@ -42,23 +36,20 @@ class Trunk:
         parts = [Part("trunk.entities", features, everyone), Part("trunk.relations", relations * gated, everyone)]
         self.table = Table(parts, fields, group)
 
-    def read(self, queries: Bags, relations: Tensor, *candidates: Bags) -> tuple[list[Tensor], list[Side]]:
+    def read(self, queries: Bags, relations: Tensor, *candidates: Bags) -> tuple[GateInputs | None, list[Side]]:
         """In one lookup: the gate's inputs, and a Side for the queries and for each set of candidates."""
         sides = [queries, *candidates]
         if not self.table.fields:
-            return [], [Side(bags) for bags in sides]
-        distinct, index = (relations if self.gated else relations[:0]).unique(return_inverse=True)
-        relation_rows, *rows = self.table.lookup(Bags(distinct + self.features), *sides)
-        gate_inputs = []
+            return None, [self._side(bags, {}, 0) for bags in sides]
+        by_relation = sort(relations if self.gated else relations[:0])
+        distinct = runs_of(by_relation.keys, most=self.relations)
+        relation_rows, *rows = self.table.lookup(Bags(distinct.keys + self.features), *sides)
+        gate_inputs = None
         if self.gated:  # base vectors serve the scores, which suffer if the gate moves them to balance its load
             query_vectors = rows[0]["vector"].detach() if self.settings.trunk else rows[0]["vector"]
-            gate_inputs = [relation_rows["vector"].index_select(0, index), query_vectors]
-        columns = [0] + [1] * len(candidates)
-        return gate_inputs, [
-            Side(
-                bags,
-                found["vector"] if self.settings.trunk else None,
-                found["bias"][:, column, None] if self.settings.biases else None,
-            )
-            for bags, found, column in zip(sides, rows, columns, strict=True)
-        ]
+            gate_inputs = GateInputs(relation_rows["vector"], distinct.members[by_relation.inverse], query_vectors)
+        return gate_inputs, list(map(self._side, sides, rows, [0] + [1] * len(candidates)))
+
+    def _side(self, bags: Bags, rows: Rows, column: int) -> Side:
+        bias = rows["bias"][:, column] if self.settings.biases else None
+        return Side(bags, rows["vector"] if self.settings.trunk else None, bias)

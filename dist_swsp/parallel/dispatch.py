@@ -3,38 +3,47 @@
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags
-from dist_swsp.parallel.exchange import Exchange, Sorting
+from dist_swsp.batch import Bags, Picked
+from dist_swsp.ops.rows import permute, pick
+from dist_swsp.ops.runs import sort
+from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 
 
 class Dispatch:
-    """Samples arrive sorted by space, one copy for each of their spaces. None is dropped and nothing is padded."""
+    """A copy of a sample goes with each of its keys, and they arrive sorted by key. None is dropped or padded."""
 
-    def __init__(self, group: Group, spaces_BK: Tensor, ranks_BK: Tensor, n_spaces: int) -> None:
-        self.shape = spaces_BK.shape
-        self.outgoing = Sorting((ranks_BK * n_spaces + spaces_BK).flatten())
-        self.samples = self.outgoing.order // self.shape[1]
-        self.exchange = Exchange(group, self.outgoing.keys // n_spaces)
-        arrived = self.exchange.send(self.outgoing.keys % n_spaces)
-        self.incoming = Sorting(arrived) if group.size > 1 else None  # they are sorted only within each sender
-        self.spaces = self.incoming.keys if self.incoming else arrived
+    def __init__(self, group: Group, keys_BK: Tensor, ranks_BK: Tensor, n_keys: int) -> None:
+        self.outgoing = keys, order, inverse = sort((keys_BK if group.alone else ranks_BK * n_keys + keys_BK).flatten())
+        self.samples, self.places_BK = order // keys_BK.shape[1], inverse.view_as(keys_BK)
+        self.exchange = Exchange(group, keys if group.alone else keys // n_keys)
+        # They arrive sorted only within each sender.
+        self.incoming = None if group.alone else sort(self.exchange.send(keys % n_keys))
+        self.keys = self.incoming.keys if self.incoming else keys
         self.carried: list[Tensor] = []
 
-    def send(self, rows_B: Tensor) -> Tensor:
-        arrived = self.exchange.send(rows_B.index_select(0, self.samples))
+    def send(self, rows_B: Tensor) -> Picked:
+        """A row for each arrived sample."""
+        if not self.incoming:
+            return Picked(rows_B, self.samples)
+        arrived = self.exchange.send(pick(rows_B, self.samples))
         if arrived.requires_grad:
             self.carried.append(arrived)
-        return self.incoming.apply(arrived) if self.incoming else arrived
+        return Picked(arrived, self.incoming.order)
 
     def send_bags(self, bags: Bags) -> Bags:
         arrived = self.exchange.send_bags(bags.take(self.samples))
         return arrived.take(self.incoming.order) if self.incoming else arrived
 
     def reply(self, scores_MC: Tensor) -> Tensor:
-        """From one row for each arrived sample to [samples, K, candidates] on the ranks that sent them."""
+        """Take one row for each arrived sample to the rank that sent it. There, `places_BK` finds a sample's rows."""
         if not len(scores_MC) and torch.is_grad_enabled():
             # Nothing came, but the other ranks will wait for this one in each all-to-all of the backward pass.
             scores_MC = sum((rows.sum() for rows in self.carried), scores_MC.detach().requires_grad_())
-        returned = self.exchange.reply(self.incoming.undo(scores_MC) if self.incoming else scores_MC)
-        return self.outgoing.undo(returned).unflatten(0, self.shape)
+        if self.incoming:
+            scores_MC = self.exchange.reply(permute(scores_MC, self.incoming.inverse, self.incoming.order))
+        return scores_MC
+
+    def unsort(self, returned: Tensor) -> Tensor:
+        """A reply's rows in the order of the samples."""
+        return permute(returned, self.outgoing.inverse, self.outgoing.order)

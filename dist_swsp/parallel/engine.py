@@ -40,8 +40,11 @@ def connect(timeout: float, interrupts: Interrupts) -> Group:
     groups._create_expert_and_data_parallel(size)
     experts = groups._get_expert_parallel_group(f"ep_size_{size}")
     control = distributed.new_group(backend="gloo") if size > 1 else None
+    group = Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
+    if size > 1 and device.type == "cpu" and sys.platform == "linux":
+        group.share_memory()
     c10d._set_pg_timeout(limit)
-    return Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
+    return group
 
 
 def available_memory(device: torch.device) -> int:
@@ -54,9 +57,11 @@ def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: Eng
     config = {
         "train_micro_batch_size_per_gpu": 1,  # nominal: the loader deals out the global batch, evenly or not
         "gradient_clipping": 0.0,
+        "timers": {"throughput": {"enabled": settings.reports}},  # it waits for the device twice a step
         "torch_autocast": settings.torch_autocast.model_dump(),
         **settings.model_dump(include={"steps_per_print", "wall_clock_breakdown"}, exclude_none=True),
     }
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     engine.gradient_average = False  # each rank's loss is its term of the global one, so all gradients are sums
+    engine.enable_backward_allreduce = distributed.get_world_size() > 1
     return engine

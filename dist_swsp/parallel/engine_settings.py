@@ -48,6 +48,11 @@ class EngineSettings(Section):
     steps_per_print: PositiveInt | None = None
     wall_clock_breakdown: bool = False
 
+    @property
+    def reports(self) -> bool:
+        """Whether the engine times its steps."""
+        return bool(self.steps_per_print) or self.wall_clock_breakdown
+
     def batch_size(self, recipe: int | None, ranks: int) -> int | None:
         """The global batch that the recipe and these settings agree on, if either names one."""
         micro = self.train_micro_batch_size_per_gpu

@@ -25,15 +25,16 @@ class Exchange:
 
     def __init__(self, group: Group, destinations: Tensor) -> None:
         self.group, self.destinations = group, destinations
-        if group.size > 1:
-            counts, ones = destinations.bincount(minlength=group.size), [1] * group.size
-            self.sent, self.received = counts.tolist(), group.all_to_all(counts, ones, ones).tolist()
+        if not group.alone:
+            counts = torch.searchsorted(destinations, torch.arange(group.size + 1, device=group.device)).diff()
+            ones = [1] * group.size
+            self.sent, self.received = torch.stack([counts, group.all_to_all(counts, ones, ones)]).tolist()
 
     def send(self, rows: Tensor) -> Tensor:
-        return rows if self.group.size == 1 else _AllToAll.apply(rows, self.group, self.sent, self.received)
+        return rows if self.group.alone else _AllToAll.apply(rows, self.group, self.sent, self.received)
 
     def reply(self, rows: Tensor) -> Tensor:
-        return rows if self.group.size == 1 else _AllToAll.apply(rows, self.group, self.received, self.sent)
+        return rows if self.group.alone else _AllToAll.apply(rows, self.group, self.received, self.sent)
 
     def send_bags(self, bags: Bags) -> Bags:
         if bags.offsets is None or bags.weights is None:
@@ -41,28 +42,3 @@ class Exchange:
         lengths = bags.offsets.diff()
         members = Exchange(self.group, self.destinations.repeat_interleave(lengths))
         return Bags.ragged(members.send(bags.ids), self.send(lengths), members.send(bags.weights))
-
-
-class _Permute(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
-        ctx.save_for_backward(inverse)
-        return rows.index_select(0, order)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad.index_select(0, ctx.saved_tensors[0]), None, None
-
-
-class Sorting:
-    """The permutation that sorts some keys. Its gradient is a gather too, where index_select's is a scatter."""
-
-    def __init__(self, keys: Tensor) -> None:
-        self.keys, self.order = keys.sort(stable=True)
-        self.inverse = torch.empty_like(self.order).scatter_(0, self.order, torch.arange(len(keys), device=keys.device))
-
-    def apply(self, rows: Tensor) -> Tensor:
-        return _Permute.apply(rows, self.order, self.inverse)
-
-    def undo(self, rows: Tensor) -> Tensor:
-        return _Permute.apply(rows, self.inverse, self.order)

@@ -13,6 +13,7 @@ from torch import Tensor, distributed
 
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.interrupts import Interrupts, Stopped
+from dist_swsp.parallel.outboxes import Outboxes
 
 T = TypeVar("T")
 
@@ -33,20 +34,34 @@ class Group:
     timeout: float = math.inf  # seconds
     progress_at: float = 0.0
     bytes_sent: int = 0  # to other ranks, by all_to_all
+    outboxes: Outboxes | None = None
+    looped: bool = False  # has a group of one send everything to itself, to check the exchange on one device
+
+    @property
+    def alone(self) -> bool:
+        """Whether rows and samples stay where they are, with no exchange."""
+        return self.size == 1 and not self.looped
+
+    def share_memory(self) -> None:
+        """Use outboxes from now on, if all ranks can reach them."""
+        outboxes = Outboxes(self.rank, self.size, self.timeout)
+        addresses = self.each(lambda: outboxes.address)
+        self.outboxes = outboxes if all(self.each(lambda: outboxes.open(addresses))) else None
+        outboxes.withdraw()
 
     def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send the next sent[r] rows to rank r, and return the rows that arrive, in the order of the ranks."""
-        arrived = rows.new_empty(sum(received), *rows.shape[1:])
-        self.comm.all_to_all_single(arrived, rows.contiguous(), received, sent, group=self.experts)
         self.bytes_sent += rows.nbytes * (len(rows) - sent[self.rank]) // max(len(rows), 1)
-        return arrived
+        return self._all_to_all(rows.contiguous(), sent, received)
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over all ranks. Its gradient reaches this rank's term."""
         if self.size == 1:
             return values
-        total = values.detach().clone()
-        self.comm.all_reduce(total, group=self.experts)
+        if self.outboxes:
+            total = self._gather(values.detach()).sum(0)
+        else:
+            self.comm.all_reduce(total := values.detach().clone(), group=self.experts)
         return total + (values - values.detach()) if values.requires_grad else total
 
     def max(self, *numbers: int) -> list[int]:
@@ -54,6 +69,8 @@ class Group:
         if self.size == 1:
             return list(numbers)
         largest = torch.tensor(numbers, dtype=torch.int64)
+        if self.outboxes:
+            return self._gather(largest).amax(0).tolist()
         distributed.all_reduce(largest, distributed.ReduceOp.MAX, self.control)
         return largest.tolist()
 
@@ -106,3 +123,12 @@ class Group:
             anyone, stalled = self.max(busy, self.rank if stuck else -1)
             if stalled >= 0:
                 raise UserError(f"Rank {stalled} stalled: its work made no progress for --timeout {timeout:g} seconds.")
+
+    def _all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        arrived = rows.new_empty(sum(received), *rows.shape[1:])
+        if not (self.outboxes and self.outboxes.exchange(rows, arrived, sent, received)):
+            self.comm.all_to_all_single(arrived, rows, received, sent, group=self.experts)
+        return arrived
+
+    def _gather(self, values: Tensor) -> Tensor:
+        return self._all_to_all(torch.stack([values] * self.size), [1] * self.size, [1] * self.size)

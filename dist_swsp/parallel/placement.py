@@ -52,10 +52,12 @@ class Placement:
     def __init__(self, owners: Sequence[range], device: torch.device) -> None:
         self.first = torch.tensor([ranks.start for ranks in owners], device=device)
         self.count = torch.tensor([len(ranks) for ranks in owners], device=device)
+        self.whole = all(len(ranks) == 1 for ranks in owners)  # which spares the slow integer divisions
 
     def rank(self, part: Tensor, item: Tensor) -> Tensor:
-        return self.first[part] + item % self.count[part]
+        first = self.first.take(part)
+        return first if self.whole else first + item % self.count.take(part)
 
     def place_on_rank(self, part: Tensor, item: Tensor) -> Tensor:
         """How many of the part's earlier items the same rank holds."""
-        return item // self.count[part]
+        return item if self.whole else item // self.count.take(part)

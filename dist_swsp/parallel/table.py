@@ -11,7 +11,9 @@ from torch import Tensor
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags
-from dist_swsp.parallel.exchange import Exchange, Sorting
+from dist_swsp.ops.rows import joined, pick
+from dist_swsp.ops.runs import Sorted, sort
+from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement
 
@@ -48,7 +50,7 @@ class _Lookup:
 
     slots: Tensor  # the rows that this rank served
     leaves: list[Rows]  # the rows that this rank was given
-    trip: tuple[Sorting, Exchange] | None
+    trip: tuple[Sorted, Exchange] | None
 
 
 class Table:
@@ -104,15 +106,15 @@ class Table:
 
     def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
         """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""
-        ids = torch.cat([bags.ids for bags in requests])
-        if local or self.group.size == 1:
+        ids = joined([bags.ids for bags in requests])
+        if local or self.group.alone:
             slots, trip = self._slots(ids), None
             rows = self._read(slots)
         else:
-            by_owner = Sorting(self.placement.rank(*self.locate(ids)))
+            by_owner = sort(self.placement.rank(*self.locate(ids)))
             exchange = Exchange(self.group, by_owner.keys)
-            slots, trip = self._slots(exchange.send(by_owner.apply(ids))), (by_owner, exchange)
-            rows = self._unpack(by_owner.undo(exchange.reply(self._pack(self._read(slots)))))
+            slots, trip = self._slots(exchange.send(ids[by_owner.order])), (by_owner, exchange)
+            rows = {name: pick(exchange.reply(served), by_owner.inverse) for name, served in self._read(slots).items()}
         pieces = {name: values.split([len(bags.ids) for bags in requests]) for name, values in rows.items()}
         learning = torch.is_grad_enabled()
         leaves = [
@@ -126,19 +128,12 @@ class Table:
             for bags, leaf in zip(requests, leaves, strict=True)
         ]
 
-    def take_gradients(self) -> tuple[Tensor, Rows] | None:
-        """After backward, on all ranks: the local rows that were read, each once, and their summed gradients."""
+    def take_gradients(self) -> tuple[Tensor, dict[str, list[Tensor]]]:
+        """After backward, on all ranks: the local row of each reading, and each field's gradients in pieces."""
         lookups, self._lookups = self._lookups, []
-        if not lookups:
-            return None
-        arrived = [self._send_home(lookup) for lookup in lookups]
-        slots, duplicates = torch.cat([lookup.slots for lookup in lookups]).unique(return_inverse=True)
-        merged = {name: self.arrays[name].new_zeros(len(slots), field.width) for name, field in self.fields.items()}
-        for name, total in merged.items():
-            pieces = [piece[name] for lookup in arrived for piece in lookup]
-            for index, piece in zip(duplicates.split([len(piece) for piece in pieces]), pieces, strict=True):
-                total.index_add_(0, index, piece)
-        return slots, merged
+        pieces = [piece for lookup in lookups for piece in self._send_home(lookup)]
+        slots = joined([lookup.slots for lookup in lookups] or [self.first_slot[:0]])
+        return slots, {name: [piece[name] for piece in pieces] for name in self.fields}
 
     def _send_home(self, lookup: _Lookup) -> list[Rows]:
         gradients = [
@@ -148,7 +143,8 @@ class Table:
         if lookup.trip is None:
             return gradients
         by_owner, exchange = lookup.trip
-        return [self._unpack(exchange.send(by_owner.apply(torch.cat([self._pack(rows) for rows in gradients]))))]
+        whole = {name: joined([rows[name] for rows in gradients]) for name in self.fields}
+        return [{name: exchange.send(pick(values, by_owner.order)) for name, values in whole.items()}]
 
     def locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Each id's part, and its row there."""
@@ -164,10 +160,4 @@ class Table:
     def _read(self, slots: Tensor) -> Rows:
         if self.read:
             return {name: self.read(name, slots) for name in self.fields}
-        return {name: self.arrays[name].index_select(0, slots) for name in self.fields}
-
-    def _pack(self, rows: Rows) -> Tensor:
-        return torch.cat(list(rows.values()), dim=1)
-
-    def _unpack(self, packed: Tensor) -> Rows:
-        return dict(zip(self.fields, packed.split([f.width for f in self.fields.values()], dim=1), strict=True))
+        return {name: pick(self.arrays[name], slots) for name in self.fields}

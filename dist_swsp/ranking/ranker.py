@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from dist_swsp.batch import Bags
+from dist_swsp.batch import Bags, Picked
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops.counting import count_ahead
 
 QUERIES = 256  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
 MAX_CANDIDATES = 2048  # between ranks, a block is held several times over in each of its spaces
 
-Hidden = Callable[[int, int], Tensor]  # (start, stop) -> [queries, stop - start]: the candidates to leave out
+Hidden = Callable[[int, int], Picked]  # (start, stop) -> [queries, stop - start]: the candidates to leave out
 
 
 class Ranker:
@@ -43,38 +44,41 @@ class Ranker:
             if len(tile):
                 own[tile] = self.model.compare(encoded, candidates).diagonal()
         ranks = torch.ones(self.size, dtype=torch.float64, device=self.device)
-        for tile, start, scores in self._scores(hidden):
-            # Each rival adds 1 if it is better, 1/2 if it ties and 0 if it is worse: (sign + 1) / 2.
-            signs = scores.sub_(own[tile, None]).sign_()
-            column = answers[tile] - start
-            (here,) = ((column >= 0) & (column < signs.shape[1])).nonzero(as_tuple=True)
-            signs[here, column[here]] = -1  # the answer is not its own rival
-            ranks[tile] += (signs.sum(1) + signs.shape[1]) / 2
+        for tile, start, scores, mask in self._scores(hidden):
+            ranks[tile] += count_ahead(scores, own[tile], answers[tile] - start, mask.rows, mask.index[tile])
+        self._require_finite(ranks.sum())
         return ranks
 
     def best(self, k: int, hidden: Hidden | None) -> tuple[Tensor, Tensor]:
         """Each query's `k` best scores and their candidates. Scores of -inf fill up if there are too few."""
-        k = min(k, self.candidates)
+        k, total = min(k, self.candidates), torch.zeros((), device=self.device)
         scores = torch.full((self.size, k), -torch.inf, device=self.device)
         ids = torch.zeros(self.size, k, dtype=torch.int64, device=self.device)
-        for tile, start, new in self._scores(hidden):
+        for tile, start, new, mask in self._scores(hidden or self._nothing):
+            total += new.sum() * 0
+            new.masked_fill_(mask.rows[mask.index[tile]], -torch.inf)
             scores[tile], place = torch.cat([scores[tile], new], dim=1).topk(k)
             ids[tile] = torch.where(place < k, ids[tile].gather(1, place.clamp_max(k - 1)), start + place - k)
+        self._require_finite(total)
         return scores, ids
 
-    def _scores(self, hidden: Hidden | None) -> Iterator[tuple[Tensor, int, Tensor]]:
-        """Each tile's queries, first candidate and scores, with -inf for the hidden."""
-        total = torch.stack([encoded.routing.probabilities_BN.sum() for encoded in self.encoded]).sum() * 0
+    def _scores(self, hidden: Hidden) -> Iterator[tuple[Tensor, int, Tensor, Picked]]:
+        """Each tile's queries, first candidate and scores, and what is hidden of that block from all queries."""
         starts, silent = range(0, self.candidates, self.block), bool(self.model.group.rank) or None
         for start in tqdm(starts, "ranking", leave=False, delay=5, unit="block", disable=silent):
             self.model.group.check()
             stop = min(start + self.block, self.candidates)
             candidates = self.model.candidates(Bags(torch.arange(start, stop, device=self.device)), self.encoded)
-            mask = hidden(start, stop) if hidden and self.size else None
+            mask = (hidden if self.size else self._nothing)(start, stop)
             for tile, encoded in zip(self.tiles, self.encoded, strict=True):
                 if len(tile):
-                    scores = self.model.compare(encoded, candidates)
-                    total += scores.sum() * 0  # NaN if any score is not finite
-                    yield tile, start, scores if mask is None else scores.masked_fill_(mask[tile], -torch.inf)
-        if self.model.group.sum(total).isnan():
+                    yield tile, start, self.model.compare(encoded, candidates), mask
+
+    def _nothing(self, start: int, stop: int) -> Picked:
+        row = torch.zeros(1, stop - start, dtype=torch.bool, device=self.device)
+        return Picked(row, torch.zeros(self.size, dtype=torch.int64, device=self.device))
+
+    def _require_finite(self, total: Tensor) -> None:
+        gates = torch.stack([encoded.routing.logits_NB.sum() for encoded in self.encoded]).sum()
+        if not self.model.group.sum(total + gates).isfinite():
             raise UserError("The model gives NaN or infinite scores, so nothing can be ranked.")

@@ -10,6 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 from dist_swsp.batch import Batch
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.graph import DIRECTIONS
+from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.training.learner import Outcome
 from dist_swsp.training.pictures import draw_routes
@@ -24,28 +25,28 @@ class Dashboard:
         if folder and self.group.rank == 0:
             self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
         self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
-        self.routes_RN = torch.zeros(DIRECTIONS * dataset.relations, model.n, device=self.group.device)
+        self.routes_RN = torch.zeros(
+            DIRECTIONS * dataset.relations, model.n, dtype=torch.int64, device=self.group.device
+        )
         self.totals = torch.zeros(model.n + self.group.size + 2, dtype=torch.float64)  # for the summary
         self._restart(seconds)
 
-    @torch.no_grad()
     def add(self, batch: Batch, outcome: Outcome) -> None:
-        routing, model = outcome.routing, self.model
-        spaces, ones = routing.spaces_BK.flatten(), self.load_N.new_ones(routing.spaces_BK.numel())
-        self.load_N.index_add_(0, spaces, ones)
-        self.rank_load.index_add_(0, model.placement.rank(routing.spaces_BK, batch.positions[:, None]).flatten(), ones)
-        self.routes_RN.view(-1).index_add_(0, (batch.relations[:, None] * model.n + routing.spaces_BK).flatten(), ones)
-        self.importance_N += routing.importance()
-        self.entropy += torch.special.entr(routing.probabilities_BN).sum()
+        spaces_BK, n = outcome.routing.spaces_BK, self.model.n
+        ones = self.routes_RN.new_ones(spaces_BK.numel())
+        self.routes_RN.view(-1).scatter_add_(0, spaces_BK.add(batch.relations[:, None], alpha=n).flatten(), ones)
+        self.loads.view(-1).scatter_add_(0, spaces_BK.add(outcome.ranks_BK, alpha=n).flatten(), ones)
+        self.importance_N += outcome.routing.importance_N
         self.losses += torch.stack([outcome.loss, outcome.balance])
         self.steps += 1
         self.samples += batch.size
 
     @torch.no_grad()
-    def write_training(self, step: int, rate: float, seconds: float) -> None:
-        """Write means over the steps since the last call. `seconds` is the training time so far."""
-        sent = self.entropy.new_tensor([self.group.bytes_sent - self.bytes_before])
-        counters = [self.load_N, self.importance_N, self.rank_load, self.entropy, sent]
+    def write_training(self, step: int, rate: float, seconds: float, last: Routing) -> None:
+        """Write means over the steps since the last call, and the last's entropy. `seconds` is the time so far."""
+        sent = self.losses.new_tensor([self.group.bytes_sent - self.bytes_before])
+        entropy = torch.stack([torch.special.entr(last.probabilities()).sum(), sent.new_tensor(len(last.spaces_BK))])
+        counters = [self.loads.sum(0).float(), self.importance_N, self.loads.sum(1).float(), entropy, sent]
         load, importance, by_rank, entropy, sent = self.group.sum(torch.cat(counters)).split(list(map(len, counters)))
         self.totals += torch.cat([load, by_rank, sent, sent.new_tensor([self.steps])]).cpu()
         points = {
@@ -56,7 +57,7 @@ class Dashboard:
             "train/bytes_exchanged_per_step": sent / self.steps,
             "balance/max_to_mean_per_space": _max_to_mean(load),
             "balance/max_to_mean_per_rank": _max_to_mean(by_rank),
-            "balance/gate_entropy": entropy / self.samples,
+            "balance/gate_entropy": entropy[0] / entropy[1],
         }
         for stack in self.model.stacks:
             for space, curvature in zip(stack.ids, stack.curvatures(), strict=True):
@@ -68,13 +69,17 @@ class Dashboard:
 
     def write_metrics(self, split: str, metrics: Mapping[str, float], step: int) -> None:
         self._write({f"{split}/{name}": value for name, value in metrics.items() if name != "queries"}, step)
-        self.bytes_before = self.group.bytes_sent  # ranking's traffic is not a step's
+        self.skip_traffic()
+
+    def skip_traffic(self) -> None:
+        """What was sent since the last point was not a step's."""
+        self.bytes_before = self.group.bytes_sent
 
     def write_routes(self, step: int) -> None:
         """Picture where each relation's samples went since the last picture."""
         routes_RN = self.group.sum(self.routes_RN).cpu()
         if self.writer and routes_RN.any():
-            picture = draw_routes(routes_RN.numpy(), self.dataset, self.labels, self.model.k)
+            picture = draw_routes(routes_RN.float().numpy(), self.dataset, self.labels, self.model.k)
             self.writer.add_image("routing/relation_to_space", picture, step, dataformats="HWC")
         self.routes_RN.zero_()
 
@@ -98,9 +103,10 @@ class Dashboard:
                 self.writer.add_scalar(name, float(value), step)
 
     def _restart(self, seconds: float) -> None:
-        sizes = [self.model.n, self.model.n, self.group.size, 1, 2]
-        counters = torch.zeros(sum(sizes), device=self.group.device).split(sizes)
-        self.load_N, self.importance_N, self.rank_load, self.entropy, self.losses = counters
+        self.loads = self.routes_RN.new_zeros(self.group.size, self.model.n)  # samples by rank and space
+        self.importance_N, self.losses = torch.zeros(self.model.n + 2, device=self.group.device).split(
+            [self.model.n, 2]
+        )
         self.steps: int = 0
         self.samples: int = 0
         self.seconds_before, self.bytes_before = seconds, self.group.bytes_sent

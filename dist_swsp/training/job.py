@@ -69,6 +69,8 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
             "resumed_from": resumed_from,
             "seconds": progress.seconds,
             "samples_per_s": progress.samples / progress.seconds,
+            "data_seconds": progress.data_seconds,
+            "compile_seconds": progress.compile_seconds,
             "validation_seconds": progress.validation_seconds,
             "final_ranking_seconds": ranking_seconds,
             "parameters_per_rank": group.each(model.parameter_count),

@@ -1,18 +1,24 @@
 """One training step: forward and backward on the DeepSpeed engine, then the row updates."""
 
+import logging
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Batch
+from dist_swsp.batch import Batch, to_device
 from dist_swsp.model.gate import Routing, imbalance
-from dist_swsp.model.losses import sample_losses
-from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.model.losses import LOSSES
+from dist_swsp.model.switch import Scores, SwitchSpaces
+from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.settings import TrainSettings
-from dist_swsp.training.optimizers import TableOptimizer
+from dist_swsp.training.optimizers import TableOptimizer, pace
+from dist_swsp.training.recording import Recording
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,44 +26,98 @@ class Outcome:
     loss: Tensor  # of the global batch, with the balance term
     balance: Tensor  # before its weight
     routing: Routing  # of this rank's samples
+    ranks_BK: Tensor
+
+    def detach(self) -> "Outcome":
+        return Outcome(self.loss.detach(), self.balance.detach(), self.routing.detach(), self.ranks_BK)
 
 
-def objective(scores: Tensor, routing: Routing, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Outcome:
+def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Outcome:
     """The global loss. Its gradient on each rank is that of the rank's own samples. Collective."""
-    terms = [sample_losses(scores, batch.valid, settings).sum()[None] / batch.size]
-    if model.gated:
-        terms += [routing.importance()] + ([] if routing.load_N is None else [routing.load_N])
-    totals = model.group.sum(torch.cat(terms))
-    balance = imbalance(totals[1:].view(-1, model.n)).sum() if model.gated else totals.new_zeros(())
-    return Outcome(totals[0] + settings.balance * balance, balance, routing)
+    routing, group = scores.routing, model.group
+    loss = LOSSES[settings.loss](scores.target_B, scores.negatives_BC, batch.valid, settings).sum() / batch.size
+    if not model.gated:
+        return Outcome(group.sum(loss), loss.new_zeros(()), routing, scores.ranks_BK)
+    totals = torch.stack([routing.importance_N, *([] if routing.load_N is None else [routing.load_N])])
+    balance = imbalance(group.sum(totals)).sum()
+    return Outcome(group.sum(loss).add(balance, alpha=settings.balance), balance, routing, scores.ranks_BK)
 
 
 class Learner:
     """A model with its engine and its optimizers."""
 
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
-        self.model, self.settings = model, settings
+        self.model, self.settings, device = model, settings, model.group.device
         self.rows = TableOptimizer(model.tables, settings)
-        self.dense = torch.optim.Adam(model.parameters(), lr=settings.gate_lr)
+        self.pace, self.gate_lr = torch.zeros(2, device=device), torch.zeros((), device=device)
+        self.dense = torch.optim.Adam(model.parameters(), lr=self.gate_lr, fused=True, capturable=device.type == "cuda")
         for parameter in model.parameters():  # Adam would make these at its first step, too late to load them
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-            self.dense.state[parameter] = {"step": torch.tensor(0.0), **moments}
+            self.dense.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         self.engine = engine.initialize(model, self.dense, engine_settings)
+        self.reports = engine_settings.reports
+        self.compiled = False
+        self.recording: Recording[Outcome] | None = None
 
-    def backward(self, batch: Batch) -> Outcome:
-        scores, routing = self.engine(batch)
-        outcome = objective(scores, routing, batch, self.model, self.settings)
-        self.engine.backward(outcome.loss)
+    def prepare(self, batch: Batch, compiled: bool, recorded: bool) -> None:
+        """Compile all that a step needs, and learn nothing. The options are for a GPU. Collective."""
+        self.compiled = compiled and backend.can_compile(self.model.group.device)
+        # Several ranks or stacks must read the sizes of their shares, and so must bags.
+        fixed = self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids and not self.reports
+        if recorded and fixed:
+            try:
+                self.recording = Recording(self._whole_step, self._rehearse, batch)
+            except RuntimeError as error:
+                log.warning("The step could not be made a CUDA graph, so small batches will be slower: %s", error)
+                self._forget()
+        if not self.recording:
+            self._rehearse(batch)
+
+    def step(self, batch: Batch, number: int, rate: float) -> Outcome:
+        """Make step `number`, from 1, at a share `rate` of the learning rates. Collective."""
+        if self.recording and self.recording.size == batch.size:
+            self._set_pace(number, rate)
+            return self.recording(batch)
+        outcome = self.backward(batch)
+        self.update(number, rate)
         return outcome
 
-    def update(self, step: int, rate: float) -> None:
-        """Make update number `step`, from 1, at a share `rate` of the learning rates."""
-        self.dense.param_groups[0]["lr"] = self.settings.gate_lr * rate
-        self.engine.step()
-        self.rows.step(step, rate)
+    def backward(self, batch: Batch) -> Outcome:
+        with backend.compiling(self.compiled and not self.recording):  # an epoch's one short batch would not repay it
+            outcome = objective(self.engine(batch), batch, self.model, self.settings)
+        self.engine.backward(outcome.loss, scale_wrt_gas=False)
+        return outcome.detach()
+
+    def update(self, number: int, rate: float) -> None:
+        self._set_pace(number, rate)
+        self._apply()
 
     def replicated(self) -> dict[str, Tensor]:
         """The engine's parameters and their optimizer state, by name."""
         parameters = dict(self.model.named_parameters())
         state = {f"{name}.{key}": value for name, p in parameters.items() for key, value in self.dense.state[p].items()}
         return {**parameters, **state}
+
+    def _set_pace(self, number: int, rate: float) -> None:
+        self.pace.copy_(to_device(np.array(pace(number, rate), np.float32), self.pace.device))
+        self.gate_lr.fill_(self.settings.gate_lr * rate)
+
+    def _apply(self) -> None:
+        if self.model.gated:  # else the engine has nothing that learns
+            self.engine.step()
+        self.rows.step(self.pace)
+
+    def _whole_step(self, batch: Batch) -> Outcome:
+        outcome = self.backward(batch)
+        self._apply()
+        return outcome
+
+    def _rehearse(self, batch: Batch) -> None:
+        self.backward(batch)
+        self._forget()
+        updates.rehearse(self.pace.device)
+
+    def _forget(self) -> None:
+        self.model.zero_grad()
+        for table in self.model.tables:
+            table.take_gradients()

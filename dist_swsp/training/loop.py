@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from itertools import chain
 
 import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dist_swsp import checkpoint
+from dist_swsp.batch import Batch
 from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.data import graph
 from dist_swsp.data.dataset import SPLITS
@@ -27,6 +29,8 @@ from dist_swsp.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
+WORTH_COMPILING = 2 * 10**8  # samples in a run on a GPU
+
 
 @dataclass
 class Progress:
@@ -36,6 +40,8 @@ class Progress:
     samples: int = 0
     loss: float = 0.0
     seconds: float = 0.0  # in steps and in loading their data
+    data_seconds: float = 0.0  # the part of those spent waiting for the loader
+    compile_seconds: float = 0.0
     validation_seconds: float = 0.0
     validated_step: int = 0
     best_step: int = 0
@@ -89,12 +95,29 @@ class Fit:
             try:
                 if self.progress.step:  # it may owe the validation of the step that it was stopped at
                     self._attend(save=False)
+                prepared = batches if self.progress.finished else self._prepare(batches)
                 while not self.progress.finished:
-                    self._attend(save=self._steps(batches, bar))
+                    self._attend(save=self._steps(prepared, bar))
             except Stopped as stop:
                 self._save()
                 advice = f"Step {self.progress.step} is saved; add --resume --out {self.run.path} to continue."
                 raise Stopped(stop.number, advice) from None
+
+    def _prepare(self, batches: Iterator[Samples]) -> Iterator[Samples]:
+        """Compile the step on the first batch, and hand that back."""
+        progress, settings, started = self.progress, self.settings, time.perf_counter()
+        first, loaded, gpu = next(batches), time.perf_counter(), self.group.device.type == "cuda"
+        long = self.last * self.loader.batch_size >= WORTH_COMPILING
+        compiled = long if settings.compile is None else settings.compile
+        self.learner.prepare(self._batch(first, progress.step + 1), gpu and compiled, gpu and settings.cuda_graph)
+        progress.seconds += loaded - started
+        progress.data_seconds += loaded - started
+        progress.compile_seconds += time.perf_counter() - loaded
+        self.dashboard.skip_traffic()
+        return chain([first], batches)
+
+    def _batch(self, samples: Samples, step: int) -> Batch:
+        return graph.to_batch(samples, step, self.run.dataset.entities, self.run.settings, self.group.device)
 
     def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
         """Train until there is something to attend to. True if the time for a checkpoint has come."""
@@ -103,14 +126,13 @@ class Fit:
         while True:
             rate = 1 - progress.step / self.decay_steps if settings.decay else 1.0
             progress.step += 1
+            asked = time.perf_counter()
             samples = next(batches)
-            batch = graph.to_batch(
-                samples, progress.step, self.run.dataset.entities, self.run.settings, self.group.device
-            )
-            outcome = self.learner.backward(batch)
-            self.learner.update(progress.step, rate)
+            progress.data_seconds += time.perf_counter() - asked
+            batch = self._batch(samples, progress.step)
+            outcome = self.learner.step(batch, progress.step, rate)
             self.dashboard.add(batch, outcome)
-            poison += outcome.loss.detach() * 0
+            poison += outcome.loss * 0
             progress.samples += batch.size
             bar.update()
             overdue = time.monotonic() - self.saved_at > 60 * settings.checkpoint_minutes
@@ -121,7 +143,7 @@ class Fit:
             raise UserError(self._divergence())
         progress.loss = outcome.loss.item()
         progress.seconds += time.perf_counter() - started
-        self.dashboard.write_training(progress.step, rate, progress.seconds)
+        self.dashboard.write_training(progress.step, rate, progress.seconds, outcome.routing)
         bar.set_postfix_str(self._status(), refresh=False)
         if stop:
             raise Stopped(stop)

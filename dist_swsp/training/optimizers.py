@@ -1,71 +1,55 @@
 """Row-sparse optimizers. They read and write only the rows that a step touched, and keep their state in the table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
+from dist_swsp.ops import updates
 from dist_swsp.parallel.table import Field, Table
 from dist_swsp.settings import TrainSettings
 
-BETAS = 0.9, 0.999
-EPS = 1e-10  # gradients are means over the batch, so a rare row's is small
+
+class Rule(NamedTuple):
+    update: Callable[..., None]
+    state: dict[str, int]  # the width of each array that it keeps beside the field
+    lr: float
 
 
-class Adagrad:
-    """One accumulator per row: the sum of its mean squared gradients."""
-
-    def __init__(self, table: Table, field: str) -> None:
-        self.weights = table.arrays[field]
-        self.squares = table.arrays[f"{field}.squares"] = table.zeros(1)
-
-    def update(self, slots: Tensor, grad: Tensor, lr: float, step: int) -> None:
-        squares = self.squares.index_select(0, slots) + grad.norm(dim=1, keepdim=True).square_() / grad.shape[1]
-        self.squares.index_copy_(0, slots, squares)
-        self.weights.index_add_(0, slots, grad.mul_(-lr / (squares.sqrt_() + EPS)))
-
-
-class Adam:
-    """As torch.optim.SparseAdam: a row's moments decay only when it is touched."""
-
-    def __init__(self, table: Table, field: str) -> None:
-        self.weights = table.arrays[field]
-        self.means = table.arrays[f"{field}.means"] = table.zeros(self.weights.shape[1])
-        self.squares = table.arrays[f"{field}.squares"] = table.zeros(self.weights.shape[1])
-
-    def update(self, slots: Tensor, grad: Tensor, lr: float, step: int) -> None:
-        means = self.means.index_select(0, slots).lerp_(grad, 1 - BETAS[0])
-        squares = self.squares.index_select(0, slots).lerp_(grad.square_(), 1 - BETAS[1])
-        self.means.index_copy_(0, slots, means)
-        self.squares.index_copy_(0, slots, squares)
-        size = lr * (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
-        self.weights.index_add_(0, slots, means.div_(squares.sqrt_().add_(EPS)).mul_(-size))
-
-
-def rule_for(field: Field, settings: TrainSettings) -> tuple[type[Adagrad | Adam], float]:
-    """The optimizer and the learning rate of a field's role."""
-    if field.role == "relation":
-        return Adam, settings.relation_lr
+def rule_for(field: Field, settings: TrainSettings) -> Rule:
     share = settings.space_lr_share if field.role == "residual" else 1.0
-    return Adagrad if settings.optimizer == "adagrad" else Adam, settings.lr * share
+    lr = settings.relation_lr if field.role == "relation" else settings.lr * share
+    if field.role == "relation" or settings.optimizer == "adam":
+        return Rule(updates.adam, {"means": field.width, "squares": field.width}, lr)
+    return Rule(updates.adagrad, {"squares": 1}, lr)
 
 
 def state_width(field: Field, settings: TrainSettings) -> int:
     """The numbers that its optimizer keeps for each row of a field."""
-    return 1 if rule_for(field, settings)[0] is Adagrad else 2 * field.width
+    return sum(rule_for(field, settings).state.values())
+
+
+def pace(step: int, rate: float) -> tuple[float, float]:
+    """The share of the learning rates at update number `step`, from 1, without and with Adam's bias correction."""
+    return rate, rate * (1 - updates.BETAS[1] ** step) ** 0.5 / (1 - updates.BETAS[0] ** step)
 
 
 class TableOptimizer:
     def __init__(self, tables: Sequence[Table], settings: TrainSettings) -> None:
-        self.rules: dict[Table, dict[str, tuple[Adagrad | Adam, float]]] = {table: {} for table in tables}
+        self.rules = {table: {name: rule_for(f, settings) for name, f in table.fields.items()} for table in tables}
         for table, rules in self.rules.items():
-            for name, field in table.fields.items():
-                rule, lr = rule_for(field, settings)
-                rules[name] = rule(table, name), lr
+            for name, rule in rules.items():
+                table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
 
-    def step(self, step: int, rate: float) -> None:
-        """Make update number `step`, from 1, at a share `rate` of the learning rates. Collective."""
+    def step(self, pace: Tensor) -> None:
+        """Collective."""
+        plain, corrected = pace
         for table, rules in self.rules.items():
-            if touched := table.take_gradients():
-                slots, gradients = touched
-                for name, (rule, lr) in rules.items():
-                    rule.update(slots, gradients[name], lr * rate, step)
+            slots, gradients = table.take_gradients()
+            if not len(slots):
+                continue
+            touched = updates.Touched.of(slots, sum(table.held))
+            for name, rule in rules.items():
+                state = (table.arrays[f"{name}.{kept}"] for kept in rule.state)
+                size = rule.lr * (corrected if rule.update is updates.adam else plain)
+                rule.update(table.arrays[name], *state, touched, gradients[name], size)

@@ -34,8 +34,19 @@ class Share:
 
 def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
     model = new_model(settings, dataset, Group(size=ranks, device=torch.device("cpu")))
-    negatives = dataset.entities if settings.train.loss == "full_softmax" else settings.train.negatives
-    return [_share(model, settings.train, negatives, rank) for rank in range(ranks)]
+    return [_share(model, settings.train, _negatives(settings, dataset), rank) for rank in range(ranks)]
+
+
+def product_flops(settings: Settings, dataset: Dataset) -> float:
+    """The operations in a sample's matrix products: each is made once forwards and twice backwards."""
+    model = new_model(settings, dataset, Group(device=torch.device("cpu")))
+    active = model.k * sum(space.dim for space in model.spaces) / model.n
+    gate = model.gate.weight[1:].numel() * model.gated  # relations meet its first matrix once each, not once a sample
+    return 6 * (active * _negatives(settings, dataset) + gate)
+
+
+def _negatives(settings: Settings, dataset: Dataset) -> int:
+    return dataset.entities if settings.train.loss == "full_softmax" else settings.train.negatives
 
 
 def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:

@@ -14,7 +14,10 @@ from dist_swsp.run import Run
 from dist_swsp.settings import Settings
 
 LENGTH = {"train.epochs", "train.max_steps"}
-HOUSEKEEPING = {"train.checkpoint_every", "train.checkpoint_minutes", "train.keep_checkpoints", "train.log_every"}
+HOUSEKEEPING = {
+    f"train.{name}"
+    for name in ("checkpoint_every", "checkpoint_minutes", "keep_checkpoints", "log_every", "compile", "cuda_graph")
+}
 
 
 @dataclass(frozen=True)

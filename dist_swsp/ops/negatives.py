@@ -1,0 +1,74 @@
+"""What a loss needs of a sample's negatives, as one number. Shapes: B samples, C negatives, some of them not valid."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dist_swsp.ops.backend import operation
+from dist_swsp.ops.formulas import gradient, inline
+from dist_swsp.ops.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, prange
+
+MASKED = np.float32(-1e30)  # finite, so that a sample with no valid negative gives no NaN
+
+maximum, exp = inline(torch.maximum), inline(torch.exp)
+softplus, softplus_gradient = inline(F.softplus), inline(gradient(lambda score: F.softplus(score)))
+
+
+@kernel
+def _weigh(scores: Array, valid: Array, temperature: np.float32, soften: bool, sums: Array, slopes: Array) -> None:
+    """Each row's top score, total weight and weighted softplus, and the gradient before its division by that total."""
+    for b in prange(len(scores)):
+        top, total, weighted = MASKED, ZERO, ZERO
+        for c in range(scores.shape[1]):
+            score = scores[b, c]
+            top = maximum(top, score if valid[b, c] else MASKED)
+        for c in range(scores.shape[1]):
+            weight = exp(temperature * (scores[b, c] - top))
+            slopes[b, c] = weight = weight if valid[b, c] else ZERO
+            total += weight
+        if soften:
+            for c in range(scores.shape[1]):
+                weighted += slopes[b, c] * softplus(scores[b, c])
+                slopes[b, c] = softplus_gradient(scores[b, c], slopes[b, c])
+        sums[0, b], sums[1, b], sums[2, b] = top, maximum(total, 1), weighted
+
+
+def _weighed(scores: Array, valid: Array, temperature: float, soften: bool) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array]:
+        torch.from_numpy(slopes).mul_(torch.from_numpy(grad / sums[1])[:, None])
+        return (slopes,)
+
+    sums, slopes = empty(3, len(scores)), empty(*scores.shape)
+    _weigh(scores, valid, np.float32(temperature), soften, sums, slopes)
+    return (sums[2] / sums[1] if soften else sums[0] + np.log(sums[1])), pullback
+
+
+@operation(differentiable(lambda scores, valid: _weighed(scores, valid, 1, soften=False)))
+def logsumexp(scores_BC: Tensor, valid_BC: Tensor) -> Tensor:
+    return scores_BC.where(valid_BC, float(MASKED)).logsumexp(1)
+
+
+@operation(differentiable(lambda scores, valid, temperature: _weighed(scores, valid, temperature, soften=True)))
+def mean_softplus(scores_BC: Tensor, valid_BC: Tensor, temperature: float) -> Tensor:
+    """Weighted by the softmax of temperature times score, through which no gradient passes."""
+    weights_BC = (temperature * scores_BC.detach()).where(valid_BC, float(MASKED)).softmax(1)
+    return (weights_BC * F.softplus(scores_BC).where(valid_BC, 0)).sum(1)
+
+
+@kernel
+def _unequal_into(targets: Array, negatives: Array, out: Array) -> None:
+    for b in prange(len(targets)):
+        for c in range(len(negatives)):
+            out[b, c] = targets[b] != negatives[c]
+
+
+def _unequal(targets: Tensor, negatives: Tensor) -> Tensor:
+    _unequal_into(array(targets), array(negatives), out := np.empty((len(targets), len(negatives)), np.bool_))
+    return torch.from_numpy(out)
+
+
+@operation(_unequal, fusable=False)
+def unequal(targets_B: Tensor, negatives_C: Tensor) -> Tensor:
+    """Which negatives are valid for each sample, if only its own target is not."""
+    return targets_B[:, None] != negatives_C

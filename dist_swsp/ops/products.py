@@ -1,0 +1,115 @@
+"""Inner products. Shapes: M queries sorted by space, S spaces with C candidates each, D dimensions."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dist_swsp.geometry import dot, square
+from dist_swsp.ops.backend import has_kernels, operation
+from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.matmul import LANES, matmul
+from dist_swsp.ops.runs import Runs
+
+
+@kernel
+def _transpose_into(vectors: Array, out: Array) -> None:
+    for row in prange(len(vectors) * vectors.shape[1]):
+        slot, c = divmod(np.uintp(row), np.uintp(vectors.shape[1]))
+        for d in range(vectors.shape[2]):
+            out[slot, d, c] = vectors[slot, c, d]
+
+
+@kernel
+def _products_into(rows: Array, matrices: Array, starts: Array, slots: Array, lanes: int, out: Array) -> None:
+    for lane in prange(lanes):
+        first, stop = len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes
+        for run in range(len(slots)):
+            matmul(rows, matrices[slots[run]], out, max(first, starts[run]), min(stop, starts[run + 1]))
+
+
+@kernel
+def _by_vector(grad: Array, queries: Array, starts: Array, slots: Array, lanes: int, out: Array) -> None:
+    for lane in prange(lanes):
+        first, stop = grad.shape[1] * lane // lanes, grad.shape[1] * (lane + 1) // lanes
+        for run in range(len(slots)):
+            rows = slice(starts[run], starts[run + 1])
+            matmul(grad[rows].T, queries[rows], out[slots[run]], first, stop)
+
+
+def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        _products_into(grad, vectors, *runs, d_queries := empty(*queries.shape))
+        _by_vector(grad, queries, *runs, d_vectors := zeros(*vectors.shape))
+        return d_queries, d_vectors
+
+    runs, (count, candidates, dim) = (spaces.starts.numpy(), slots, lanes()), vectors.shape
+    turned = empty(count, dim, candidates + LANES)  # rows that are a power of two apart would evict one another
+    _transpose_into(vectors, turned)
+    _products_into(queries, turned, *runs, out := empty(len(queries), candidates))
+    return out, pullback
+
+
+def _by_kernel(values: Tensor) -> bool:
+    return has_kernels(values) and not torch.is_autocast_enabled("cpu")  # it has only float32
+
+
+def products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor) -> Tensor:
+    """[M, C]: each run of queries with the candidates in its slot."""
+    form = differentiable(_products) if _by_kernel(queries_MD) else _batched_products
+    return form(queries_MD, vectors_SCD, spaces, slots)
+
+
+def _batched_products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor) -> Tensor:
+    """Pads the runs to whole tiles. Their number does not depend on the routing."""
+    count, runs, device = len(queries_MD), len(slots), queries_MD.device
+    if runs == 1:
+        return (queries_MD @ vectors_SCD.index_select(0, slots)[0].T).float()  # float() ends autocast
+    tile = 64 * (count // (512 * runs) + 1)
+    tiles = (spaces.starts.diff() + tile - 1) // tile
+    stops = tiles.cumsum(0)
+    places_M = torch.arange(count, device=device) + spaces.spread((stops - tiles) * tile - spaces.starts[:-1])
+    run_T = torch.searchsorted(stops, torch.arange(count // tile + runs, device=device), right=True).clamp_max(runs - 1)
+    padded = queries_MD.new_zeros(len(run_T) * tile, queries_MD.shape[1]).index_copy(0, places_M, queries_MD)
+    found = padded.unflatten(0, (-1, tile)) @ vectors_SCD.index_select(0, slots[run_T]).mT
+    return found.flatten(0, 1).index_select(0, places_M).float()
+
+
+def linear(rows_MD: Tensor, weight_DC: Tensor) -> Tensor:
+    """rows @ weight. MKL is slow when the weight has few columns."""
+    if not _by_kernel(rows_MD):
+        return (rows_MD @ weight_DC).float()
+    starts = torch.tensor([0, len(rows_MD)])
+    return products(rows_MD, weight_DC.T[None], Runs(starts[:1], starts, starts[:0]), starts[:1])
+
+
+@kernel
+def _dots_into(x: Array, y: Array, inner: Array, squares: Array) -> None:
+    for m in prange(len(x)):
+        xy = yy = ZERO
+        for d in range(x.shape[1]):
+            xy += x[m, d] * y[m, d]
+            yy += y[m, d] * y[m, d]
+        inner[m, 0], squares[m, 0] = xy, yy
+
+
+@kernel
+def _undots(d_inner: Array, d_squares: Array, x: Array, y: Array, d_x: Array, d_y: Array) -> None:
+    for m in prange(len(x)):
+        by_inner, by_square = d_inner[m, 0], d_squares[m, 0] + d_squares[m, 0]
+        for d in range(x.shape[1]):
+            d_x[m, d], d_y[m, d] = by_inner * y[m, d], by_inner * x[m, d] + by_square * y[m, d]
+
+
+def _dots(x: Array, y: Array) -> tuple[tuple[Array, Array], Pullback]:
+    def pullback(*grads: Array) -> tuple[Array, ...]:
+        _undots(*grads, x, y, *(found := (empty(*x.shape), empty(*x.shape))))
+        return found
+
+    _dots_into(x, y, *(out := (empty(len(x), 1), empty(len(x), 1))))
+    return out, pullback
+
+
+@operation(differentiable(_dots))
+def dots(x_MD: Tensor, y_MD: Tensor) -> tuple[Tensor, Tensor]:
+    """<x, y> and <y, y>, as columns."""
+    return dot(x_MD, y_MD), square(y_MD)

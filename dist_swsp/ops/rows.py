@@ -1,0 +1,148 @@
+"""Picking and mixing rows. Shapes: M rows out of N, B samples with K rows each, D or C columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dist_swsp.ops.backend import operation
+from dist_swsp.ops.jit import (
+    AHEAD,
+    ZERO,
+    Array,
+    Pullback,
+    differentiable,
+    empty,
+    kernel,
+    lanes,
+    prange,
+    prefetch,
+    zeros,
+)
+
+
+def joined(pieces: Sequence[Tensor]) -> Tensor:
+    """torch.cat, with no copy of a single piece."""
+    return torch.cat(list(pieces)) if len(pieces) > 1 else pieces[0]
+
+
+@kernel
+def _pick_into(source: Array, index: Array, out: Array) -> None:
+    for m in prange(len(index)):
+        row = index[m]
+        prefetch(source, index[min(int(m) + AHEAD, len(index) - 1)])
+        for d in range(out.shape[1]):
+            out[m, d] = source[row, d]
+
+
+@kernel
+def _add_picked_to(rows: Array, source: Array, index: Array) -> None:
+    for m in prange(len(index)):
+        row = index[m]
+        for d in range(rows.shape[1]):
+            rows[m, d] += source[row, d]
+
+
+@kernel
+def _sum_into(rows: Array, index: Array, out: Array, lanes: int) -> None:
+    for lane in prange(lanes):  # each thread has its own rows of the output
+        start, stop = len(out) * lane // lanes, len(out) * (lane + 1) // lanes
+        for row in range(start, stop):
+            for d in range(out.shape[1]):
+                out[row, d] = 0
+        for m in range(len(index)):
+            row = index[m]
+            if start <= row < stop:
+                for d in range(rows.shape[1]):
+                    out[row, d] += rows[m, d]
+
+
+def _summed(rows: Array, index: Array, like: Array) -> Array:
+    _sum_into(rows, index, out := empty(*like.shape), lanes())
+    return out
+
+
+def _pick(source: Array, index: Array) -> tuple[Array, Pullback]:
+    _pick_into(source, index, out := empty(len(index), source.shape[1]))
+    return out, lambda grad: (_summed(grad, index, source),)
+
+
+@operation(differentiable(_pick), fusable=False)
+def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
+    return source_ND.index_select(0, index_M)
+
+
+def _add_picked(rows: Array, source: Array, index: Array) -> tuple[Array, Pullback]:
+    _add_picked_to(rows, source, index)
+    return rows, lambda grad: (grad, _summed(grad, index, source))
+
+
+@operation(differentiable(_add_picked))
+def add_picked(rows_MD: Tensor, source: Tensor, index_M: Tensor) -> Tensor:
+    """Add the leading columns of the source's rows. The sum may overwrite `rows_MD`."""
+    return rows_MD + source[:, : rows_MD.shape[1]].index_select(0, index_M)
+
+
+@kernel
+def _mix_into(rows: Array, weights: Array, by_row: Array, by_column: Array, places: Array, out: Array) -> None:
+    for b in prange(len(out)):
+        place, weight, bias = places[b, 0], weights[b, 0], by_row[b]
+        for c in range(out.shape[1]):
+            out[b, c] = weight * rows[place, c] + (bias + by_column[c])
+        for k in range(1, places.shape[1]):
+            place, weight = places[b, k], weights[b, k]
+            for c in range(out.shape[1]):
+                out[b, c] += weight * rows[place, c]
+
+
+@kernel
+def _unmix(grad: Array, rows: Array, weights: Array, places: Array, *grads: Array) -> None:
+    d_rows, d_weights, d_by_row, d_by_column = grads
+    lanes = len(d_by_column)
+    for lane in prange(lanes):
+        for b in range(len(grad) * lane // lanes, len(grad) * (lane + 1) // lanes):
+            total = ZERO
+            for c in range(grad.shape[1]):
+                total += grad[b, c]
+                d_by_column[lane, c] += grad[b, c]
+            d_by_row[b] = total
+            for k in range(places.shape[1]):
+                place, weight, total = places[b, k], weights[b, k], ZERO
+                for c in range(grad.shape[1]):
+                    total += grad[b, c] * rows[place, c]
+                    d_rows[place, c] = weight * grad[b, c]
+                d_weights[b, k] = total
+
+
+def _mix(rows: Array, weights: Array, by_row: Array, by_column: Array, places: Array) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        grads = empty(*rows.shape), empty(*weights.shape), empty(len(grad))
+        _unmix(grad, rows, weights, places, *grads, by_lane := zeros(lanes(), len(by_column)))
+        return *grads, by_lane.sum(0)
+
+    _mix_into(rows, weights, by_row, by_column, places, out := empty(len(places), rows.shape[1]))
+    return out, pullback
+
+
+@operation(differentiable(_mix))
+def mix(rows_MC: Tensor, weights_BK: Tensor, bias_B: Tensor, bias_C: Tensor, places_BK: Tensor) -> Tensor:
+    """Each sample's weighted sum of its rows, plus two biases. Every row belongs to one sample."""
+    rows_BKC = rows_MC.index_select(0, places_BK.flatten()).unflatten(0, places_BK.shape)
+    return (rows_BKC * weights_BK[:, :, None]).sum(1) + (bias_B[:, None] + bias_C)
+
+
+class _Permute(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse)
+        return pick(rows, order)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return pick(grad, ctx.saved_tensors[0]), None, None
+
+
+def permute(rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    """As `pick`. Its gradient is a gather too, where pick's is a sum."""
+    return _Permute.apply(rows, order, inverse)

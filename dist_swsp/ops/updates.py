@@ -1,0 +1,133 @@
+"""Optimizer steps on the rows that a step touched. A row's gradients come in pieces, and may be several."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba.extending import register_jitable
+from torch import Tensor
+
+from dist_swsp.ops.backend import operation
+from dist_swsp.ops.formulas import inline
+from dist_swsp.ops.jit import AHEAD, ZERO, Array, array, kernel, lanes, prange, prefetch
+from dist_swsp.ops.runs import Runs, runs_of, sort
+
+BETAS = 0.9, 0.999
+EPS = 1e-10  # gradients are means over the batch, so a rare row's is small
+PIECES = 4  # a kernel is compiled for this many, and reads them without joining them
+
+
+class Touched(NamedTuple):
+    """Which gradients are for which row: those of run i are order[starts[i] : starts[i + 1]]."""
+
+    rows: Runs
+    order: Tensor
+
+    @classmethod
+    def of(cls, slots: Tensor, table_rows: int) -> "Touched":
+        slots, order, _ = sort(slots)
+        return cls(runs_of(slots, most=table_rows), order)
+
+    def sums(self, pieces: Sequence[Tensor]) -> Tensor:
+        """Each run's gradient. Empty runs repeat the last row's, so that they write the same result to it."""
+        runs = torch.empty_like(self.order).scatter_(0, self.order, self.rows.members)
+        total = pieces[0].new_zeros(len(self.rows.keys), pieces[0].shape[1])
+        for run, piece in zip(runs.split([len(piece) for piece in pieces]), pieces, strict=True):
+            total.index_add_(0, run, piece)
+        return total.index_select(0, torch.searchsorted(self.rows.keys, self.rows.keys))
+
+
+def _adagrad(squares: Tensor, mean_square: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """The new accumulator, and the factor of the gradient in the step."""
+    squares = squares + mean_square
+    return squares, -size / (squares.sqrt() + EPS)
+
+
+def _adam(weight: Tensor, mean: Tensor, square: Tensor, grad: Tensor, size: Tensor) -> tuple[Tensor, ...]:
+    mean, square = mean + (1 - BETAS[0]) * (grad - mean), square + (1 - BETAS[1]) * (grad * grad - square)
+    return weight - size * mean / (square.sqrt() + EPS), mean, square
+
+
+adagrad_formula, adam_formula = inline(_adagrad), inline(_adam)
+
+
+@register_jitable(inline="always")
+def _sum_into(total: Array, pieces: tuple[Array, ...], order: Array, start: int, stop: int) -> None:
+    for d in range(len(total)):
+        total[d] = 0
+    for i in range(start, stop):
+        piece, place = 0, order[i]
+        while place >= len(pieces[piece]):
+            piece, place = piece + 1, place - len(pieces[piece])
+        source = pieces[piece]
+        for d in range(len(total)):
+            total[d] += source[place, d]
+
+
+@kernel
+def _run_adagrad(weights: Array, squares: Array, size: np.float32, lanes: int, *touched: Any) -> None:
+    rows, starts, order, pieces = touched
+    for lane in prange(lanes):
+        grad = np.empty(weights.shape[1], np.float32)
+        for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
+            _sum_into(grad, pieces, order, starts[run], starts[run + 1])
+            row, total, coming = rows[run], ZERO, rows[min(run + AHEAD, len(rows) - 1)]
+            prefetch(weights, coming)
+            prefetch(squares, coming)
+            for d in range(len(grad)):
+                total += grad[d] * grad[d]
+            squares[row, 0], factor = adagrad_formula(squares[row, 0], total / np.float32(len(grad)), size)
+            for d in range(len(grad)):
+                weights[row, d] += factor * grad[d]
+
+
+@kernel
+def _run_adam(weights: Array, means: Array, squares: Array, size: np.float32, lanes: int, *touched: Any) -> None:
+    rows, starts, order, pieces = touched
+    for lane in prange(lanes):
+        grad = np.empty(weights.shape[1], np.float32)
+        for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
+            _sum_into(grad, pieces, order, starts[run], starts[run + 1])
+            row = rows[run]
+            for d in range(len(grad)):
+                found = adam_formula(weights[row, d], means[row, d], squares[row, d], grad[d], size)
+                weights[row, d], means[row, d], squares[row, d] = found
+
+
+def _on_arrays(run: Any) -> Any:
+    def call(*arguments: Any) -> None:
+        *state, (rows, order), pieces, size = arguments
+        pieces = [array(piece) for piece in ([torch.cat(pieces)] if len(pieces) > PIECES else pieces)]
+        touched = rows.keys.numpy(), rows.starts.numpy(), order.numpy(), tuple((pieces * PIECES)[:PIECES])
+        run(*(values.numpy() for values in state), np.float32(size.item()), lanes(), *touched)
+
+    return call
+
+
+@operation(_on_arrays(_run_adagrad), fusable=False)
+def adagrad(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Tensor) -> None:
+    """With one accumulator for each row: the sum of its mean squared gradients."""
+    rows, grad = touched.rows.keys, touched.sums(pieces)
+    total, factor = _adagrad(squares.index_select(0, rows), grad.square().mean(1, keepdim=True), size)
+    squares.index_copy_(0, rows, total)
+    weights.index_copy_(0, rows, weights.index_select(0, rows).addcmul_(factor, grad))
+
+
+@operation(_on_arrays(_run_adam), fusable=False)
+def adam(
+    weights: Tensor, means: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Tensor
+) -> None:
+    """As torch.optim.SparseAdam: a row's moments decay only when it is touched. `size` has the bias correction."""
+    rows, state = touched.rows.keys, (weights, means, squares)
+    weight, mean, square = (values.index_select(0, rows) for values in state)
+    for values, new in zip(state, _adam(weight, mean, square, touched.sums(pieces), size), strict=True):
+        values.index_copy_(0, rows, new)
+
+
+def rehearse(device: torch.device) -> None:
+    """Have both steps compiled."""
+    weights, means, squares, grad = torch.zeros(4, 2, 1, device=device)
+    rest = Touched.of(torch.arange(2, device=device), 2), [grad], grad[0, 0]
+    adagrad(weights, squares, *rest)
+    adam(weights, means, squares, *rest)

@@ -1,0 +1,92 @@
+"""An all-to-all through shared memory, for CPU ranks on one host. Gloo's sockets and threads take several times longer.
+
+A rank writes its rows to its own outbox, and tells each other rank through a pipe where to read them.
+"""
+
+import mmap
+import os
+import select
+import uuid
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.distributed import DistError
+
+SIZE = 2**26  # bytes that a rank can send at once; only the pages that get used take memory
+NUMBER = 8  # bytes in a message
+
+
+class Address(NamedTuple):
+    files: Path  # of the process
+    name: str  # tells its outbox from a file of another host's process
+    outbox: int
+    pipes: list[int]  # one for each rank to write to
+
+
+class Outboxes:
+    """They are files with no name, which only their user can open and no crash leaves behind."""
+
+    def __init__(self, rank: int, size: int, timeout: float) -> None:
+        self.rank, self.timeout, self.turn, name = rank, timeout, 0, f"swsp-{uuid.uuid4().hex}"
+        self.others = [other for other in range(size) if other != rank]
+        self.listening, ends = zip(*(os.pipe() for _ in range(size)), strict=True)
+        self.address = Address(Path(f"/proc/{os.getpid()}/fd"), name, os.memfd_create(name), list(ends))
+        os.ftruncate(self.address.outbox, 2 * SIZE)  # two halves take turns: one may be read while the other is written
+        self.boxes: list[np.ndarray] = []
+        self.telling: list[int] = []
+
+    def open(self, addresses: Sequence[Address]) -> bool:
+        """False if any of them is on another host or out of reach."""
+        try:
+            for files, name, outbox, pipes in addresses:
+                if name not in str((files / str(outbox)).readlink()):
+                    return False
+                with (files / str(outbox)).open("r+b") as file:
+                    self.boxes.append(np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8).reshape(2, SIZE))
+                self.telling.append(os.open(files / str(pipes[self.rank]), os.O_WRONLY))
+        except OSError:
+            return False
+        return True
+
+    def withdraw(self) -> None:
+        """Call once all ranks have opened. A pipe then ends when its one writer dies."""
+        for descriptor in [self.address.outbox, *self.address.pipes]:
+            os.close(descriptor)
+
+    def exchange(self, rows: Tensor, arrived: Tensor, sent: list[int], received: list[int]) -> bool:
+        """Fill `arrived`, unless some rank's rows do not fit. Collective."""
+        outgoing, incoming, self.turn = _pieces(rows, sent), _pieces(arrived, received), 1 - self.turn
+        starts = [0, *accumulate(len(outgoing[other]) for other in self.others)]
+        fits = starts[-1] <= SIZE
+        try:
+            for other, (start, stop) in zip(self.others, pairwise(starts), strict=True):
+                if fits:
+                    self.boxes[self.rank][self.turn, start:stop] = outgoing[other]
+                os.write(self.telling[other], (start if fits else SIZE + 1).to_bytes(NUMBER))
+        except BrokenPipeError:
+            raise DistError(f"rank {other} has gone") from None
+        incoming[self.rank][:] = outgoing[self.rank]
+        for other in self.others:
+            if (start := self._hear(other)) <= SIZE:
+                incoming[other][:] = self.boxes[other][self.turn, start : start + len(incoming[other])]
+            fits &= start <= SIZE
+        return fits
+
+    def _hear(self, rank: int) -> int:
+        waiting = select.poll()
+        waiting.register(self.listening[rank], select.POLLIN)
+        if not waiting.poll(min(1000 * self.timeout, 2**31 - 1)):
+            raise DistError(f"rank {rank} is silent")
+        if not (message := os.read(self.listening[rank], NUMBER)):
+            raise DistError(f"rank {rank} has gone")
+        return int.from_bytes(message)
+
+
+def _pieces(rows: Tensor, counts: list[int]) -> list[np.ndarray]:
+    """The bytes for each rank."""
+    values = rows.numpy(force=True)
+    return [values[start:stop].reshape(-1).view(np.uint8) for start, stop in pairwise([0, *accumulate(counts)])]

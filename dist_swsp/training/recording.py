@@ -1,0 +1,49 @@
+"""A whole step as one CUDA graph, since launching its kernels one by one takes longer than a GPU needs to run them."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from dist_swsp.batch import Bags, Batch
+
+T = TypeVar("T")
+Action = Callable[[], T]
+REHEARSALS = 3  # libraries set themselves up, and torch.compile tunes its kernels, in the first few
+
+
+def capture(action: Action[T], rehearse: Action[None]) -> tuple[Action[None], T]:
+    """Note the action's GPU work without doing it. Gives what repeats that work, and the result that it overwrites."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(REHEARSALS):
+            rehearse()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        result = action()
+    return graph.replay, result
+
+
+class Recording(Generic[T]):
+    """A step on batches of single ids that are shaped like the first. It must not read the device's values."""
+
+    def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
+        self.size, self.inputs = first.size, [values.clone() for values in _tensors(first)]
+        queries, relations, targets, negatives, valid, positions = self.inputs
+        self.noise_key = positions.new_zeros(())
+        batch = Batch(
+            Bags(queries), relations, Bags(targets), Bags(negatives), valid, positions, self.size, self.noise_key
+        )
+        self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
+
+    def __call__(self, batch: Batch) -> T:
+        for kept, values in zip(self.inputs, _tensors(batch), strict=True):
+            kept.copy_(values)
+        self.noise_key.fill_(batch.noise_key)
+        self.replay()
+        return self.result
+
+
+def _tensors(batch: Batch) -> list[Tensor]:
+    return [batch.queries.ids, batch.relations, batch.targets.ids, batch.negatives.ids, batch.valid, batch.positions]

@@ -1,0 +1,125 @@
+"""What can be shown of the GPU's path on a CPU. `benchmarks/gpu.py` checks it on a real one."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import build, random_batch, weights
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from dist_swsp.ops import backend
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.parallel.launch import joined
+from dist_swsp.training import recording
+from dist_swsp.training.learner import Learner
+
+MODELS = [
+    "model.spaces=P8*2,D8*2,E8",
+    "model.spaces=P8*3 model.k=1 model.trunk=false model.curvature=space train.optimizer=adam train.lr=0.003",
+    "model.spaces=P7,D7,E7 model.combine=logsumexp train.loss=logistic",
+    "model.spaces=E8 model.score=complex train.loss=softmax",
+]
+
+
+class NoReading(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        assert func.__name__ not in ("tolist", "numpy", "cpu", "new_tensor", "tensor"), f"{func} waits for a GPU"
+        return func(*args, **(kwargs or {}))
+
+
+class Graph(TorchDispatchMode):
+    """A model of a CUDA graph: it repeats the operations that it saw, on the same memory and Python numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.overwritten = [], []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
+        if func is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on values
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        assert not waits, f"{func} waits for a GPU"
+        if func.is_view or func.namespace != "aten" or torch.Tag.inplace_view in func.tags:
+            return func(*args, **(kwargs or {}))
+        for argument, value in zip(func._schema.arguments, args, strict=False):
+            if argument.alias_info and argument.alias_info.is_write:
+                self.overwritten += [(tensor.detach(), tensor.clone()) for tensor in tree_leaves(value)]
+        result = func(*args, **(kwargs or {}))
+        self.calls.append((func, *map(frozen, (args, kwargs or {}, result))))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for func, args, kwargs, result in self.calls:
+            for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
+                if isinstance(old, torch.Tensor):
+                    old.data.copy_(new)
+
+
+def frozen(values):
+    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, values)
+
+
+def capture(action, rehearse):
+    rehearse()
+    with NoReading(), Graph() as graph:
+        result = action()
+    for tensor, before in reversed(graph.overwritten):  # a real capture does none of the work
+        tensor.data.copy_(before)
+    return graph.replay, result
+
+
+def trained(group, overrides, **options):
+    model, settings = build(*overrides.split(), group=group)
+    learner = Learner(model, settings.train, EngineSettings())
+    learner.prepare(random_batch(), **{"compiled": False, "recorded": False} | options)
+    assert bool(learner.recording) == options.get("recorded", False)
+    sizes = enumerate([24, 24, 5, 24, 24], 1)  # an epoch ends with a short batch
+    losses = [learner.step(random_batch(size, step), step, 1 / step).loss.item() for step, size in sizes]
+    return losses, weights(model)
+
+
+@pytest.fixture(scope="module")
+def group():
+    with joined() as group:
+        yield group
+
+
+@pytest.mark.parametrize("overrides", MODELS)
+def test_a_recorded_step_never_reads_the_device_and_trains_as_the_kernels_do(group, overrides, monkeypatch):
+    monkeypatch.setattr(recording, "capture", capture)
+    expected = trained(group, overrides)
+    with backend.kernels(False):
+        torch.testing.assert_close(trained(group, overrides, recorded=True), expected, atol=2e-4, rtol=1e-4)
+
+
+def test_training_goes_on_if_the_step_cannot_be_recorded(group, monkeypatch):
+    def fail(action, rehearse):
+        rehearse()
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(recording, "capture", fail)
+    model, settings = build(MODELS[0], group=group)
+    learner = Learner(model, settings.train, EngineSettings())
+    learner.prepare(random_batch(), compiled=False, recorded=True)
+    assert learner.step(random_batch(24, 1), 1, 1.0).loss.item() == trained(group, MODELS[0])[0][0]
+
+
+def test_the_definitions_compile_into_whole_graphs(group, monkeypatch):
+    compile, compiled = torch.compile, []
+
+    def strictly(function):
+        compiled.append(function.__name__)
+        return compile(function, fullgraph=True, backend="eager")
+
+    monkeypatch.setattr(torch, "compile", strictly)
+    expected = trained(group, MODELS[0])
+    with backend.kernels(False):
+        torch.testing.assert_close(trained(group, MODELS[0], compiled=True), expected, atol=2e-4, rtol=1e-4)
+    assert {"closeness", "translate", "mix", "mean_softplus"} <= set(compiled)
+
+
+def test_an_exchange_with_itself_changes_nothing(group):
+    torch.testing.assert_close(trained(replace(group, looped=True), MODELS[0]), trained(group, MODELS[0]))
