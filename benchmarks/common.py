@@ -9,11 +9,13 @@ import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import cpuinfo
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
+TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}  # as ours, for peers
 
 
 def hardware():
@@ -23,16 +25,22 @@ def hardware():
     )
 
 
-def measured(*command):
-    """The wall-clock seconds of a command, and the peak resident bytes of its largest process."""
+class Measured(NamedTuple):
+    seconds: float  # by the wall clock
+    peak: int  # resident bytes of the largest process
+    output: str
+
+
+def measured(*command, **environment):
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment)
         _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        log.seek(0)
         if status:
-            log.seek(0)
             sys.exit(log.read())
-        return time.perf_counter() - started, 1024 * usage.ru_maxrss
+        return Measured(seconds, 1024 * usage.ru_maxrss, log.read())
 
 
 def train_command(ranks, out, *options):
@@ -40,10 +48,10 @@ def train_command(ranks, out, *options):
     return list(map(str, [*(launcher if ranks > 1 else [BIN / "swsp", "train"]), "--out", out, *options]))
 
 
-def train(ranks, out, *options):
-    """The metrics of a run, and the seconds that the whole command took."""
-    seconds, _ = measured(*train_command(ranks, out, *options))
-    return json.loads((out / "metrics.json").read_text()), seconds
+def train(ranks, out, *options, **environment):
+    """The metrics of a run, and the measures of the whole command."""
+    done = measured(*train_command(ranks, out, *options), **environment)
+    return json.loads((out / "metrics.json").read_text()), done
 
 
 def mib(size):

@@ -68,7 +68,7 @@ def test_products_match_one_matrix_product_for_each_row(rows, candidates, dim, t
 @pytest.mark.parametrize("high", [1, 7, 2**20, 2**63 - 1])
 def test_sort_is_stable_and_runs_cover_the_keys(count, high):
     keys = np.random.default_rng(count).integers(high, size=count)
-    ordered, order, inverse = sort(torch.from_numpy(keys))
+    ordered, order, inverse, _ = sort(torch.from_numpy(keys))
     assert order.tolist() == keys.argsort(kind="stable").tolist()
     assert ordered[inverse].tolist() == keys.tolist()
     for runs in runs_of(ordered), runs_of(ordered, most=high, longest=64):

@@ -26,7 +26,7 @@ def test_updates_match_torch(name, oracle, width):
     for step in range(1, 11):
         ids = torch.randint(30, (12,), generator=generator)  # some repeat, and most rows rest
         table.lookup(Bags(ids))[0]["w"].sin().sum().backward()
-        ours.step(torch.tensor(pace(step, 1.0)))
+        ours.step(*pace(step, 1.0))
         theirs.zero_grad()
         embedding(ids).sin().sum().backward()
         theirs.step()
@@ -38,6 +38,6 @@ def test_adagrad_keeps_one_number_for_each_row():
     table.initialise(seed=0)
     optimizer = TableOptimizer([table], TrainSettings(lr=1.0))
     (table.lookup(Bags(torch.tensor([1])))[0]["w"] * torch.tensor([1.0, 7.0])).sum().backward()
-    optimizer.step(torch.tensor(pace(1, 0.5)))
+    optimizer.step(*pace(1, 0.5))
     torch.testing.assert_close(table.arrays["w.squares"], torch.tensor([[0.0], [25.0], [0.0]]))
     torch.testing.assert_close(table.arrays["w"], torch.tensor([[0, 0], [-0.1, -0.7], [0, 0]]))

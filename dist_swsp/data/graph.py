@@ -13,23 +13,29 @@ from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, Picked, to_device
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records, Samples
+from dist_swsp.ops.jit import kernel
 from dist_swsp.ops.negatives import unequal
+from dist_swsp.ops.runs import sort
 from dist_swsp.settings import Settings
 
 DIRECTIONS = 2
 KNOWN = 2**21  # known answers held at a time
 
 
+@kernel
 def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
     """Rows of (entity, directed relation), and their answers, as one array [3, samples]."""
-    head, relation, tail = triples.astype(np.int64).T
-    return np.stack(
-        [np.where(backwards, tail, head), DIRECTIONS * relation + backwards, np.where(backwards, head, tail)]
-    )
+    oriented = np.empty((3, len(triples)), np.int64)
+    for i, back in enumerate(backwards):
+        oriented[0, i], oriented[2, i] = triples[i, 2 * back], triples[i, 2 - 2 * back]
+        oriented[1, i] = DIRECTIONS * triples[i, 1] + back
+    return oriented
 
 
 def to_batch(samples: Samples, step: int, entities: int, settings: Settings, device: torch.device) -> Batch:
-    queries, relations, targets = to_device(orient(samples.records, samples.variants), device)
+    columns = to_device(np.vstack([orient(samples.records, samples.variants), samples.positions]), device)
+    # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
+    queries, relations, targets, positions = columns.index_select(1, sort(columns[1]).order)
     if settings.train.loss == "full_softmax":
         negatives = torch.arange(entities, device=device)
     else:
@@ -41,7 +47,7 @@ def to_batch(samples: Samples, step: int, entities: int, settings: Settings, dev
         targets=Bags(targets),
         negatives=Bags(negatives),
         valid=unequal(targets, negatives),
-        positions=to_device(samples.positions, device),
+        positions=positions,
         size=samples.size,
         noise_key=keyed.key(settings.seed, "noise", step),
     )

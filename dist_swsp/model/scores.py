@@ -27,7 +27,12 @@ class Groups:
     runs: Runs
     spaces: Runs  # the longer runs of one space
     space_G: Tensor
-    curvature_G1: Tensor
+    signs_S1: Tensor  # of the curvature of each space in the stack
+    size_G1: Tensor | float
+
+    @cached_property
+    def curvature_G1(self) -> Tensor:
+        return self.signs_S1.index_select(0, self.space_G) * self.size_G1
 
 
 @dataclass(frozen=True)

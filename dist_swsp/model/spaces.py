@@ -127,7 +127,7 @@ class Stack:
         if not len(keys_M):  # only now, since other ranks may have needed this one's rows
             return None
         size = rows["log_curvature"].exp() if "log_curvature" in rows else self.initial_curvature
-        groups = Groups(runs, spaces, space_G, self.signs_S1[space_G] * size)
+        groups = Groups(runs, spaces, space_G, self.signs_S1, size)
         return Queries(self.score.encode(heads_MD, relations_G, groups), groups)
 
     def _rows(self, *requests: Bags, local: bool = False) -> list[Tensor]:

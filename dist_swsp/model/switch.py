@@ -5,6 +5,7 @@ Shapes: B samples on this rank, K active spaces, N spaces, C candidates, M (samp
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import accumulate, pairwise
 
 import torch
@@ -69,6 +70,7 @@ class SwitchSpaces(nn.Module):
         self.trunk = Trunk(settings, features, relations, self.gated, group)
         inputs = 1 + (settings.gate_input == "query")
         self.gate = Gate(self.trunk.width, inputs, self.n, self.k, seed).to(group.device)
+        self.everywhere = cache(partial(Routing.everywhere, spaces=self.n, device=group.device))
         alike: dict[tuple[int, bool], dict[int, Space]] = {}
         for index, space in enumerate(self.spaces):
             alike.setdefault((space.dim, len(self.owners[index]) > 1), {})[index] = space
@@ -143,7 +145,7 @@ class SwitchSpaces(nn.Module):
     def _route(self, inputs: GateInputs | None, samples: int, batch: Batch | None = None) -> Routing:
         """With the noise of a training batch, if one is given."""
         if not inputs:
-            return Routing.everywhere(samples, self.n, self.group.device)
+            return self.everywhere(samples)
         return self.gate(inputs, batch and keyed.normal(batch.noise_key, batch.positions, self.n))
 
     def _dispatch(self, group: Group, routing: Routing, relations: Tensor, ranks_BK: Tensor) -> Dispatch:

@@ -1,5 +1,6 @@
 """Numba kernels: how they are compiled, cached and threaded, and how they join autograd."""
 
+import math
 import threading
 import zlib
 from collections.abc import Callable
@@ -70,8 +71,8 @@ def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
 
 
 def empty(*shape: int) -> Array:
-    """A float32 array, aligned for vector instructions."""
-    return torch.empty(shape).numpy()
+    """A float32 array, aligned for vector instructions if it is large."""
+    return torch.empty(shape).numpy() if math.prod(shape) > 2**15 else np.empty(shape, np.float32)
 
 
 def zeros(*shape: int) -> Array:

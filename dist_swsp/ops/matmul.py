@@ -16,7 +16,7 @@ from dist_swsp.ops.scalar import EXACT, FLOAT, INT
 
 # A tile of ROWS x VECTORS vectors stays in registers, and a block of BLOCK x DEPTH numbers of `a` in the cache.
 LANES, VECTORS = (16, 4) if binding.get_host_cpu_features().get("avx512f") else (8, 2)
-ROWS, WIDTH, BLOCK, DEPTH = 6, LANES * VECTORS, 48, 256
+ROWS, WIDTH, BLOCK, DEPTH = 6, LANES * VECTORS, 48, 128
 VECTOR, MASK = ir.VectorType(FLOAT, LANES), ir.VectorType(ir.IntType(1), LANES)
 
 

@@ -11,29 +11,32 @@ from torch.nn import functional as F
 from dist_swsp.ops.backend import has_kernels
 from dist_swsp.ops.jit import Array, array, kernel
 
-DIGIT = 11  # bits that a pass of the radix sort takes
+DIGIT = 9  # bits that a pass of the radix sort takes
 
 
 class Sorted(NamedTuple):
     keys: Tensor
     order: Tensor  # where each came from
     inverse: Tensor  # where each went
+    moved: bool = True  # False if they are known to have been in order
 
 
 def sort(keys: Tensor) -> Sorted:
     """A stable sort of integers that are not negative."""
     if has_kernels(keys):
-        return Sorted(*map(torch.from_numpy, _radix_sort(array(keys))))
+        ordered, order, inverse, moved = _radix_sort(array(keys))
+        return Sorted(torch.from_numpy(ordered), torch.from_numpy(order), torch.from_numpy(inverse), moved)
     keys, order = keys.sort(stable=True)
     return Sorted(keys, order, torch.empty_like(order).scatter_(0, order, torch.arange(len(keys), device=keys.device)))
 
 
 @kernel
-def _radix_sort(keys: Array) -> tuple[Array, Array, Array]:
+def _radix_sort(keys: Array) -> tuple[Array, Array, Array, bool]:
     order, spare, ordered, shift, bits = np.empty_like(keys), np.empty_like(keys), np.empty_like(keys), 0, 0
+    moved = False
     for i in range(len(keys)):
-        order[i], bits = i, bits | keys[i]
-    while shift < 63 and bits >> shift:
+        order[i], bits, moved = i, bits | keys[i], moved | (keys[i] < keys[max(i - 1, 0)])
+    while moved and shift < 63 and bits >> shift:
         places = np.zeros(2**DIGIT + 1, np.int64)
         for key in keys:
             places[(key >> shift) % 2**DIGIT + 1] += 1
@@ -46,7 +49,7 @@ def _radix_sort(keys: Array) -> tuple[Array, Array, Array]:
         order, spare, shift = spare, order, shift + DIGIT
     for i in range(len(keys)):
         ordered[i], spare[order[i]] = keys[order[i]], i
-    return ordered, order, spare
+    return ordered, order, spare, moved
 
 
 class Runs(NamedTuple):

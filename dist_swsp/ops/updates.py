@@ -17,6 +17,8 @@ BETAS = 0.9, 0.999
 EPS = 1e-10  # gradients are means over the batch, so a rare row's is small
 PIECES = 4  # a kernel is compiled for this many, and reads them without joining them
 
+Size = float | Tensor  # of a step; a recorded one must read it from the device
+
 
 class Touched(NamedTuple):
     """Which gradients are for which row: those of run i are order[starts[i] : starts[i + 1]]."""
@@ -26,8 +28,8 @@ class Touched(NamedTuple):
 
     @classmethod
     def of(cls, slots: Tensor, table_rows: int) -> "Touched":
-        slots, order, _ = sort(slots)
-        return cls(runs_of(slots, most=table_rows), order)
+        by_row = sort(slots)
+        return cls(runs_of(by_row.keys, most=table_rows), by_row.order)
 
     def sums(self, pieces: Sequence[Tensor]) -> Tensor:
         """Each run's gradient. Empty runs repeat the last row's, so that they write the same result to it."""
@@ -38,13 +40,13 @@ class Touched(NamedTuple):
         return total.index_select(0, torch.searchsorted(self.rows.keys, self.rows.keys))
 
 
-def _adagrad(squares: Tensor, mean_square: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+def _adagrad(squares: Tensor, mean_square: Tensor, size: Size) -> tuple[Tensor, Tensor]:
     """The new accumulator, and the factor of the gradient in the step."""
     squares = squares + mean_square
     return squares, -size / (squares.sqrt() + EPS)
 
 
-def _adam(weight: Tensor, mean: Tensor, square: Tensor, grad: Tensor, size: Tensor) -> tuple[Tensor, ...]:
+def _adam(weight: Tensor, mean: Tensor, square: Tensor, grad: Tensor, size: Size) -> tuple[Tensor, ...]:
     mean, square = mean + (1 - BETAS[0]) * (grad - mean), square + (1 - BETAS[1]) * (grad * grad - square)
     return weight - size * mean / (square.sqrt() + EPS), mean, square
 
@@ -100,13 +102,13 @@ def _on_arrays(run: Any) -> Any:
         *state, (rows, order), pieces, size = arguments
         pieces = [array(piece) for piece in ([torch.cat(pieces)] if len(pieces) > PIECES else pieces)]
         touched = rows.keys.numpy(), rows.starts.numpy(), order.numpy(), tuple((pieces * PIECES)[:PIECES])
-        run(*(values.numpy() for values in state), np.float32(size.item()), lanes(), *touched)
+        run(*(values.numpy() for values in state), np.float32(size), lanes(), *touched)
 
     return call
 
 
 @operation(_on_arrays(_run_adagrad), fusable=False)
-def adagrad(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Tensor) -> None:
+def adagrad(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size) -> None:
     """With one accumulator for each row: the sum of its mean squared gradients."""
     rows, grad = touched.rows.keys, touched.sums(pieces)
     total, factor = _adagrad(squares.index_select(0, rows), grad.square().mean(1, keepdim=True), size)
@@ -116,7 +118,7 @@ def adagrad(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence
 
 @operation(_on_arrays(_run_adam), fusable=False)
 def adam(
-    weights: Tensor, means: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Tensor
+    weights: Tensor, means: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size
 ) -> None:
     """As torch.optim.SparseAdam: a row's moments decay only when it is touched. `size` has the bias correction."""
     rows, state = touched.rows.keys, (weights, means, squares)
@@ -128,6 +130,6 @@ def adam(
 def rehearse(device: torch.device) -> None:
     """Have both steps compiled."""
     weights, means, squares, grad = torch.zeros(4, 2, 1, device=device)
-    rest = Touched.of(torch.arange(2, device=device), 2), [grad], grad[0, 0]
+    rest = Touched.of(torch.arange(2, device=device), 2), [grad], 0.0
     adagrad(weights, squares, *rest)
     adam(weights, means, squares, *rest)

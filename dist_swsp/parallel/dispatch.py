@@ -14,8 +14,11 @@ class Dispatch:
     """A copy of a sample goes with each of its keys, and they arrive sorted by key. None is dropped or padded."""
 
     def __init__(self, group: Group, keys_BK: Tensor, ranks_BK: Tensor, n_keys: int) -> None:
-        self.outgoing = keys, order, inverse = sort((keys_BK if group.alone else ranks_BK * n_keys + keys_BK).flatten())
+        self.outgoing = keys, order, inverse, moved = sort(
+            (keys_BK if group.alone else ranks_BK * n_keys + keys_BK).flatten()
+        )
         self.samples, self.places_BK = order // keys_BK.shape[1], inverse.view_as(keys_BK)
+        self.in_order = keys_BK.shape[1] == 1 and not moved
         self.exchange = Exchange(group, keys if group.alone else keys // n_keys)
         # They arrive sorted only within each sender.
         self.incoming = None if group.alone else sort(self.exchange.send(keys % n_keys))
@@ -32,7 +35,7 @@ class Dispatch:
         return Picked(arrived, self.incoming.order)
 
     def send_bags(self, bags: Bags) -> Bags:
-        arrived = self.exchange.send_bags(bags.take(self.samples))
+        arrived = self.exchange.send_bags(bags if self.in_order else bags.take(self.samples))
         return arrived.take(self.incoming.order) if self.incoming else arrived
 
     def reply(self, scores_MC: Tensor) -> Tensor:
@@ -46,4 +49,4 @@ class Dispatch:
 
     def unsort(self, returned: Tensor) -> Tensor:
         """A reply's rows in the order of the samples."""
-        return permute(returned, self.outgoing.inverse, self.outgoing.order)
+        return returned if self.in_order else permute(returned, self.outgoing.inverse, self.outgoing.order)

@@ -14,7 +14,7 @@ from dist_swsp.data.loader import Records
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking.ranker import Ranker
 
-CHUNK = 4096  # triples that one rank ranks in one pass over the candidates
+CHUNK = 8192  # triples that one rank ranks in one pass over the candidates
 HITS = (1, 3, 10)
 
 

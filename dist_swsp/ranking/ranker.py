@@ -11,9 +11,10 @@ from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops.counting import count_ahead
 
-QUERIES = 256  # in a tile, which with its temporaries should stay in the CPU's cache
+QUERIES = 512  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
 MAX_CANDIDATES = 2048  # between ranks, a block is held several times over in each of its spaces
+GPU_SCALE = 4  # a GPU's tiles are this many times as long and as wide, or launches would take all its time
 
 Hidden = Callable[[int, int], Picked]  # (start, stop) -> [queries, stop - start]: the candidates to leave out
 
@@ -26,9 +27,10 @@ class Ranker:
 
     def __init__(self, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int, most: int) -> None:
         self.model, self.candidates, self.device = model, candidates, relations.device
-        self.block = min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
+        scale = 1 if relations.is_cpu else GPU_SCALE
+        self.block = scale * min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
         # A tile of few relations and few spaces has little work per candidate, and large matrix products.
-        count, everyone = -(-most // QUERIES), torch.arange(len(relations), device=self.device)
+        count, everyone = -(-most // (scale * QUERIES)), torch.arange(len(relations), device=self.device)
         routed = [model.route(queries.take(some), relations[some]) for some in everyone.tensor_split(count)]
         spaces = torch.cat([routing.spaces_BK for routing in routed])
         keys = (relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)

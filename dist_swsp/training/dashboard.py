@@ -12,8 +12,11 @@ from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops.rows import joined
 from dist_swsp.training.learner import Outcome
 from dist_swsp.training.pictures import draw_routes
+
+PENDING = 2**15  # samples
 
 
 class Dashboard:
@@ -29,21 +32,41 @@ class Dashboard:
             DIRECTIONS * dataset.relations, model.n, dtype=torch.int64, device=self.group.device
         )
         self.totals = torch.zeros(model.n + self.group.size + 2, dtype=torch.float64)  # for the summary
+        self.pending: list[tuple[Tensor, ...]] = []
         self._restart(seconds)
 
     def add(self, batch: Batch, outcome: Outcome) -> None:
-        spaces_BK, n = outcome.routing.spaces_BK, self.model.n
-        ones = self.routes_RN.new_ones(spaces_BK.numel())
-        self.routes_RN.view(-1).scatter_add_(0, spaces_BK.add(batch.relations[:, None], alpha=n).flatten(), ones)
-        self.loads.view(-1).scatter_add_(0, spaces_BK.add(outcome.ranks_BK, alpha=n).flatten(), ones)
-        self.importance_N += outcome.routing.importance_N
-        self.losses += torch.stack([outcome.loss, outcome.balance])
+        routing = outcome.routing
+        self.pending.append(
+            (batch.relations, routing.spaces_BK, outcome.ranks_BK, routing.importance_N, outcome.loss, outcome.balance)
+        )
         self.steps += 1
         self.samples += batch.size
+        # A CPU counts many small steps together, which is faster. A GPU's next step may overwrite this one's outcome.
+        if not batch.relations.is_cpu or len(self.pending) * batch.size >= PENDING:
+            self._count()
+
+    def mean_loss(self) -> float:
+        """Since the last point."""
+        self._count()
+        return self.losses[0].item() / self.steps
+
+    def _count(self) -> None:
+        if not self.pending:
+            return
+        columns, self.pending = list(zip(*self.pending, strict=True)), []
+        relations, spaces_BK, ranks_BK = map(joined, columns[:3])
+        importance_N, *losses = (torch.stack(column).sum(0) for column in columns[3:])
+        ones = self.routes_RN.new_ones(spaces_BK.numel())
+        self.routes_RN.view(-1).scatter_add_(0, spaces_BK.add(relations[:, None], alpha=self.model.n).flatten(), ones)
+        self.loads.view(-1).scatter_add_(0, spaces_BK.add(ranks_BK, alpha=self.model.n).flatten(), ones)
+        self.importance_N += importance_N
+        self.losses += torch.stack(losses)
 
     @torch.no_grad()
     def write_training(self, step: int, rate: float, seconds: float, last: Routing) -> None:
         """Write means over the steps since the last call, and the last's entropy. `seconds` is the time so far."""
+        self._count()
         sent = self.losses.new_tensor([self.group.bytes_sent - self.bytes_before])
         entropy = torch.stack([torch.special.entr(last.probabilities()).sum(), sent.new_tensor(len(last.spaces_BK))])
         counters = [self.loads.sum(0).float(), self.importance_N, self.loads.sum(1).float(), entropy, sent]

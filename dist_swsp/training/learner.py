@@ -76,7 +76,7 @@ class Learner:
     def step(self, batch: Batch, number: int, rate: float) -> Outcome:
         """Make step `number`, from 1, at a share `rate` of the learning rates. Collective."""
         if self.recording and self.recording.size == batch.size:
-            self._set_pace(number, rate)
+            self.pace.copy_(to_device(np.array(pace(number, rate), np.float32), self.pace.device))
             return self.recording(batch)
         outcome = self.backward(batch)
         self.update(number, rate)
@@ -85,12 +85,14 @@ class Learner:
     def backward(self, batch: Batch) -> Outcome:
         with backend.compiling(self.compiled and not self.recording):  # an epoch's one short batch would not repay it
             outcome = objective(self.engine(batch), batch, self.model, self.settings)
-        self.engine.backward(outcome.loss, scale_wrt_gas=False)
+        if self.model.gated:  # else the engine has nothing that learns
+            self.engine.backward(outcome.loss, scale_wrt_gas=False)
+        else:
+            outcome.loss.backward()
         return outcome.detach()
 
     def update(self, number: int, rate: float) -> None:
-        self._set_pace(number, rate)
-        self._apply()
+        self._apply(*pace(number, rate))
 
     def replicated(self) -> dict[str, Tensor]:
         """The engine's parameters and their optimizer state, by name."""
@@ -98,18 +100,15 @@ class Learner:
         state = {f"{name}.{key}": value for name, p in parameters.items() for key, value in self.dense.state[p].items()}
         return {**parameters, **state}
 
-    def _set_pace(self, number: int, rate: float) -> None:
-        self.pace.copy_(to_device(np.array(pace(number, rate), np.float32), self.pace.device))
-        self.gate_lr.fill_(self.settings.gate_lr * rate)
-
-    def _apply(self) -> None:
-        if self.model.gated:  # else the engine has nothing that learns
+    def _apply(self, plain: updates.Size, corrected: updates.Size) -> None:
+        if self.model.gated:
+            self.gate_lr.fill_(self.settings.gate_lr * plain)
             self.engine.step()
-        self.rows.step(self.pace)
+        self.rows.step(plain, corrected)
 
     def _whole_step(self, batch: Batch) -> Outcome:
         outcome = self.backward(batch)
-        self._apply()
+        self._apply(*self.pace)
         return outcome
 
     def _rehearse(self, batch: Batch) -> None:

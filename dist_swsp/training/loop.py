@@ -1,13 +1,13 @@
 """The training loop: steps, validation, early stopping and checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from itertools import chain
 
-import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -122,7 +122,6 @@ class Fit:
     def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
         """Train until there is something to attend to. True if the time for a checkpoint has come."""
         progress, settings, started = self.progress, self.settings, time.perf_counter()
-        poison = torch.zeros((), device=self.group.device)  # NaN once any loss was not finite
         while True:
             rate = 1 - progress.step / self.decay_steps if settings.decay else 1.0
             progress.step += 1
@@ -132,14 +131,13 @@ class Fit:
             batch = self._batch(samples, progress.step)
             outcome = self.learner.step(batch, progress.step, rate)
             self.dashboard.add(batch, outcome)
-            poison += outcome.loss * 0
             progress.samples += batch.size
             bar.update()
             overdue = time.monotonic() - self.saved_at > 60 * settings.checkpoint_minutes
             stop, late = self.group.max(self.group.interrupts.received, overdue)
             if stop or late or self._due(settings.log_every, self.valid_every, settings.checkpoint_every):
                 break
-        if poison.isnan():
+        if not math.isfinite(self.dashboard.mean_loss()):
             raise UserError(self._divergence())
         progress.loss = outcome.loss.item()
         progress.seconds += time.perf_counter() - started

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from torch import Tensor
-
 from dist_swsp.ops import updates
 from dist_swsp.parallel.table import Field, Table
 from dist_swsp.settings import TrainSettings
@@ -41,9 +39,8 @@ class TableOptimizer:
             for name, rule in rules.items():
                 table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
 
-    def step(self, pace: Tensor) -> None:
-        """Collective."""
-        plain, corrected = pace
+    def step(self, plain: updates.Size, corrected: updates.Size) -> None:
+        """At the `pace` of this step. Collective."""
         for table, rules in self.rules.items():
             slots, gradients = table.take_gradients()
             if not len(slots):
