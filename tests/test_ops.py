@@ -9,16 +9,19 @@ from torch.nn import functional as F
 
 from dist_swsp import keyed
 from dist_swsp.ops import backend
-from dist_swsp.ops.formulas import fused
-from dist_swsp.ops.gating import best
+from dist_swsp.ops.formulas import elementwise
+from dist_swsp.ops.gating import noisy_top_k
+from dist_swsp.ops.jit import differentiable
 from dist_swsp.ops.products import products
 from dist_swsp.ops.runs import runs_of, sort
 
 
-@fused
-def functions(x, positive) -> tuple[(torch.Tensor,) * 7]:
+def definitions(x, positive) -> tuple[(torch.Tensor,) * 7]:
     angle = torch.atan2(positive, x.abs()).detach()
     return x.exp(), positive.log1p(), F.softplus(x), x.tan(), x.tanh(), x.erf(), angle
+
+
+functions = differentiable(elementwise(definitions))
 
 
 def test_elementary_functions_and_their_slopes_are_good_to_float32():
@@ -26,7 +29,7 @@ def test_elementary_functions_and_their_slopes_are_good_to_float32():
     x, positive = torch.cat([-sizes, torch.zeros(1), sizes]), torch.logspace(-12, 12, 10001)
     inputs = [x.requires_grad_(), positive.requires_grad_()]
     exact = [values.detach().double().requires_grad_() for values in inputs]
-    for index, expected in enumerate(functions.__wrapped__(*exact)):
+    for index, expected in enumerate(definitions(*exact)):
         found = functions(*inputs)[index]
         torch.testing.assert_close(found.double(), expected, rtol=3e-6, atol=1e-6 if index in (3, 5) else 0)
         if expected.requires_grad:
@@ -76,11 +79,11 @@ def test_sort_is_stable_and_runs_cover_the_keys(count, high):
         assert runs.spread(runs.keys).tolist() == sorted(keys)
 
 
-def test_best_takes_each_row_once_whatever_the_values():
-    values = torch.randn(6, 100, generator=torch.Generator().manual_seed(0))
-    assert best(values, 3).equal(values.topk(3, dim=0).indices)
-    for same in 0, -torch.inf, torch.nan:
-        assert best(torch.full((3, 40), same), 3).T.tolist() == [[0, 1, 2]] * 40
+@pytest.mark.usefixtures("either_form")
+@pytest.mark.parametrize("logit", [0.0, -1e20, -torch.inf, torch.nan])
+def test_the_gate_picks_real_spaces_whatever_its_logits(logit):
+    outputs = F.pad(torch.full((40, 3), logit), (0, 3))
+    assert set(noisy_top_k(outputs, torch.zeros(40, 3), 2)[0].flatten().tolist()) <= {0, 1, 2}
 
 
 def test_a_gpu_draws_the_same_random_numbers():

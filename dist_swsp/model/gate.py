@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dist_swsp import keyed
-from dist_swsp.ops.gating import add_noise, best, chance
+from dist_swsp.ops.gating import noisy_top_k
 from dist_swsp.ops.products import linear
 from dist_swsp.ops.rows import add_picked, pick
 
@@ -26,26 +26,25 @@ class GateInputs:
 class Routing:
     spaces_BK: Tensor
     weights_BK: Tensor  # each sample's sum to one
-    logits_NB: Tensor
-    importance_N: Tensor  # each space's total weight
-    load_N: Tensor | None = None  # the expected number of samples under fresh noise, if there is a choice to make
+    logits_BN: Tensor
+    totals_2N: Tensor  # each space's importance and load
 
     @classmethod
     def everywhere(cls, samples: int, spaces: int, device: torch.device) -> "Routing":
         """Every sample in every space, with equal weights."""
         every, even = torch.arange(spaces, device=device), torch.full((spaces,), 1 / spaces, device=device)
-        weights_BN = even.expand(samples, spaces)
-        return cls(every.expand(samples, spaces), weights_BN, weights_BN.T, even * samples)
+        weights_BN, totals_2N = even.expand(samples, spaces), samples * torch.stack([even, spaces * even])
+        return cls(every.expand(samples, spaces), weights_BN, weights_BN, totals_2N)
 
     def probabilities(self) -> Tensor:
         """[B, N]: the softmax over all spaces."""
-        return self.logits_NB.softmax(0).T
+        return self.logits_BN.softmax(1)
 
     def log_weights(self) -> Tensor:
-        return self.logits_NB.T.gather(1, self.spaces_BK).log_softmax(1)
+        return self.logits_BN.gather(1, self.spaces_BK).log_softmax(1)
 
     def detach(self) -> "Routing":
-        return Routing(self.spaces_BK, self.weights_BK.detach(), self.logits_NB.detach(), self.importance_N.detach())
+        return Routing(self.spaces_BK, self.weights_BK.detach(), self.logits_BN.detach(), self.totals_2N.detach())
 
 
 class Gate(nn.Module):
@@ -58,23 +57,14 @@ class Gate(nn.Module):
         self.weight = nn.Parameter(F.pad(logits, (0, spaces)).unflatten(0, (inputs, width)))
         self.bias = nn.Parameter(torch.zeros(2 * spaces))
 
-    def forward(self, inputs: GateInputs, noise_BN: Tensor | None = None) -> Routing:
+    def forward(self, inputs: GateInputs, noise_BN: Tensor) -> Routing:
         of_relation, *of_query = self.weight
-        outputs = linear(inputs.relations, of_relation) + self.bias
+        outputs = torch.addmm(self.bias, inputs.relations, of_relation).float()  # float() ends autocast
         if of_query:
             outputs = add_picked(linear(inputs.queries, of_query[0]), outputs, inputs.relation_B)
         else:
             outputs = pick(outputs, inputs.relation_B)
-        clean_NB, raw_NB = outputs.T.contiguous().chunk(2)
-        logits_NB, spread_NB = (clean_NB, None) if noise_BN is None else add_noise(clean_NB, raw_NB, noise_BN.T)
-        spaces = best(logits_NB, min(self.k + 1, self.spaces))
-        top, load_N = logits_NB.gather(0, spaces), None
-        if spread_NB is not None and self.k < self.spaces:
-            last_in, first_out = top[self.k - 1 :, None].expand(-1, self.spaces, -1)
-            load_N = chance(clean_NB, spread_NB, logits_NB.detach(), last_in, first_out)[0].sum(1)
-        spaces_KB, weights_KB = spaces[: self.k], top[: self.k].softmax(0)
-        importance_N = torch.zeros_like(logits_NB).scatter_(0, spaces_KB, weights_KB).sum(1)
-        return Routing(spaces_KB.T.contiguous(), weights_KB.T.contiguous(), logits_NB, importance_N, load_N)
+        return Routing(*noisy_top_k(outputs, noise_BN, self.k))
 
 
 def imbalance(totals_N: Tensor) -> Tensor:

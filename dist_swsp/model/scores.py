@@ -11,9 +11,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from dist_swsp.geometry import square
 from dist_swsp.ops.distance import closeness, own_closeness
-from dist_swsp.ops.products import dots, products
+from dist_swsp.ops.products import dots, products, squares
 from dist_swsp.ops.rotation import multiply
 from dist_swsp.ops.runs import Runs, singles
 from dist_swsp.ops.translation import translate
@@ -45,8 +44,7 @@ class Targets:
         return dots(queries_MD, self.vectors_MD)[0]
 
     def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
-        inner, squares = dots(queries_MD, self.vectors_MD)
-        return own_closeness(inner, constant_M1, slope_M1, squares, groups.runs.spread(groups.curvature_G1))[0]
+        return own_closeness(queries_MD, constant_M1, slope_M1, self.vectors_MD, groups.curvature_G1, groups.runs)
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Shared:
 
     @cached_property
     def squares_SC(self) -> Tensor:
-        return square(self.vectors_SCD).squeeze(2)
+        return squares(self.vectors_SCD)
 
     def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
         slots = torch.searchsorted(self.spaces_S, groups.spaces.keys)

@@ -146,7 +146,9 @@ class SwitchSpaces(nn.Module):
         """With the noise of a training batch, if one is given."""
         if not inputs:
             return self.everywhere(samples)
-        return self.gate(inputs, batch and keyed.normal(batch.noise_key, batch.positions, self.n))
+        if not batch:
+            return self.gate(inputs, torch.zeros(samples, self.n, device=self.group.device))
+        return self.gate(inputs, keyed.normal(batch.noise_key, batch.positions, self.n))
 
     def _dispatch(self, group: Group, routing: Routing, relations: Tensor, ranks_BK: Tensor) -> Dispatch:
         places_BK = self.place_N[routing.spaces_BK] if len(self.stacks) > 1 else routing.spaces_BK

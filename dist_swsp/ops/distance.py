@@ -4,9 +4,11 @@ import numpy as np
 from torch import Tensor
 
 from dist_swsp import geometry
+from dist_swsp.geometry import dot, square
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import fused, gradient, inline
+from dist_swsp.ops.formulas import elementwise, gradient, inline
 from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.products import dots_of_arrays
 from dist_swsp.ops.runs import Runs, share
 
 
@@ -22,14 +24,13 @@ def _pair(inner: Tensor, constant: Tensor, slope: Tensor, height: Tensor, weight
     return -geometry.chord_to_arc(constant + slope * height + weight * inner, k)
 
 
-@fused
-def own_closeness(inner: Tensor, constant: Tensor, slope: Tensor, tt: Tensor, k: Tensor) -> tuple[Tensor]:
-    """As `closeness`, with a candidate for each query."""
+def _own(inner: Tensor, constant: Tensor, slope: Tensor, tt: Tensor, k: Tensor) -> tuple[Tensor]:
     return (_pair(inner, constant, slope, *_radial(tt, k), k),)
 
 
 radial, radial_gradient = inline(_radial), inline(gradient(_radial))
 pair, pair_gradient = inline(_pair), inline(gradient(_pair))
+own = elementwise(_own)
 
 
 @kernel
@@ -96,3 +97,22 @@ def closeness(
     """Minus the squared distances of `translate`'s queries from exp t. A run meets the candidates in its slot."""
     height, weight = map(runs.spread, _radial(tt_SC.index_select(0, slots_G), k_G1))
     return _pair(inner_MC, constant_M1, slope_M1, height, weight, runs.spread(k_G1))
+
+
+def _own_closeness(q: Array, constant: Array, slope: Array, t: Array, k: Array, runs: Runs) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array, ...]:
+        d_inner, d_constant, d_slope, d_tt, d_k = pull_own(grad)
+        d_q, d_t = pull_dots(d_inner, d_tt)
+        return d_q, d_constant, d_slope, d_t, np.add.reduceat(d_k, runs.starts.numpy()[:-1])
+
+    (inner, tt), pull_dots = dots_of_arrays(q, t)
+    (out,), pull_own = own(inner, constant, slope, tt, k.take(runs.members.numpy()))
+    return out, pullback
+
+
+@operation(differentiable(_own_closeness))
+def own_closeness(
+    q_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, t_MD: Tensor, k_G1: Tensor, runs: Runs
+) -> Tensor:
+    """As `closeness`, with one candidate for each query."""
+    return _own(dot(q_MD, t_MD), constant_M1, slope_M1, square(t_MD), runs.spread(k_G1))[0]

@@ -9,9 +9,8 @@ from numba import types
 from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 
-from dist_swsp.ops.backend import F, operation
 from dist_swsp.ops.elementary import Real
-from dist_swsp.ops.jit import Array, Pullback, differentiable, empty, kernel
+from dist_swsp.ops.jit import Array, Pullback, empty, kernel
 from dist_swsp.ops.scalar import FLOAT, pull_back
 
 Formula = Callable[..., Any]
@@ -42,11 +41,6 @@ def gradient(formula: Formula) -> Formula:
 
     derived.__name__ = f"{formula.__name__}_gradient"
     return derived
-
-
-def fused(formula: F) -> F:
-    """An operation on tensors of one shape, which makes one pass each way. The formula returns a tuple."""
-    return operation(differentiable(elementwise(formula)))(formula)
 
 
 def elementwise(formula: Formula) -> Callable[..., tuple[tuple[Array, ...], Pullback]]:

@@ -100,7 +100,7 @@ def _undots(d_inner: Array, d_squares: Array, x: Array, y: Array, d_x: Array, d_
             d_x[m, d], d_y[m, d] = by_inner * y[m, d], by_inner * x[m, d] + by_square * y[m, d]
 
 
-def _dots(x: Array, y: Array) -> tuple[tuple[Array, Array], Pullback]:
+def dots_of_arrays(x: Array, y: Array) -> tuple[tuple[Array, Array], Pullback]:
     def pullback(*grads: Array) -> tuple[Array, ...]:
         _undots(*grads, x, y, *(found := (empty(*x.shape), empty(*x.shape))))
         return found
@@ -109,7 +109,13 @@ def _dots(x: Array, y: Array) -> tuple[tuple[Array, Array], Pullback]:
     return out, pullback
 
 
-@operation(differentiable(_dots))
+@operation(differentiable(dots_of_arrays))
 def dots(x_MD: Tensor, y_MD: Tensor) -> tuple[Tensor, Tensor]:
     """<x, y> and <y, y>, as columns."""
     return dot(x_MD, y_MD), square(y_MD)
+
+
+@operation(differentiable(lambda x: (np.vecdot(x, x), lambda grad: ((grad + grad)[..., None] * x,))))
+def squares(x: Tensor) -> Tensor:
+    """<x, x> along the last axis, which it drops."""
+    return square(x).squeeze(-1)

@@ -54,17 +54,23 @@ def _adam(weight: Tensor, mean: Tensor, square: Tensor, grad: Tensor, size: Size
 adagrad_formula, adam_formula = inline(_adagrad), inline(_adam)
 
 
+@register_jitable
+def _locate(pieces: tuple[Array, ...], place: int) -> tuple[Array, int]:
+    """Without branches, which could not be predicted."""
+    piece = before = total = 0
+    for some in pieces:
+        total += len(some)
+        piece, before = piece + (place >= total), before + len(some) * (place >= total)
+    return pieces[piece], place - before
+
+
 @register_jitable(inline="always")
 def _sum_into(total: Array, pieces: tuple[Array, ...], order: Array, start: int, stop: int) -> None:
-    for d in range(len(total)):
-        total[d] = 0
     for i in range(start, stop):
-        piece, place = 0, order[i]
-        while place >= len(pieces[piece]):
-            piece, place = piece + 1, place - len(pieces[piece])
-        source = pieces[piece]
+        prefetch(*_locate(pieces, order[min(i + AHEAD, len(order) - 1)]))
+        source, place = _locate(pieces, order[i])
         for d in range(len(total)):
-            total[d] += source[place, d]
+            total[d] = source[place, d] + (total[d] if i > start else ZERO)
 
 
 @kernel

@@ -81,6 +81,6 @@ class Ranker:
         return Picked(row, torch.zeros(self.size, dtype=torch.int64, device=self.device))
 
     def _require_finite(self, total: Tensor) -> None:
-        gates = torch.stack([encoded.routing.logits_NB.sum() for encoded in self.encoded]).sum()
+        gates = torch.stack([encoded.routing.logits_BN.sum() for encoded in self.encoded]).sum()
         if not self.model.group.sum(total + gates).isfinite():
             raise UserError("The model gives NaN or infinite scores, so nothing can be ranked.")

@@ -38,7 +38,7 @@ class Dashboard:
     def add(self, batch: Batch, outcome: Outcome) -> None:
         routing = outcome.routing
         self.pending.append(
-            (batch.relations, routing.spaces_BK, outcome.ranks_BK, routing.importance_N, outcome.loss, outcome.balance)
+            (batch.relations, routing.spaces_BK, outcome.ranks_BK, routing.totals_2N, outcome.loss, outcome.balance)
         )
         self.steps += 1
         self.samples += batch.size
@@ -56,11 +56,11 @@ class Dashboard:
             return
         columns, self.pending = list(zip(*self.pending, strict=True)), []
         relations, spaces_BK, ranks_BK = map(joined, columns[:3])
-        importance_N, *losses = (torch.stack(column).sum(0) for column in columns[3:])
+        totals_2N, *losses = (torch.stack(column).sum(0) for column in columns[3:])
         ones = self.routes_RN.new_ones(spaces_BK.numel())
         self.routes_RN.view(-1).scatter_add_(0, spaces_BK.add(relations[:, None], alpha=self.model.n).flatten(), ones)
         self.loads.view(-1).scatter_add_(0, spaces_BK.add(ranks_BK, alpha=self.model.n).flatten(), ones)
-        self.importance_N += importance_N
+        self.importance_N += totals_2N[0]
         self.losses += torch.stack(losses)
 
     @torch.no_grad()

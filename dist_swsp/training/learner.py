@@ -15,7 +15,7 @@ from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.settings import TrainSettings
-from dist_swsp.training.optimizers import TableOptimizer, pace
+from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
 from dist_swsp.training.recording import Recording
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,7 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
     loss = LOSSES[settings.loss](scores.target_B, scores.negatives_BC, batch.valid, settings).sum() / batch.size
     if not model.gated:
         return Outcome(group.sum(loss), loss.new_zeros(()), routing, scores.ranks_BK)
-    totals = torch.stack([routing.importance_N, *([] if routing.load_N is None else [routing.load_N])])
-    balance = imbalance(group.sum(totals)).sum()
+    balance = imbalance(group.sum(routing.totals_2N)).sum()
     return Outcome(group.sum(loss).add(balance, alpha=settings.balance), balance, routing, scores.ranks_BK)
 
 
@@ -49,11 +48,7 @@ class Learner:
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
         self.model, self.settings, device = model, settings, model.group.device
         self.rows = TableOptimizer(model.tables, settings)
-        self.pace, self.gate_lr = torch.zeros(2, device=device), torch.zeros((), device=device)
-        self.dense = torch.optim.Adam(model.parameters(), lr=self.gate_lr, fused=True, capturable=device.type == "cuda")
-        for parameter in model.parameters():  # Adam would make these at its first step, too late to load them
-            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-            self.dense.state[parameter] = {"step": parameter.new_zeros(()), **moments}
+        self.dense, self.pace = DenseAdam(model.parameters(), settings.gate_lr), torch.zeros(2, device=device)
         self.engine = engine.initialize(model, self.dense, engine_settings)
         self.reports = engine_settings.reports
         self.compiled = False
@@ -102,7 +97,7 @@ class Learner:
 
     def _apply(self, plain: updates.Size, corrected: updates.Size) -> None:
         if self.model.gated:
-            self.gate_lr.fill_(self.settings.gate_lr * plain)
+            self.dense.pace = corrected
             self.engine.step()
         self.rows.step(plain, corrected)
 

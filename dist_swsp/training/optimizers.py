@@ -1,7 +1,10 @@
 """Row-sparse optimizers. They read and write only the rows that a step touched, and keep their state in the table."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from dist_swsp.ops import updates
 from dist_swsp.parallel.table import Field, Table
@@ -50,3 +53,22 @@ class TableOptimizer:
                 state = (table.arrays[f"{name}.{kept}"] for kept in rule.state)
                 size = rule.lr * (corrected if rule.update is updates.adam else plain)
                 rule.update(table.arrays[name], *state, touched, gradients[name], size)
+
+
+class DenseAdam(torch.optim.Optimizer):
+    """For the engine's parameters: the same rule, on each as one row. Torch's own Adam is slow to call."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        super().__init__(parameters, {"lr": lr})
+        self.pace: updates.Size = 0.0  # with the bias correction; set before each step
+        self.whole = {
+            p: updates.Touched.of(p.new_zeros(1, dtype=torch.int64), 1) for p in self.param_groups[0]["params"]
+        }
+        for parameter in self.whole:
+            self.state[parameter] = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+
+    def step(self, closure: Any = None) -> Any:
+        for parameter, touched in self.whole.items():
+            arrays = parameter.data, *self.state[parameter].values(), parameter.grad
+            weights, means, squares, grad = (values.view(1, -1) for values in arrays)
+            updates.adam(weights, means, squares, touched, [grad], self.defaults["lr"] * self.pace)

@@ -1,0 +1,72 @@
+"""PyTorch-BigGraph as a peer: the model of configs/complex.yaml, ranked by our evaluator."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import TUNED_ALLOCATOR, measured
+
+from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.evaluation import evaluate
+from dist_swsp.recipes import load_settings
+from dist_swsp.run import new_model
+
+RECIPE = load_settings(Path("complex"))
+
+
+class BigGraph:
+    def __init__(self, python, raw, folder):
+        self.python, self.folder = python, folder
+        folder.mkdir()
+        (folder / "raw").symlink_to(raw.resolve())
+
+    def train(self, epochs, **changes):
+        """Convert the files, unless that is done, and train. Gives the command's measures and each epoch's seconds."""
+        shutil.rmtree(self.folder / "model", ignore_errors=True)
+        config = {
+            "entity_path": str(self.folder / "data"),
+            "edge_paths": [str(self.folder / "data/train")],
+            "checkpoint_path": str(self.folder / "model"),
+            "entities": {"all": {"num_partitions": 1}},
+            "relations": [{"name": "all", "lhs": "all", "rhs": "all", "operator": "complex_diagonal"}],
+            "dynamic_relations": True,
+            "dimension": RECIPE.model.signature[0].dim,
+            "global_emb": False,
+            "comparator": "dot",
+            "loss_fn": "softmax",
+            "batch_size": RECIPE.train.batch_size // 2,  # an edge is two samples
+            "num_uniform_negs": RECIPE.train.negatives,
+            "num_batch_negs": 0,
+            "lr": 0.1,
+            "num_epochs": epochs,
+            "workers": torch.get_num_threads(),
+            "hogwild_delay": 0,
+            "eval_fraction": 0,
+        }
+        (self.folder / "config.json").write_text(json.dumps(config | changes))
+        done = self._job(*["convert"] * (not (self.folder / "data").exists()), "train")
+        # Its own timing of each epoch's training, which leaves out loading and the checkpoint.
+        return done, [float(seconds) for seconds in re.findall(r"Processed \d+ edges in ([\d.]+) s", done.output)]
+
+    def mrr(self, dataset, split):
+        self._job("export")
+        model = new_model(RECIPE, dataset, Group(device=torch.device("cpu")))
+        model.initialise()
+        entities, relations = model.stacks[0].entities.arrays, model.stacks[0].relations.arrays
+        halves = np.load(self.folder / "entities.npy").reshape(dataset.entities, 2, -1)  # real, then imaginary
+        paired = entities["vector"].numpy().reshape(dataset.entities, -1, 2)
+        paired[self._ids(dataset, "entities", "entity_names_all_0")] = halves.swapaxes(1, 2)
+        for part in "real", "imag":
+            directed = relations[part].numpy().reshape(dataset.relations, 2, -1)
+            directed[self._ids(dataset, "relations", "dynamic_rel_names")] = np.load(self.folder / f"{part}.npy")
+        return evaluate(model, dataset, split)["mrr"]
+
+    def _ids(self, dataset, vocabulary, file):
+        return dataset.ids(vocabulary, json.loads((self.folder / f"data/{file}.json").read_text()))
+
+    def _job(self, *stages):
+        script = Path(__file__).with_name("biggraph_job.py")
+        return measured(self.python, script, *stages, self.folder, **TUNED_ALLOCATOR)
