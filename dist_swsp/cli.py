@@ -1,5 +1,7 @@
 """The `swsp` command. Heavy libraries are imported inside each command, after its arguments have been checked."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -38,6 +40,9 @@ class Command(click.Command):
         log.handlers, log.propagate = [handler], False
         log.setLevel(logging.INFO)
         handler.addFilter(lambda _: os.environ.get("RANK", "0") == "0")
+        # Collecting the libraries' million objects, while they load and again at exit, would take two seconds.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

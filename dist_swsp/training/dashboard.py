@@ -14,7 +14,6 @@ from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops.rows import joined
 from dist_swsp.training.learner import Outcome
-from dist_swsp.training.pictures import draw_routes
 
 PENDING = 2**15  # samples
 
@@ -101,7 +100,9 @@ class Dashboard:
     def write_routes(self, step: int) -> None:
         """Picture where each relation's samples went since the last picture."""
         routes_RN = self.group.sum(self.routes_RN).cpu()
-        if self.writer and routes_RN.any():
+        if self.writer and self.model.gated and routes_RN.any():
+            from dist_swsp.training.pictures import draw_routes  # matplotlib is slow to import
+
             picture = draw_routes(routes_RN.float().numpy(), self.dataset, self.labels, self.model.k)
             self.writer.add_image("routing/relation_to_space", picture, step, dataformats="HWC")
         self.routes_RN.zero_()

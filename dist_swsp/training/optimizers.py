@@ -67,6 +67,9 @@ class DenseAdam(torch.optim.Optimizer):
         for parameter in self.whole:
             self.state[parameter] = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
 
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        self.param_groups.append(self.defaults | param_group)  # torch's own imports its compiler, for a second
+
     def step(self, closure: Any = None) -> Any:
         for parameter, touched in self.whole.items():
             arrays = parameter.data, *self.state[parameter].values(), parameter.grad
