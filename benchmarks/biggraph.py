@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,14 +19,22 @@ from dist_swsp.run import new_model
 RECIPE = load_settings(Path("complex"))
 
 
+class Result(NamedTuple):
+    rate: float  # samples a second
+    seconds: float  # from the raw files to the trained model, with one start of Python and no ranking
+    peak: int
+    valid: float  # MRR
+    test: float
+
+
 class BigGraph:
     def __init__(self, python, raw, folder):
-        self.python, self.folder = python, folder
+        self.python, self.folder, self.converting = python, folder, 0.0
         folder.mkdir()
         (folder / "raw").symlink_to(raw.resolve())
 
-    def train(self, epochs, **changes):
-        """Convert the files, unless that is done, and train. Gives the command's measures and each epoch's seconds."""
+    def train(self, epochs, dataset, **changes):
+        """The files are converted once, and that time is added to every run's."""
         shutil.rmtree(self.folder / "model", ignore_errors=True)
         config = {
             "entity_path": str(self.folder / "data"),
@@ -47,11 +57,16 @@ class BigGraph:
             "eval_fraction": 0,
         }
         (self.folder / "config.json").write_text(json.dumps(config | changes))
-        done = self._job(*["convert"] * (not (self.folder / "data").exists()), "train")
+        if not self.converting:
+            self.converting = float(self._job("convert").output.split()[-1])
+        done = self._job("train")
         # Its own timing of each epoch's training, which leaves out loading and the checkpoint.
-        return done, [float(seconds) for seconds in re.findall(r"Processed \d+ edges in ([\d.]+) s", done.output)]
+        seconds = median(map(float, re.findall(r"Processed \d+ edges in ([\d.]+) s", done.output)))
+        model = self._model(dataset)
+        mrrs = (evaluate(model, dataset, split)["mrr"] for split in ("valid", "test"))
+        return Result(2 * dataset.sizes["train"] / seconds, self.converting + done.seconds, done.peak, *mrrs)
 
-    def mrr(self, dataset, split):
+    def _model(self, dataset):
         self._job("export")
         model = new_model(RECIPE, dataset, Group(device=torch.device("cpu")))
         model.initialise()
@@ -62,11 +77,11 @@ class BigGraph:
         for part in "real", "imag":
             directed = relations[part].numpy().reshape(dataset.relations, 2, -1)
             directed[self._ids(dataset, "relations", "dynamic_rel_names")] = np.load(self.folder / f"{part}.npy")
-        return evaluate(model, dataset, split)["mrr"]
+        return model
 
     def _ids(self, dataset, vocabulary, file):
         return dataset.ids(vocabulary, json.loads((self.folder / f"data/{file}.json").read_text()))
 
-    def _job(self, *stages):
+    def _job(self, stage):
         script = Path(__file__).with_name("biggraph_job.py")
-        return measured(self.python, script, *stages, self.folder, **TUNED_ALLOCATOR)
+        return measured(self.python, script, stage, self.folder, **TUNED_ALLOCATOR)

@@ -5,6 +5,7 @@ FOLDER holds config.json and raw/, the splits as text.
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -41,7 +42,7 @@ def export(folder, config):
 
 
 if __name__ == "__main__":
-    *stages, path = sys.argv[1:]
-    for stage in stages:
-        settings = parse_config(json.loads(Path(path, "config.json").read_text()))
-        {"convert": convert, "train": fit, "export": export}[stage](Path(path), settings)
+    stage, path, started = *sys.argv[1:], time.perf_counter()
+    settings = parse_config(json.loads(Path(path, "config.json").read_text()))
+    {"convert": convert, "train": fit, "export": export}[stage](Path(path), settings)
+    print(time.perf_counter() - started)

@@ -58,8 +58,10 @@ def mib(size):
     return f"{size / 2**20:,.0f}"
 
 
-def print_table(rows):
-    """A list of dicts as Markdown."""
+def print_table(rows, turned=False):
+    """A list of dicts as Markdown. If it is `turned`, each is a column."""
+    lines = [list(rows[0]), *([row.get(key, "") for key in rows[0]] for row in rows)]
+    head, *body = zip(*lines, strict=True) if turned else lines
     print()
-    for cells in [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]:
+    for cells in [head, ["---"] * len(head), *body]:
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -21,8 +21,8 @@ assert sum(batch.size for batch in itertools.islice(loader.batches(), loader.ste
 
 def run(triples, scratch):
     raw = write_triples(scratch / "all.tsv", triples, entities=triples // 10)
-    preparing, peak = measured(BIN / "swsp", "prepare", raw, "--out", scratch / "data")
-    streaming, stream_peak = measured(sys.executable, "-c", STREAM, scratch / "data")
+    preparing, peak, _ = measured(BIN / "swsp", "prepare", raw, "--out", scratch / "data")
+    streaming, stream_peak, _ = measured(sys.executable, "-c", STREAM, scratch / "data")
     return {
         "Triples": f"{triples:,}",
         "Names": f"{triples // 10:,}",

@@ -29,9 +29,9 @@ def tables(scratch):
     for entities, layouts in (100_000, [1]), (10_000_000, [1, 4]):
         data, out = prepared(scratch / str(entities), entities), scratch / "run"
         for ranks in layouts:
-            metrics, seconds = train(ranks, out, "--data", data, *OPTIONS)
+            metrics, (seconds, *_) = train(ranks, out, "--data", data, *OPTIONS)
             speeds = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/samples_per_s")
-            evaluating, eval_peak = measured(BIN / "swsp", "eval", out)
+            evaluating, eval_peak, _ = measured(BIN / "swsp", "eval", out)
             rows.append(
                 {
                     "Entities": f"{entities:,}",

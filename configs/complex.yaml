@@ -1,4 +1,4 @@
-# One ComplEx space of 200 real dimensions.
+# One ComplEx space of 200 real dimensions. docs/benchmarks.md compares it with PyTorch-BigGraph.
 model:
   spaces: E200
   score: complex
@@ -6,3 +6,6 @@ train:
   loss: softmax
   negatives: 256
   batch_size: 2000
+  epochs: 10
+  lr: 0.05
+  relation_lr: 0.03

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from dist_swsp import keyed
 from dist_swsp.errors import UserError
+from dist_swsp.ops.jit import Array, kernel
 
 STREAMS = 64
 WINDOW = 16_384  # samples of one stream that are shuffled together
@@ -88,7 +89,7 @@ class Loader:
             stop = min(start + self.batch_size, self.samples)
             while (epoch, reached) < (index // self.steps_per_epoch, stop):
                 epoch, reached, rows = next(windows)
-                held = np.concatenate([held, rows])
+                held = np.concatenate([held, rows]) if len(held) else rows
             first, last = bisect_right(held[:, 0], start - 1), bisect_right(held[:, 0], stop - 1)
             taken, held = held[first:last], held[last:]
             yield Samples(taken[:, 2:], taken[:, 1], taken[:, 0] - start, stop - start)
@@ -101,25 +102,34 @@ class Loader:
             skipped = done * self.batch_size // span if epoch == first_epoch else 0
             for turn in range(skipped, -(-self.samples // span)):
                 depth = min(WINDOW, -(-self.samples // STREAMS) - turn * WINDOW)
-                rows = np.full((depth, len(self.streams), self.records.width + 2), -1)
-                for column, stream in enumerate(self.streams):
-                    self._fill(rows[:, column], epoch, stream, turn)
-                yield epoch, min((turn + 1) * span, self.samples), rows[rows[:, :, 0] >= 0]
+                rows = np.empty((depth * len(self.streams), self.records.width + 2), np.int64)
+                size = sum(self._fill(rows, column, epoch, stream, turn) for column, stream in enumerate(self.streams))
+                yield epoch, min((turn + 1) * span, self.samples), rows[:size]  # only the last streams are shorter
 
-    def _fill(self, rows: np.ndarray, epoch: int, stream: int, turn: int) -> None:
+    def _fill(self, rows: np.ndarray, column: int, epoch: int, stream: int, turn: int) -> int:
+        """Put a stream's window in its places among the other streams', and count its samples."""
         begin, end = self.bounds[stream : stream + 2]
         order = np.random.default_rng(keyed.key(self.seed, "windows", epoch, stream))
         whole = (end - begin) // WINDOW  # a last, shorter window stays last
         start = begin + WINDOW * int(order.permutation(whole)[turn] if turn < whole else turn)
         size = min(WINDOW, end - start)
         if size <= 0:
-            return
-        shuffle = np.random.default_rng(keyed.key(self.seed, "samples", epoch, stream, turn))
-        record, variant = np.divmod(start + shuffle.permutation(size), self.variants)
-        first = start // self.variants
-        rows[:size, 0] = (turn * WINDOW + np.arange(size)) * STREAMS + stream
-        rows[:size, 1] = variant
-        rows[:size, 2:] = self.records.read(first, (start + size - 1) // self.variants + 1)[record - first]
+            return 0
+        shuffle = np.random.default_rng(keyed.key(self.seed, "samples", epoch, stream, turn)).permutation(size)
+        first, skipped = divmod(start, self.variants)
+        records = self.records.read(first, (start + size - 1) // self.variants + 1)
+        position = turn * WINDOW * STREAMS + stream
+        _deal(records, self.variants, skipped + shuffle, position, rows, column, len(self.streams))
+        return size
+
+
+@kernel
+def _deal(records: Array, variants: int, samples: Array, position: int, rows: Array, first: int, gap: int) -> None:
+    for i, sample in enumerate(samples):
+        row, record = first + i * gap, sample // variants
+        rows[row, 0], rows[row, 1] = position + i * STREAMS, sample - record * variants
+        for column in range(records.shape[1]):
+            rows[row, 2 + column] = records[record, column]
 
 
 def prefetched(items: Iterator[T]) -> Iterator[T]:

@@ -101,7 +101,8 @@ class ComplEx:
     """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
-        return {"real": Field(dim // 2, "relation", spread, center=1.0), "imag": Field(dim // 2, "relation", spread)}
+        # From near the identity, a symmetric relation would learn to rank the query itself first.
+        return {"real": Field(dim // 2, "relation", 1.0), "imag": Field(dim // 2, "relation", 1.0)}
 
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> tuple[Tensor, ...]:
         return (multiply(heads_MD, relations_G["real"], relations_G["imag"], groups.runs),)

@@ -1,10 +1,12 @@
 """Numba kernels: how they are compiled, cached and threaded, and how they join autograd."""
 
+import logging
 import math
 import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
+
+log = logging.getLogger(__name__)
 
 Array = np.ndarray
 Pullback = Callable[..., tuple[Array, ...]]  # from the outputs' gradients to those of the leading inputs
@@ -39,13 +43,23 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled.enable_caching()
 
     def call(*args: Any) -> Any:
-        if lanes() != getattr(_set, "threads", 0):
+        if threaded and lanes() != getattr(_set, "threads", 0):
             wanted, _set.threads = torch.get_num_threads(), lanes()
             numba.set_num_threads(_set.threads)
             torch.set_num_threads(wanted)  # they share OpenMP, whose count Numba resets when it starts
-        return compiled(*args)
+        if compiled.overloads:
+            return compiled(*args)
+        result = compiled(*args)
+        if compiled.stats.cache_misses:
+            _announce()
+        return result
 
-    return call if threaded else compiled
+    return call
+
+
+@cache
+def _announce() -> None:
+    log.info("Compiling kernels for this CPU. That takes up to half a minute, and only the first time.")
 
 
 def lanes() -> int:

@@ -1,0 +1,183 @@
+"""Checks a GPU against the CPU, and times it: python benchmarks/gpu.py WN18RR
+
+With `--device cpu` it runs the GPU's code on the CPU, which checks this script and says nothing about a GPU.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import torch
+from common import BIN, hardware, measured, print_table
+from plain import PlainSwitchSpaces
+
+from dist_swsp.data import graph
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.loader import Loader
+from dist_swsp.ops import backend
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.launch import joined
+from dist_swsp.ranking.evaluation import evaluate
+from dist_swsp.recipes import load_settings
+from dist_swsp.run import new_model
+from dist_swsp.training.learner import Learner, objective
+from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
+
+FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256"]
+BF16 = EngineSettings.model_validate({"torch_autocast": {"enabled": True}})
+CHECKED = 20  # steps
+
+
+def batches(settings, dataset, device):
+    loader = Loader(dataset.shards(["train"]), graph.DIRECTIONS, settings.train.batch_size, settings.seed)
+    with closing(loader.batches()) as stream:
+        for step, samples in enumerate(stream, 1):
+            yield step, graph.to_batch(samples, step, dataset.entities, settings, device)
+
+
+def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=False):
+    model = new_model(settings, dataset, group)
+    model.initialise()
+    learner = Learner(model, settings.train, engine or EngineSettings())
+    recorded &= group.device.type == "cuda"
+    learner.prepare(next(batches(settings, dataset, group.device))[1], compiled, recorded)
+    if (learner.compiled, bool(learner.recording)) != (compiled, recorded):
+        sys.exit("FAILED: the step could not be compiled or recorded.")
+    return learner
+
+
+def on_the_cpu(settings, dataset):
+    """The losses and the MRR to expect. The engine would move the gate to the GPU, so this does without it."""
+    model, losses = new_model(settings, dataset, Group(device=torch.device("cpu"))), []
+    model.initialise()
+    rows, dense = TableOptimizer(model.tables, settings.train), DenseAdam(model.parameters(), settings.train.gate_lr)
+    for step, batch in islice(batches(settings, dataset, model.group.device), CHECKED):
+        loss = objective(model(batch), batch, model, settings.train).loss
+        loss.backward()
+        losses.append(loss.item())
+        rows.step(*pace(step, 1.0))
+        if model.gated:
+            dense.pace = pace(step, 1.0)[1]
+            dense.step()
+            model.zero_grad()
+    return torch.tensor(losses), evaluate(model, dataset, "valid", samples=512)["mean_rank"]
+
+
+def check(dataset, group):
+    rows, forms = (
+        [],
+        {
+            "Eager": {},
+            "Exchange through the process group": {"group": replace(group, looped=True)},
+            "CUDA graph": {"recorded": True},
+            "Compiled, in a CUDA graph": {"recorded": True, "compiled": True},
+            "bfloat16 products": {"recorded": True, "engine": BF16},
+        },
+    )
+    for name, settings in ("Five spaces", load_settings(None, FIVE)), ("ComplEx", load_settings(Path("complex"))):
+        settings.train.batch_size, settings.train.lr = 2048, 0.03  # low enough for rounding not to grow
+        expected, mean_rank = on_the_cpu(settings, dataset)
+        for form, options in forms.items():
+            with backend.kernels(False):
+                learner = learner_for(settings, dataset, **{"group": group} | options)
+                steps = islice(batches(settings, dataset, group.device), CHECKED)
+                losses = torch.tensor([learner.step(batch, step, 1.0).loss.item() for step, batch in steps])
+                ranked = evaluate(learner.model, dataset, "valid", samples=512)["mean_rank"]
+            gaps, slack = (
+                ((losses - expected).abs().max().item(), abs(ranked / mean_rank - 1)),
+                1 + 49 * ("engine" in options),
+            )
+            verdict = "ok" if gaps[0] < 1e-3 * slack and gaps[1] < 5e-3 * slack else "FAILED"
+            rows.append(
+                {
+                    "Model": name,
+                    "Form": form,
+                    "Loss gap": f"{gaps[0]:.1e}",
+                    "Mean rank gap": f"{gaps[1]:.1e}",
+                    "": verdict,
+                }
+            )
+    print_table(rows)
+    return all(row[""] == "ok" for row in rows)
+
+
+def timed(action, device):
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    started = time.perf_counter()
+    result = action()
+    wait()
+    return time.perf_counter() - started, result
+
+
+def rate(step, stream, device, steps):
+    """Samples a second with their loading, after as many steps to warm up."""
+
+    def run():
+        return sum((step(batch, number), batch.size)[1] for number, batch in islice(stream, steps))
+
+    run()
+    seconds, samples = timed(run, device)
+    return samples / seconds
+
+
+def bandwidth_limit(settings, device):
+    """Samples a second if a step only read its rows twice and wrote them, and wrote and read its scores each way."""
+    source = torch.ones(2**28 if device.type == "cuda" else 2**25, device=device)
+    target = source.clone()
+    bandwidth = 2 * source.nbytes / min(timed(lambda: target.copy_(source), device)[0] for _ in range(5))
+    k, dim = settings.model.k, settings.model.signature[0].dim
+    return bandwidth / (4 * (3 * 2 * (1 + k) * dim + 4 * k * settings.train.negatives))
+
+
+def benchmark(dataset, group, sizes, steps):
+    rows, device = [], group.device
+    forms = {
+        "Eager": {},
+        "CUDA graph": {"recorded": True},
+        "Compiled too": {"recorded": True, "compiled": True},
+        "bfloat16 too": {"recorded": True, "compiled": True, "engine": BF16},
+    }
+    for size in sizes:
+        settings = load_settings(None, [*FIVE, f"train.batch_size={size}"])
+        plain = PlainSwitchSpaces(settings, dataset, device)
+        rates = {"Plain PyTorch": rate(plain.learn, batches(settings, dataset, device), device, steps)}
+        for form, options in forms.items():
+            torch.compiler.reset()
+            learner = learner_for(settings, dataset, group, **options)
+            stream = batches(settings, dataset, device)
+            rates[form] = rate(
+                lambda batch, step, learner=learner: learner.step(batch, step, 1.0), stream, device, steps
+            )
+        rates["Bandwidth limit"] = bandwidth_limit(settings, device)
+        rows.append({"Samples/s at a batch of": f"{size:,}"} | {name: f"{found:,.0f}" for name, found in rates.items()})
+    print_table(rows)
+    seconds = [timed(lambda: evaluate(learner.model, dataset, "test"), device)[0] for _ in range(2)]
+    print(f"\nRanking the test split takes {seconds[-1]:.3f} s.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="anything that `swsp prepare` reads")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--batches", type=int, nargs="+", default=[4096, 32768, 131072])
+    parser.add_argument("--steps", type=int, default=50)
+    arguments = parser.parse_args()
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("torch sees no GPU.")
+    os.environ["DS_ACCELERATOR"] = arguments.device
+    with tempfile.TemporaryDirectory() as folder, joined() as group:
+        print(hardware(), torch.cuda.get_device_name() if arguments.device == "cuda" else "", sep="; ")
+        measured(BIN / "swsp", "prepare", arguments.data, "--out", Path(folder, "data"))
+        dataset = Dataset(Path(folder, "data"))
+        agrees = check(dataset, group)
+        with backend.kernels(False):
+            benchmark(dataset, group, arguments.batches, arguments.steps)
+    sys.exit(not agrees)
