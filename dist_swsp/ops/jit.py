@@ -29,6 +29,7 @@ ZERO = np.float32(0)  # a sum that starts from 0.0 would be a float64
 # Numba notices a change only in a kernel's own file, and the formulas are in others.
 _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parent.parent / "geometry.py"]
 _VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+_quietly = np.errstate(all="ignore")  # as torch is; a loss or a score that is not finite is caught later
 _set = threading.local()  # as Numba's number of threads is
 
 
@@ -109,6 +110,7 @@ class _Differentiable(torch.autograd.Function):
         return _tensors(outputs)
 
     @staticmethod
+    @_quietly
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         pullback, ctx.pullback = ctx.pullback, None  # frees what it holds
         found = _tensors(pullback(*map(array, grads)))
@@ -118,6 +120,7 @@ class _Differentiable(torch.autograd.Function):
 def differentiable(function: Callable[..., tuple[Any, Pullback]]) -> Callable[..., Any]:
     """A function of tensors, from one of arrays that also returns its pullback."""
 
+    @_quietly
     def call(*args: Any) -> Any:
         if torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args):
             return _Differentiable.apply(function, *args)
