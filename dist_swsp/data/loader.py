@@ -109,9 +109,10 @@ class Loader:
     def _fill(self, rows: np.ndarray, column: int, epoch: int, stream: int, turn: int) -> int:
         """Put a stream's window in its places among the other streams', and count its samples."""
         begin, end = self.bounds[stream : stream + 2]
-        order = np.random.default_rng(keyed.key(self.seed, "windows", epoch, stream))
-        whole = (end - begin) // WINDOW  # a last, shorter window stays last
-        start = begin + WINDOW * int(order.permutation(whole)[turn] if turn < whole else turn)
+        window, whole = turn, (end - begin) // WINDOW
+        if turn < whole:  # a last, shorter window stays last
+            window = int(np.random.default_rng(keyed.key(self.seed, "windows", epoch, stream)).permutation(whole)[turn])
+        start = begin + WINDOW * window
         size = min(WINDOW, end - start)
         if size <= 0:
             return 0

@@ -1,6 +1,7 @@
 """From inner products to distances. Shapes: M queries in G runs, S spaces with C candidates each."""
 
 import numpy as np
+from numba.extending import register_jitable
 from torch import Tensor
 
 from dist_swsp import geometry
@@ -33,47 +34,66 @@ pair, pair_gradient = inline(_pair), inline(gradient(_pair))
 own = elementwise(_own)
 
 
+@register_jitable(inline="always")
+def _close_run(inputs: tuple[Array, ...], tt: Array, k: np.float32, start: int, stop: int, work: Array) -> None:
+    inner, constant, slope, out = inputs
+    for c in range(len(tt)):
+        work[0, c], work[1, c] = radial(tt[c], k)
+    for m in range(start, stop):
+        offset, rise = constant[m, 0], slope[m, 0]
+        for c in range(len(tt)):
+            out[m, c] = pair(inner[m, c], offset, rise, work[0, c], work[1, c], k)
+
+
 @kernel
 def _close_into(inner: Array, constant: Array, slope: Array, tt: Array, k: Array, *rest: Array) -> None:
-    slots, starts, height, weight, out = rest
-    for lane in prange(len(height)):
-        for g in range(*share(starts, lane, len(height))):
-            slot, curvature = slots[g], k[g, 0]
-            for c in range(inner.shape[1]):
-                height[lane, c], weight[lane, c] = radial(tt[slot, c], curvature)
-            for m in range(starts[g], starts[g + 1]):
-                offset, rise = constant[m, 0], slope[m, 0]
-                for c in range(inner.shape[1]):
-                    out[m, c] = pair(inner[m, c], offset, rise, height[lane, c], weight[lane, c], curvature)
+    slots, starts, work, out = rest
+    for lane in prange(len(work)):
+        for g in range(*share(starts, lane, len(work))):
+            inputs, curvature = (inner, constant, slope, out), k[g, 0]
+            if curvature > 0:  # each copy is compiled without the other sign's functions
+                _close_run(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
+            else:
+                _close_run(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
+
+
+@register_jitable(inline="always")
+def _unclose_run(
+    inputs: tuple[Array, ...], tt: Array, k: np.float32, start: int, stop: int, work: Array, d_tt: Array
+) -> np.float32:
+    """The rows of `work` are the candidates' heights and weights, and their gradients. Returns the curvature's."""
+    (grad, inner, constant, slope, d_constant, d_slope), by_k = inputs, ZERO
+    for c in range(len(tt)):
+        work[0, c], work[1, c] = radial(tt[c], k)
+        work[2, c] = work[3, c] = 0
+    for m in range(start, stop):
+        offset, rise, by_offset, by_rise = constant[m, 0], slope[m, 0], ZERO, ZERO
+        for c in range(len(tt)):
+            found = pair_gradient(inner[m, c], offset, rise, work[0, c], work[1, c], k, grad[m, c])
+            inner[m, c] = found[0]
+            by_offset += found[1]
+            by_rise += found[2]
+            work[2, c] += found[3]
+            work[3, c] += found[4]
+            by_k += found[5]
+        d_constant[m, 0], d_slope[m, 0] = by_offset, by_rise
+    for c in range(len(tt)):
+        by_tt, more = radial_gradient(tt[c], k, work[2, c], work[3, c])
+        d_tt[c] += by_tt
+        by_k += more
+    return by_k
 
 
 @kernel
 def _unclose(grad: Array, inner: Array, constant: Array, slope: Array, tt: Array, k: Array, *rest: Array) -> None:
-    slots, starts, d_inner, d_constant, d_slope, d_tt, d_k = rest
-    lanes, count = len(d_tt), inner.shape[1]
-    for lane in prange(lanes):
-        height, weight = np.empty(count, np.float32), np.empty(count, np.float32)
-        d_height, d_weight = np.empty(count, np.float32), np.empty(count, np.float32)
-        for g in range(*share(starts, lane, lanes)):
-            slot, curvature, by_k = slots[g], k[g, 0], ZERO
-            for c in range(count):
-                height[c], weight[c] = radial(tt[slot, c], curvature)
-                d_height[c] = d_weight[c] = 0
-            for m in range(starts[g], starts[g + 1]):
-                offset, rise, by_offset, by_rise = constant[m, 0], slope[m, 0], ZERO, ZERO
-                for c in range(count):
-                    found = pair_gradient(inner[m, c], offset, rise, height[c], weight[c], curvature, grad[m, c])
-                    d_inner[m, c] = found[0]
-                    by_offset += found[1]
-                    by_rise += found[2]
-                    d_height[c] += found[3]
-                    d_weight[c] += found[4]
-                    by_k += found[5]
-                d_constant[m, 0], d_slope[m, 0] = by_offset, by_rise
-            for c in range(count):
-                by_tt, more = radial_gradient(tt[slot, c], curvature, d_height[c], d_weight[c])
-                d_tt[lane, slot, c] += by_tt
-                by_k += more
+    slots, starts, work, d_constant, d_slope, d_tt, d_k = rest
+    for lane in prange(len(work)):
+        for g in range(*share(starts, lane, len(work))):
+            inputs, curvature, slot = (grad, inner, constant, slope, d_constant, d_slope), k[g, 0], slots[g]
+            if curvature > 0:
+                by_k = _unclose_run(inputs, tt[slot], curvature, starts[g], starts[g + 1], work[lane], d_tt[lane, slot])
+            else:
+                by_k = _unclose_run(inputs, tt[slot], curvature, starts[g], starts[g + 1], work[lane], d_tt[lane, slot])
             d_k[g, 0] = by_k
 
 
@@ -81,12 +101,12 @@ def _closeness(
     inner: Array, constant: Array, slope: Array, tt: Array, k: Array, slots: Array, runs: Runs
 ) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
-        by_query = empty(*inner.shape), empty(*constant.shape), empty(*slope.shape)
+        by_query = empty(*constant.shape), empty(*slope.shape)
         _unclose(grad, *inputs, *by_query, by_lane := zeros(lanes(), *tt.shape), d_k := empty(*k.shape))
-        return *by_query, by_lane.sum(0), d_k
+        return inner, *by_query, by_lane.sum(0), d_k
 
-    inputs = inner, constant, slope, tt, k, slots, runs.starts.numpy()
-    _close_into(*inputs, *empty(2, lanes(), inner.shape[1]), out := empty(*inner.shape))
+    inputs = inner, constant, slope, tt, k, slots, runs.starts.numpy(), empty(lanes(), 4, inner.shape[1])
+    _close_into(*inputs, out := empty(*inner.shape))
     return out, pullback
 
 
@@ -94,7 +114,10 @@ def _closeness(
 def closeness(
     inner_MC: Tensor, constant_M1: Tensor, slope_M1: Tensor, tt_SC: Tensor, k_G1: Tensor, slots_G: Tensor, runs: Runs
 ) -> Tensor:
-    """Minus the squared distances of `translate`'s queries from exp t. A run meets the candidates in its slot."""
+    """Minus the squared distances of `translate`'s queries from exp t. A run meets the candidates in its slot.
+
+    The gradient of `inner_MC` may overwrite it.
+    """
     height, weight = map(runs.spread, _radial(tt_SC.index_select(0, slots_G), k_G1))
     return _pair(inner_MC, constant_M1, slope_M1, height, weight, runs.spread(k_G1))
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,10 +16,12 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.errors import NumbaPedanticWarning
 from numba.extending import intrinsic
 from torch import Tensor
 
 log = logging.getLogger(__name__)
+warnings.filterwarnings("ignore", category=NumbaPedanticWarning)  # about the names in the code that it inlines
 
 Array = np.ndarray
 Pullback = Callable[..., tuple[Array, ...]]  # from the outputs' gradients to those of the leading inputs
@@ -68,19 +71,26 @@ def lanes() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
+def fetch(builder: Any, place: Any) -> None:
+    """Emit a hint to bring one line to the cache."""
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [place.type, flag, flag, flag])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *map(flag, (0, 3, 1))]
+    )
+
+
 @intrinsic
 def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
     """Have a row brought to the cache, for a kernel that will need it AHEAD rows from now."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        found, flag = context.make_array(matrix)(context, builder, values[0]), ir.IntType(32)
+        found = context.make_array(matrix)(context, builder, values[0])
         size = builder.extract_value(found.strides, 0)
         start = builder.mul(values[1], size)
-        kind = ir.FunctionType(ir.VoidType(), [found.data.type, flag, flag, flag])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         stop = builder.add(start, builder.add(size, size.type(LINE - 4)))
         with cgutils.for_range_slice(builder, start, stop, size.type(LINE)) as (offset, _):
-            builder.call(fetch, [cgutils.pointer_add(builder, found.data, offset), flag(0), flag(3), flag(1)])
+            fetch(builder, cgutils.pointer_add(builder, found.data, offset))
 
     return numba.void(matrix, numba.intp), generate
 

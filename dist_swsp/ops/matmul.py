@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from dist_swsp.ops.jit import Array
+from dist_swsp.ops.jit import Array, fetch
 from dist_swsp.ops.scalar import EXACT, FLOAT, INT
 
 # A tile of ROWS x VECTORS vectors stays in registers, and a block of BLOCK x DEPTH numbers of `a` in the cache.
@@ -21,22 +21,22 @@ VECTOR, MASK = ir.VectorType(FLOAT, LANES), ir.VectorType(ir.IntType(1), LANES)
 
 
 @register_jitable
-def matmul(a: Array, b: Array, out: Array, start: int, stop: int) -> None:
-    """Rows `start` to `stop` of out = a @ b. Only `a` may be transposed, and `b` may have spare columns."""
+def matmul(a: Array, b: Array, out: Array, start: int, stop: int, adding: bool) -> None:
+    """Rows `start` to `stop` of a @ b, in `out` or added to it. Only `a` may be transposed, and `b` may be too wide."""
     for first in range(0, len(b), DEPTH):
         for block in range(start, stop, BLOCK):
             for column in range(0, out.shape[1], WIDTH):
                 for row in range(block, min(block + BLOCK, stop), ROWS):
-                    _tile(a, b, out, row, stop, column, first, min(first + DEPTH, len(b)))
+                    _tile(a, b, out, (row, stop, column, first, min(first + DEPTH, len(b))), adding or first > 0)
 
 
 @intrinsic
-def _tile(typing: Any, a: Any, b: Any, out: Any, row: Any, stop: Any, column: Any, first: Any, last: Any) -> Any:
-    """Add terms `first` to `last` of the sums to one tile. Rows from `stop` on repeat the one before."""
+def _tile(typing: Any, a: Any, b: Any, out: Any, where: Any, adding: Any) -> Any:
+    """Terms `first` to `last` of the sums in one tile. Rows from `stop` on repeat the one before."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         a, b, out = (context.make_array(kind)(context, builder, v) for kind, v in zip(signature.args, values[:3]))  # noqa: B905
-        row, stop, column, first, last = values[3:]
+        row, stop, column, first, last = cgutils.unpack_tuple(builder, values[3])
         number = row.type
         below = [builder.add(row, number(i)) for i in range(ROWS)]
         rows = [builder.select(builder.icmp_signed("<", i, stop), i, builder.sub(stop, number(1))) for i in below]
@@ -50,9 +50,11 @@ def _tile(typing: Any, a: Any, b: Any, out: Any, row: Any, stop: Any, column: An
             columns = [builder.add(column, number(LANES * v)) for v in range(vectors)]
             masks = [MASK([1] * LANES)] * (vectors - 1) + [mask]
             sums = {(i, v): cgutils.alloca_once_value(builder, VECTOR(None)) for i in rows for v in range(vectors)}
-            with builder.if_then(builder.icmp_signed(">", first, number(0))):
+            with builder.if_then(values[4]):
                 for (i, v), total in sums.items():
                     builder.store(_load(builder, place(out, i, columns[v]), masks[v]), total)
+            for i, v in sums:  # memory has the whole loop's time to bring what the stores will need
+                fetch(builder, place(out, i, columns[v]))
             with cgutils.for_range(builder, last, first) as loop:
                 factors = [_load(builder, place(b, loop.index, j), m) for j, m in zip(columns, masks, strict=True)]
                 for i in rows:
@@ -71,7 +73,7 @@ def _tile(typing: Any, a: Any, b: Any, out: Any, row: Any, stop: Any, column: An
                 every = ir.VectorType(number, LANES)(list(range(LANES)))
                 emit(vectors, builder.icmp_signed("<=", every, _splat(builder, rest)))
 
-    return types.void(a, b, out, *[types.intp] * 5), generate
+    return types.void(a, b, out, types.UniTuple(types.intp, 5), types.boolean), generate
 
 
 def _splat(builder: Any, value: Any) -> Any:

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from dist_swsp.geometry import dot, square
 from dist_swsp.ops.backend import has_kernels, operation
-from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
-from dist_swsp.ops.matmul import LANES, matmul
+from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.matmul import DEPTH, LANES, matmul
+from dist_swsp.ops.rows import summed
 from dist_swsp.ops.runs import Runs
 
 
@@ -24,23 +25,42 @@ def _products_into(rows: Array, matrices: Array, starts: Array, slots: Array, la
     for lane in prange(lanes):
         first, stop = len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes
         for run in range(len(slots)):
-            matmul(rows, matrices[slots[run]], out, max(first, starts[run]), min(stop, starts[run + 1]))
+            matmul(rows, matrices[slots[run]], out, max(first, starts[run]), min(stop, starts[run + 1]), False)
 
 
 @kernel
-def _by_vector(grad: Array, queries: Array, starts: Array, slots: Array, lanes: int, out: Array) -> None:
+def _unproducts(
+    grad: Array,
+    queries: Array,
+    vectors: Array,
+    starts: Array,
+    slots: Array,
+    lanes: int,
+    d_queries: Array,
+    parts: Array,
+    part_slots: Array,
+) -> None:
+    """A thread's share of a run gives one of the `parts` of the candidates' gradient, whose slot it notes."""
     for lane in prange(lanes):
-        first, stop = grad.shape[1] * lane // lanes, grad.shape[1] * (lane + 1) // lanes
         for run in range(len(slots)):
-            rows = slice(starts[run], starts[run + 1])
-            matmul(grad[rows].T, queries[rows], out[slots[run]], first, stop)
+            start, stop = (
+                max(len(grad) * lane // lanes, starts[run]),
+                min(len(grad) * (lane + 1) // lanes, starts[run + 1]),
+            )
+            for first in range(start, stop, DEPTH):  # both products meet a block of the gradient in the cache
+                last = min(first + DEPTH, stop)
+                matmul(grad, vectors[slots[run]], d_queries, first, last, False)
+                matmul(grad[first:last].T, queries[first:last], parts[run + lane], 0, grad.shape[1], first > start)
+                part_slots[run + lane] = slots[run]
 
 
 def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
-        _products_into(grad, vectors, *runs, d_queries := empty(*queries.shape))
-        _by_vector(grad, queries, *runs, d_vectors := zeros(*vectors.shape))
-        return d_queries, d_vectors
+        parts, part_slots = empty(len(slots) + lanes() - 1, candidates, dim), np.full(len(slots) + lanes() - 1, -1)
+        _unproducts(grad, queries, vectors, *runs, d_queries := empty(*queries.shape), parts, part_slots)
+        return d_queries, summed(parts.reshape(len(parts), -1), part_slots, count, candidates * dim).reshape(
+            vectors.shape
+        )
 
     runs, (count, candidates, dim) = (spaces.starts.numpy(), slots, lanes()), vectors.shape
     turned = empty(count, dim, candidates + LANES)  # rows that are a power of two apart would evict one another

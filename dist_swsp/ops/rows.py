@@ -58,14 +58,15 @@ def _sum_into(rows: Array, index: Array, out: Array, lanes: int) -> None:
                     out[row, d] += rows[m, d]
 
 
-def _summed(rows: Array, index: Array, like: Array) -> Array:
-    _sum_into(rows, index, out := empty(*like.shape), lanes())
+def summed(rows: Array, index: Array, *shape: int) -> Array:
+    """Each row is added to that of its index, unless that is negative."""
+    _sum_into(rows, index, out := empty(*shape), lanes())
     return out
 
 
 def _pick(source: Array, index: Array) -> tuple[Array, Pullback]:
     _pick_into(source, index, out := empty(len(index), source.shape[1]))
-    return out, lambda grad: (_summed(grad, index, source),)
+    return out, lambda grad: (summed(grad, index, *source.shape),)
 
 
 @operation(differentiable(_pick), fusable=False)
@@ -75,7 +76,7 @@ def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
 
 def _add_picked(rows: Array, source: Array, index: Array) -> tuple[Array, Pullback]:
     _add_picked_to(rows, source, index)
-    return rows, lambda grad: (grad, _summed(grad, index, source))
+    return rows, lambda grad: (grad, summed(grad, index, *source.shape))
 
 
 @operation(differentiable(_add_picked))
@@ -98,7 +99,7 @@ def _mix_into(rows: Array, weights: Array, by_row: Array, by_column: Array, plac
 
 @kernel
 def _unmix(grad: Array, rows: Array, weights: Array, places: Array, *grads: Array) -> None:
-    d_rows, d_weights, d_by_row, d_by_column = grads
+    d_weights, d_by_row, d_by_column = grads
     lanes = len(d_by_column)
     for lane in prange(lanes):
         for b in range(len(grad) * lane // lanes, len(grad) * (lane + 1) // lanes):
@@ -111,15 +112,15 @@ def _unmix(grad: Array, rows: Array, weights: Array, places: Array, *grads: Arra
                 place, weight, total = places[b, k], weights[b, k], ZERO
                 for c in range(grad.shape[1]):
                     total += grad[b, c] * rows[place, c]
-                    d_rows[place, c] = weight * grad[b, c]
+                    rows[place, c] = weight * grad[b, c]
                 d_weights[b, k] = total
 
 
 def _mix(rows: Array, weights: Array, by_row: Array, by_column: Array, places: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
-        grads = empty(*rows.shape), empty(*weights.shape), empty(len(grad))
+        grads = empty(*weights.shape), empty(len(grad))
         _unmix(grad, rows, weights, places, *grads, by_lane := zeros(lanes(), len(by_column)))
-        return *grads, by_lane.sum(0)
+        return rows, *grads, by_lane.sum(0)
 
     _mix_into(rows, weights, by_row, by_column, places, out := empty(len(places), rows.shape[1]))
     return out, pullback
@@ -127,7 +128,7 @@ def _mix(rows: Array, weights: Array, by_row: Array, by_column: Array, places: A
 
 @operation(differentiable(_mix))
 def mix(rows_MC: Tensor, weights_BK: Tensor, bias_B: Tensor, bias_C: Tensor, places_BK: Tensor) -> Tensor:
-    """Each sample's weighted sum of its rows, plus two biases. Every row belongs to one sample."""
+    """A sample's weighted sum of rows, plus biases. Each row is one sample's, and its gradient overwrites it."""
     rows_BKC = rows_MC.index_select(0, places_BK.flatten()).unflatten(0, places_BK.shape)
     return (rows_BKC * weights_BK[:, :, None]).sum(1) + (bias_B[:, None] + bias_C)
 

@@ -32,24 +32,23 @@ def sort(keys: Tensor) -> Sorted:
 
 @kernel
 def _radix_sort(keys: Array) -> tuple[Array, Array, Array, bool]:
-    order, spare, ordered, shift, bits = np.empty_like(keys), np.empty_like(keys), np.empty_like(keys), 0, 0
-    moved = False
-    for i in range(len(keys)):
-        order[i], bits, moved = i, bits | keys[i], moved | (keys[i] < keys[max(i - 1, 0)])
+    ordered, order, bits, moved = keys.copy(), np.arange(len(keys)), 0, False
+    for i in range(1, len(keys)):
+        bits, moved = bits | keys[i] | keys[0], moved | (keys[i] < keys[i - 1])
+    next_keys, next_order, shift = np.empty_like(keys), np.empty_like(keys), 0
     while moved and shift < 63 and bits >> shift:
-        places = np.zeros(2**DIGIT + 1, np.int64)
-        for key in keys:
-            places[(key >> shift) % 2**DIGIT + 1] += 1
+        places, total = np.zeros(2**DIGIT, np.uint32), 0
+        for key in ordered:
+            places[key >> shift & (2**DIGIT - 1)] += 1
         for digit in range(2**DIGIT):
-            places[digit + 1] += places[digit]
-        for i in order:
-            digit = (keys[i] >> shift) % 2**DIGIT
-            spare[places[digit]] = i
-            places[digit] += 1
-        order, spare, shift = spare, order, shift + DIGIT
-    for i in range(len(keys)):
-        ordered[i], spare[order[i]] = keys[order[i]], i
-    return ordered, order, spare, moved
+            places[digit], total = total, total + places[digit]
+        for i, key in enumerate(ordered):
+            place = places[key >> shift & (2**DIGIT - 1)]
+            next_keys[place], next_order[place], places[key >> shift & (2**DIGIT - 1)] = key, order[i], place + 1
+        ordered, order, next_keys, next_order, shift = next_keys, next_order, ordered, order, shift + DIGIT
+    for i, place in enumerate(order):
+        next_order[place] = i
+    return ordered, order, next_order, moved
 
 
 class Runs(NamedTuple):
@@ -86,10 +85,11 @@ def runs_of(keys: Tensor, most: int | None = None, longest: int = 2**62) -> Runs
 @kernel
 def _cut(keys: Array, longest: int) -> tuple[Array, Array, Array]:
     distinct, starts, members, count = np.empty_like(keys), np.empty(len(keys) + 1, np.int64), np.empty_like(keys), 0
+    first = 0
     for i in range(len(keys)):
-        if i == 0 or keys[i] != keys[i - 1] or i - starts[count - 1] == longest:
-            distinct[count], starts[count] = keys[i], i
-            count += 1
+        distinct[count], starts[count] = keys[i], i  # they count only if a run begins here
+        begins = (i == 0) | (keys[i] != keys[i - 1]) | (i - first == longest)
+        count, first = count + begins, i if begins else first
         members[i] = count - 1
     starts[count] = len(keys)
     return distinct[:count], starts[: count + 1], members
