@@ -29,7 +29,7 @@ from dist_swsp.training.plan import product_flops
 HERE = Path(__file__).parent
 FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256"]
 IN_BATCH = {"num_batch_negs": 250, "num_uniform_negs": 6}
-PEER_SETTINGS = [{"lr": 0.1}, {"lr": 0.3, **IN_BATCH}, {"lr": 0.1, **IN_BATCH}, {"lr": 0.3}]  # one in each turn
+PEER_SETTINGS = [{"lr": 0.1}, {"lr": 0.3, **IN_BATCH}, {"lr": 0.1, **IN_BATCH}]  # one in each turn
 ONE_VALIDATION = "train.valid_every=1000"
 LARGE = 10**6  # entities, from which there are fewer turns and epochs
 
@@ -127,11 +127,11 @@ class Contest:
     def ranks(self):
         rows = {}
         for label, batch in (
-            ("16,384", ["train.batch_size=16384", "train.max_steps=150"]),
-            ("the default", ["train.max_steps=400"]),
+            ("16,384", ["train.batch_size=16384", "train.max_steps=100"]),
+            ("the default", ["train.max_steps=300"]),
         ):
             rates = {1: [], 2: []}
-            for ranks in [1, 2] * (self.turns - 1):
+            for ranks in [1, 2] * (self.turns if self.epochs > 1 else 1):
                 shutil.rmtree(out := self.scratch / "ranks", ignore_errors=True)
                 options = "--data", self.dataset.path, "model.spaces=P100*4", "model.k=2", ONE_VALIDATION, *batch
                 rates[ranks].append(train(ranks, out, *options, OMP_NUM_THREADS="1")[0]["train"]["samples_per_s"])
@@ -140,17 +140,17 @@ class Contest:
         return rows
 
 
-def main(folders, biggraph, ranks):
+def main(folders, biggraph):
     limit, results, times = product_limit(), [], []
     print(f"{hardware()}. Matrix products reach {limit / 1e9:.0f} GFLOP/s.", flush=True)
-    for index, raw in enumerate(folders):
+    for raw in folders:
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
             raw = write_graph(scratch / "generated", 2_000_000, 4_000_000) if raw == Path("generated") else raw
             contest = Contest(raw, scratch, biggraph, limit)
             contest.take_turns()
             column = contest.training() | (contest.time_to_quality() if biggraph else {}) | contest.ranking()
-            results.append({"": raw.name} | column | (contest.ranks() if index < ranks else {}))
+            results.append({"": raw.name} | column | contest.ranks())
             times.append({"Seconds": raw.name, **commands.times(raw, scratch / "Five")})
             print(results[-1], times[-1], file=sys.stderr, flush=True)
     print_table(results, turned=True)
@@ -163,5 +163,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--biggraph", type=Path, help="the Python of an environment that has torchbiggraph")
-    parser.add_argument("--ranks", type=int, default=99, metavar="N", help="compare ranks on the first N folders only")
     main(**vars(parser.parse_args()))

@@ -52,8 +52,8 @@ def available_memory(device: torch.device) -> int:
     return deepspeed.get_accelerator().available_memory(device.index)
 
 
-def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings) -> Any:
-    """The engine that runs the model's forward and backward passes, and reduces and updates its parameters."""
+def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings, reduces: bool) -> Any:
+    """The engine that runs the model's forward and backward passes, and `reduces` and applies its gradients."""
     config = {
         "train_micro_batch_size_per_gpu": 1,  # nominal: the loader deals out the global batch, evenly or not
         "gradient_clipping": 0.0,
@@ -63,5 +63,5 @@ def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: Eng
     }
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     engine.gradient_average = False  # each rank's loss is its term of the global one, so all gradients are sums
-    engine.enable_backward_allreduce = distributed.get_world_size() > 1
+    engine.enable_backward_allreduce = reduces
     return engine

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.distributed import DistError
 
 SIZE = 2**26  # bytes that a rank can send at once; only the pages that get used take memory
+SPINS = 2000  # tries, of a microsecond each, before a rank that waits goes to sleep and lets its caches cool
 NUMBER = 8  # bytes in a message
 
 
@@ -79,6 +80,10 @@ class Outboxes:
     def _hear(self, rank: int) -> int:
         waiting = select.poll()
         waiting.register(self.listening[rank], select.POLLIN)
+        for _ in range(SPINS):
+            if waiting.poll(0):
+                break
+            os.sched_yield()
         if not waiting.poll(min(1000 * self.timeout, 2**31 - 1)):
             raise DistError(f"rank {rank} is silent")
         if not (message := os.read(self.listening[rank], NUMBER)):

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -46,10 +47,12 @@ class Learner:
     """A model with its engine and its optimizers."""
 
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
-        self.model, self.settings, device = model, settings, model.group.device
+        self.model, self.settings, group = model, settings, model.group
         self.rows = TableOptimizer(model.tables, settings)
-        self.dense, self.pace = DenseAdam(model.parameters(), settings.gate_lr), torch.zeros(2, device=device)
-        self.engine = engine.initialize(model, self.dense, engine_settings)
+        self.dense, self.pace = DenseAdam(model.parameters(), settings.gate_lr), torch.zeros(2, device=group.device)
+        self.engine = engine.initialize(
+            model, self.dense, engine_settings, reduces=group.size > 1 and not group.outboxes
+        )
         self.reports = engine_settings.reports
         self.compiled = False
         self.recording: Recording[Outcome] | None = None
@@ -82,6 +85,8 @@ class Learner:
             outcome = objective(self.engine(batch), batch, self.model, self.settings)
         if self.model.gated:  # else the engine has nothing that learns
             self.engine.backward(outcome.loss, scale_wrt_gas=False)
+            for parameter in self.model.parameters() if self.model.group.outboxes else []:
+                parameter.grad = self.model.group.sum(cast(Tensor, parameter.grad))
         else:
             outcome.loss.backward()
         return outcome.detach()
