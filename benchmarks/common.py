@@ -6,7 +6,6 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -31,16 +30,25 @@ class Measured(NamedTuple):
     output: str
 
 
+# A process starts with its parent's peak, so commands are started by this small one.
+PARENT = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - started, 1024 * usage.ru_maxrss)
+sys.exit(status != 0)
+"""
+
+
 def measured(*command, **environment):
     with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
+        command = [sys.executable, "-S", "-c", PARENT, *map(str, command)]
+        failed = subprocess.call(command, stdout=log, stderr=log, env=os.environ | environment)
         log.seek(0)
-        if status:
+        if failed:
             sys.exit(log.read())
-        return Measured(seconds, 1024 * usage.ru_maxrss, log.read())
+        output, seconds, peak = log.read().rsplit(" ", 2)
+        return Measured(float(seconds), int(peak), output)
 
 
 def train_command(ranks, out, *options):

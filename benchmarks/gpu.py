@@ -48,7 +48,7 @@ def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=
     learner = Learner(model, settings.train, engine or EngineSettings())
     recorded &= group.device.type == "cuda"
     learner.prepare(next(batches(settings, dataset, group.device))[1], compiled, recorded)
-    if (learner.compiled, bool(learner.recording)) != (compiled, recorded):
+    if (learner.compiled, learner.recorded) != (compiled, recorded):
         sys.exit("FAILED: the step could not be compiled or recorded.")
     return learner
 

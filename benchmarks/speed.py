@@ -7,6 +7,7 @@ A folder holds train.txt, valid.txt and test.txt. The word `generated` stands fo
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -99,9 +100,10 @@ class Contest:
             )
             if metrics["valid"]["mrr"] >= best.valid or epochs > self.epochs:
                 break
+        ours = f"{done.seconds:.1f} (**{done.seconds / best.seconds:.2f}** of it)"
         return {
             "Raw files to its MRR: PyTorch-BigGraph, s": f"{best.seconds:.1f}",
-            "Ours, s": f"{done.seconds:.1f} (**{done.seconds / best.seconds:.2f}** of it)",
+            "Ours, s": ours if metrics["valid"]["mrr"] >= best.valid else "not reached",
             "Our epochs, and both validation MRRs": f"{epochs}; {metrics['valid']['mrr']:.3f}, {best.valid:.3f}",
         }
 
@@ -141,6 +143,7 @@ class Contest:
 
 
 def main(folders, biggraph):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the peers run on the CPU
     limit, results, times = product_limit(), [], []
     print(f"{hardware()}. Matrix products reach {limit / 1e9:.0f} GFLOP/s.", flush=True)
     for raw in folders:

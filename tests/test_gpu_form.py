@@ -75,9 +75,9 @@ def trained(group, overrides, **options):
     model, settings = build(*overrides.split(), group=group)
     learner = Learner(model, settings.train, EngineSettings())
     learner.prepare(random_batch(), **{"compiled": False, "recorded": False} | options)
-    assert bool(learner.recording) == options.get("recorded", False)
     sizes = enumerate([24, 24, 5, 24, 24], 1)  # an epoch ends with a short batch
     losses = [learner.step(random_batch(size, step), step, 1 / step).loss.item() for step, size in sizes]
+    assert set(learner.recordings) == ({5, 24} if options.get("recorded") else set())
     return losses, weights(model)
 
 
@@ -110,15 +110,16 @@ def test_training_goes_on_if_the_step_cannot_be_recorded(group, monkeypatch):
 def test_the_definitions_compile_into_whole_graphs(group, monkeypatch):
     compile, compiled = torch.compile, []
 
-    def strictly(function):
+    def noting(function):
         compiled.append(function.__name__)
-        return compile(function, fullgraph=True, backend="eager")
+        return compile(function, backend="eager")
 
-    monkeypatch.setattr(torch, "compile", strictly)
+    monkeypatch.setattr(torch, "compile", noting)
     expected = trained(group, MODELS[0])
     with backend.kernels(False):
         torch.testing.assert_close(trained(group, MODELS[0], compiled=True), expected, atol=2e-4, rtol=1e-4)
     assert {"closeness", "translate", "mix", "mean_softplus"} <= set(compiled)
+    assert not torch._dynamo.utils.counters["graph_break"]
 
 
 def test_an_exchange_with_itself_changes_nothing(group):

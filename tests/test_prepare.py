@@ -1,7 +1,9 @@
 import json
 import random
+import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS, id_triples, named_triples, swsp, write_triples
 
@@ -98,3 +100,11 @@ def test_a_newer_format_and_a_lost_shard_are_named(tmp_path):
     assert "not the 3 prepared" in swsp("train", "--data", dataset.path, "--out", tmp_path / "run", fails=True).stderr
     (dataset.path / "dataset.json").write_text(json.dumps(dataset.info | {"format": 99}))
     assert "format 99" in swsp("train", "--data", dataset.path, "--out", tmp_path / "run", fails=True).stderr
+
+
+@pytest.mark.parametrize("wrong", [10**9, -1, None])
+def test_a_shard_with_an_id_that_is_not_in_the_vocabulary_is_refused(graph, tmp_path, wrong):
+    shard = Dataset(shutil.copytree(graph.path, tmp_path / "data")).shards(["train"])[0]
+    table = pq.read_table(shard)
+    pq.write_table(table.set_column(2, "tail", [[wrong, *table["tail"].to_pylist()[1:]]]), shard)
+    assert "not every tail" in swsp("train", "--data", tmp_path / "data", "--out", tmp_path / "run", fails=True).stderr

@@ -44,8 +44,9 @@ class Dataset:
 
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
+        limits = dict(zip(COLUMNS, (self.entities, self.relations, self.entities), strict=True))
         for split, paths in found.items():
-            rows = sum(map(_rows, paths))
+            rows = sum(_checked_rows(path, limits) for path in paths)
             if rows != self.sizes[split]:
                 raise UserError(f"{self.path / split} has {rows} triples, not the {self.sizes[split]} prepared.")
         return [path for paths in found.values() for path in paths]
@@ -77,13 +78,26 @@ class Dataset:
 
     def _vocabulary(self, vocabulary: str) -> ds.Dataset:
         path = self.path / f"{vocabulary}.parquet"
-        if _rows(path) != self.info[vocabulary]:
+        if _footer(path).num_rows != self.info[vocabulary]:
             raise UserError(f"{path} does not have the {self.info[vocabulary]} names prepared.")
         return ds.dataset(path, format="parquet")
 
 
-def _rows(shard: Path) -> int:
+def _footer(path: Path) -> pq.FileMetaData:
     try:
-        return pq.read_metadata(shard).num_rows
+        return pq.read_metadata(path)
     except pa.ArrowInvalid as error:
-        raise UserError(f"{shard} is damaged: {error}") from None
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def _checked_rows(shard: Path, limits: dict[str, int]) -> int:
+    """Kernels do not check the ids that they are given, so the footer must vouch for them."""
+    footer = _footer(shard)
+    if [(column.name, column.physical_type[:3]) for column in footer.schema] != [(name, "INT") for name in limits]:
+        raise UserError(f"{shard} is damaged: its columns should be the integers {', '.join(limits)}.")
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        for index, (name, limit) in enumerate(limits.items()):
+            found = group.column(index).statistics
+            if not (found and found.has_min_max and not found.null_count and 0 <= found.min <= found.max < limit):
+                raise UserError(f"{shard} is damaged: not every {name} is known to be an id from 0 to {limit - 1}.")
+    return footer.num_rows

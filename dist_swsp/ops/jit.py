@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -53,7 +54,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             torch.set_num_threads(wanted)  # they share OpenMP, whose count Numba resets when it starts
         if compiled.overloads:
             return compiled(*args)
-        result = compiled(*args)
+        try:
+            result = compiled(*args)
+        except (EOFError, UnpicklingError):  # a crash left its cache cut short
+            compiled.recompile()
+            result = compiled(*args)
         if compiled.stats.cache_misses:
             _announce()
         return result

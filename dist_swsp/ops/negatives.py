@@ -9,7 +9,7 @@ from dist_swsp.ops.backend import operation
 from dist_swsp.ops.formulas import gradient, inline
 from dist_swsp.ops.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, prange
 
-MASKED = np.float32(-1e30)  # finite, so that a sample with no valid negative gives no NaN
+MASKED = -1e30  # finite, so that a sample with no valid negative gives no NaN
 
 maximum, exp = inline(torch.maximum), inline(torch.exp)
 softplus, softplus_gradient = inline(F.softplus), inline(gradient(lambda score: F.softplus(score)))
@@ -19,10 +19,10 @@ softplus, softplus_gradient = inline(F.softplus), inline(gradient(lambda score: 
 def _weigh(scores: Array, valid: Array, temperature: np.float32, soften: bool, sums: Array, slopes: Array) -> None:
     """Each row's top score, total weight and weighted softplus, and the gradient before its division by that total."""
     for b in prange(len(scores)):
-        top, total, weighted = MASKED, ZERO, ZERO
+        top, total, weighted = np.float32(MASKED), ZERO, ZERO
         for c in range(scores.shape[1]):
             score = scores[b, c]
-            top = maximum(top, score if valid[b, c] else MASKED)
+            top = maximum(top, score if valid[b, c] else np.float32(MASKED))
         for c in range(scores.shape[1]):
             weight = exp(temperature * (scores[b, c] - top))
             slopes[b, c] = weight = weight if valid[b, c] else ZERO
@@ -46,13 +46,13 @@ def _weighed(scores: Array, valid: Array, temperature: float, soften: bool) -> t
 
 @operation(differentiable(lambda scores, valid: _weighed(scores, valid, 1, soften=False)))
 def logsumexp(scores_BC: Tensor, valid_BC: Tensor) -> Tensor:
-    return scores_BC.where(valid_BC, float(MASKED)).logsumexp(1)
+    return scores_BC.where(valid_BC, MASKED).logsumexp(1)
 
 
 @operation(differentiable(lambda scores, valid, temperature: _weighed(scores, valid, temperature, soften=True)))
 def mean_softplus(scores_BC: Tensor, valid_BC: Tensor, temperature: float) -> Tensor:
     """Weighted by the softmax of temperature times score, through which no gradient passes."""
-    weights_BC = (temperature * scores_BC.detach()).where(valid_BC, float(MASKED)).softmax(1)
+    weights_BC = (temperature * scores_BC.detach()).where(valid_BC, MASKED).softmax(1)
     return (weights_BC * F.softplus(scores_BC).where(valid_BC, 0)).sum(1)
 
 

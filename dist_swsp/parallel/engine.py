@@ -41,7 +41,7 @@ def connect(timeout: float, interrupts: Interrupts) -> Group:
     experts = groups._get_expert_parallel_group(f"ep_size_{size}")
     control = distributed.new_group(backend="gloo") if size > 1 else None
     group = Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
-    if size > 1 and device.type == "cpu" and sys.platform == "linux":
+    if size > 1 and device.type == "cpu":
         group.share_memory()
     c10d._set_pg_timeout(limit)
     return group

@@ -44,9 +44,14 @@ class Group:
 
     def share_memory(self) -> None:
         """Use outboxes from now on, if all ranks can reach them."""
-        outboxes = Outboxes(self.rank, self.size, self.timeout)
-        addresses = self.each(lambda: outboxes.address)
-        self.outboxes = outboxes if all(self.each(lambda: outboxes.open(addresses))) else None
+        try:
+            outboxes = Outboxes(self.rank, self.size, self.timeout)
+        except (AttributeError, OSError):  # only Linux has what they are made of
+            self.each(lambda: None)
+            return
+        addresses: list[Any] = self.each(lambda: outboxes.address)
+        if all(addresses) and all(self.each(lambda: outboxes.open(addresses))):
+            self.outboxes = outboxes
         outboxes.withdraw()
 
     def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:

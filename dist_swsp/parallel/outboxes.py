@@ -3,6 +3,7 @@
 A rank writes its rows to its own outbox, and tells each other rank through a pipe where to read them.
 """
 
+import ctypes
 import mmap
 import os
 import select
@@ -18,6 +19,7 @@ from torch.distributed import DistError
 
 SIZE = 2**26  # bytes that a rank can send at once; only the pages that get used take memory
 SPINS = 2000  # tries, of a microsecond each, before a rank that waits goes to sleep and lets its caches cool
+CLOSE_ON_EXEC = 1
 NUMBER = 8  # bytes in a message
 
 
@@ -34,8 +36,9 @@ class Outboxes:
     def __init__(self, rank: int, size: int, timeout: float) -> None:
         self.rank, self.timeout, self.turn, name = rank, timeout, 0, f"swsp-{uuid.uuid4().hex}"
         self.others = [other for other in range(size) if other != rank]
+        outbox = ctypes.CDLL(None).memfd_create(name.encode(), CLOSE_ON_EXEC)  # conda's Python lacks os.memfd_create
         self.listening, ends = zip(*(os.pipe() for _ in range(size)), strict=True)
-        self.address = Address(Path(f"/proc/{os.getpid()}/fd"), name, os.memfd_create(name), list(ends))
+        self.address = Address(Path(f"/proc/{os.getpid()}/fd"), name, outbox, list(ends))
         os.ftruncate(self.address.outbox, 2 * SIZE)  # two halves take turns: one may be read while the other is written
         self.boxes: list[np.ndarray] = []
         self.telling: list[int] = []

@@ -7,6 +7,7 @@ import resource
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -92,4 +93,6 @@ def _peak_memory(device: torch.device, idle: int) -> int:
     """The most bytes that this process has had on its GPU, or else in the host's memory above its `idle` level."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) - idle
+    if sys.platform == "linux":  # its getrusage would start from the launcher's peak
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) - idle
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle

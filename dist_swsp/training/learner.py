@@ -1,6 +1,9 @@
 """One training step: forward and backward on the DeepSpeed engine, then the row updates."""
 
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -54,34 +57,32 @@ class Learner:
             model, self.dense, engine_settings, reduces=group.size > 1 and not group.outboxes
         )
         self.reports = engine_settings.reports
-        self.compiled = False
-        self.recording: Recording[Outcome] | None = None
+        self.compiled = self.recorded = False
+        self.recordings: dict[int, Recording[Outcome]] = {}  # by batch size: the usual one, and an epoch's last
+        self.compile_seconds = 0.0
 
     def prepare(self, batch: Batch, compiled: bool, recorded: bool) -> None:
         """Compile all that a step needs, and learn nothing. The options are for a GPU. Collective."""
-        self.compiled = compiled and backend.can_compile(self.model.group.device)
+        with self._compiling():
+            self.compiled = compiled and backend.can_compile(self.model.group.device)
         # Several ranks or stacks must read the sizes of their shares, and so must bags.
-        fixed = self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids and not self.reports
-        if recorded and fixed:
-            try:
-                self.recording = Recording(self._whole_step, self._rehearse, batch)
-            except RuntimeError as error:
-                log.warning("The step could not be made a CUDA graph, so small batches will be slower: %s", error)
-                self._forget()
-        if not self.recording:
-            self._rehearse(batch)
+        fixed = self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids
+        self.recorded = recorded and fixed and not self.reports
+        if not self._recording(batch):
+            with self._compiling():
+                self._rehearse(batch)
 
     def step(self, batch: Batch, number: int, rate: float) -> Outcome:
         """Make step `number`, from 1, at a share `rate` of the learning rates. Collective."""
-        if self.recording and self.recording.size == batch.size:
+        if recording := self._recording(batch):
             self.pace.copy_(to_device(np.array(pace(number, rate), np.float32), self.pace.device))
-            return self.recording(batch)
+            return recording(batch)
         outcome = self.backward(batch)
         self.update(number, rate)
         return outcome
 
     def backward(self, batch: Batch) -> Outcome:
-        with backend.compiling(self.compiled and not self.recording):  # an epoch's one short batch would not repay it
+        with backend.compiling(self.compiled):
             outcome = objective(self.engine(batch), batch, self.model, self.settings)
         if self.model.gated:  # else the engine has nothing that learns
             self.engine.backward(outcome.loss, scale_wrt_gas=False)
@@ -105,6 +106,23 @@ class Learner:
             self.dense.pace = corrected
             self.engine.step()
         self.rows.step(plain, corrected)
+
+    def _recording(self, batch: Batch) -> Recording[Outcome] | None:
+        if self.recorded and batch.size not in self.recordings:
+            try:
+                with self._compiling():
+                    self.recordings[batch.size] = Recording(self._whole_step, self._rehearse, batch)
+            except RuntimeError as error:
+                log.warning("The step could not be compiled or recorded, so it will be slower: %s", error)
+                self.compiled = self.recorded = False
+                self._forget()
+        return self.recordings.get(batch.size)
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.compile_seconds += time.perf_counter() - started
 
     def _whole_step(self, batch: Batch) -> Outcome:
         outcome = self.backward(batch)

@@ -112,9 +112,14 @@ class Fit:
         self.learner.prepare(self._batch(first, progress.step + 1), gpu and compiled, gpu and settings.cuda_graph)
         progress.seconds += loaded - started
         progress.data_seconds += loaded - started
-        progress.compile_seconds += time.perf_counter() - loaded
+        self._note_compiling()
         self.dashboard.skip_traffic()
         return chain([first], batches)
+
+    def _note_compiling(self) -> float:
+        seconds, self.learner.compile_seconds = self.learner.compile_seconds, 0.0
+        self.progress.compile_seconds += seconds
+        return seconds
 
     def _batch(self, samples: Samples, step: int) -> Batch:
         return graph.to_batch(samples, step, self.run.dataset.entities, self.run.settings, self.group.device)
@@ -140,7 +145,7 @@ class Fit:
         if not math.isfinite(self.dashboard.mean_loss()):
             raise UserError(self._divergence())
         progress.loss = outcome.loss.item()
-        progress.seconds += time.perf_counter() - started
+        progress.seconds += time.perf_counter() - started - self._note_compiling()
         self.dashboard.write_training(progress.step, rate, progress.seconds, outcome.routing)
         bar.set_postfix_str(self._status(), refresh=False)
         if stop:

@@ -17,11 +17,14 @@ def capture(action: Action[T], rehearse: Action[None]) -> tuple[Action[None], T]
     """Note the action's GPU work without doing it. Gives what repeats that work, and the result that it overwrites."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(REHEARSALS):
-            rehearse()
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        result = action()
+    try:
+        with torch.cuda.stream(stream):  # a capture that fails does not itself go back to the usual stream
+            for _ in range(REHEARSALS):
+                rehearse()
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                result = action()
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
     return graph.replay, result
 
 
@@ -29,11 +32,11 @@ class Recording(Generic[T]):
     """A step on batches of single ids that are shaped like the first. It must not read the device's values."""
 
     def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
-        self.size, self.inputs = first.size, [values.clone() for values in _tensors(first)]
+        self.inputs = [values.clone() for values in _tensors(first)]
         queries, relations, targets, negatives, valid, positions = self.inputs
         self.noise_key = positions.new_zeros(())
         batch = Batch(
-            Bags(queries), relations, Bags(targets), Bags(negatives), valid, positions, self.size, self.noise_key
+            Bags(queries), relations, Bags(targets), Bags(negatives), valid, positions, first.size, self.noise_key
         )
         self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
 
