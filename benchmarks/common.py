@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import cpuinfo
 
+from dist_swsp.markdown import table
+
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}  # as ours, for peers
@@ -70,6 +72,4 @@ def print_table(rows, turned=False):
     """A list of dicts as Markdown. If it is `turned`, each is a column."""
     lines = [list(rows[0]), *([row.get(key, "") for key in rows[0]] for row in rows)]
     head, *body = zip(*lines, strict=True) if turned else lines
-    print()
-    for cells in [head, ["---"] * len(head), *body]:
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(f"\n{table(head, body)}", flush=True)

@@ -46,15 +46,6 @@ class Bags:
             return Bags(ids)
         return Bags.ragged(ids, self.offsets.diff().repeat(len(amounts)), self.weights.repeat(len(amounts)))
 
-    def pool(self, rows: Tensor) -> Tensor:
-        """Each bag's weighted sum, given one row for each id."""
-        if self.offsets is None:
-            return rows
-        members = torch.arange(len(rows), device=rows.device)
-        return F.embedding_bag(
-            members, rows, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
-        )
-
 
 @dataclass(frozen=True)
 class Picked:

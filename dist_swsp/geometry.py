@@ -44,6 +44,11 @@ def conformal(xx: Tensor, k: Tensor) -> Tensor:
     return (1 + k * xx).clamp_min(TINY).reciprocal()
 
 
+def chord_scale(k: Tensor) -> Tensor:
+    """The 4 of the squared chord. An `E` space has 1, as its distance is half of the flat limit's."""
+    return torch.where(k.eq(0), 1.0, 4.0)
+
+
 def mobius_weights(xx: Tensor, xy: Tensor, yy: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The factors a and b with x ⊕ y = a x + b y, and |x ⊕ y|²."""
     kxx, kyy, common = k * xx, k * yy, 1 - 2 * k * xy

@@ -10,13 +10,15 @@ from pydantic import BaseModel, ValidationError
 
 from dist_swsp.errors import UserError, suggest
 from dist_swsp.parallel.engine_settings import EngineSettings
-from dist_swsp.settings import Settings
+from dist_swsp.settings import REC_DEFAULTS, Settings
 
 SHIPPED = Path(__file__).parent / "configs"
 
 
-def load_settings(recipe: Path | None = None, overrides: Sequence[str] = (), base: Settings | None = None) -> Settings:
-    """Defaults or `base`, then the recipe, then the overrides."""
+def load_settings(
+    recipe: Path | None = None, overrides: Sequence[str] = (), base: Settings | None = None, task: str = "kg"
+) -> Settings:
+    """The task's defaults or `base`, then the recipe, then the overrides. `task` counts if none of them names one."""
     values: dict[str, Any] = {}
     if recipe:
         found = _find(recipe)
@@ -29,7 +31,8 @@ def load_settings(recipe: Path | None = None, overrides: Sequence[str] = (), bas
         if not equals:
             raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
         flat[key] = text.replace("\\t", "\t") if key == "data.delimiter" else _parse(text, key)
-    return settings_from(flat.items())
+    task = flat.setdefault("task", task)
+    return settings_from(((REC_DEFAULTS if task == "rec" else {}) | flat).items())
 
 
 def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:

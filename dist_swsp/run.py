@@ -7,13 +7,13 @@ from pathlib import Path
 from dist_swsp import checkpoint
 from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import flatten, settings_from
 from dist_swsp.settings import Settings
 from dist_swsp.storage import new_folder, read_versioned, remove_folder, sync, write_json
+from dist_swsp.tasks import task_for
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,8 @@ FORMAT = 1
 
 def new_model(settings: Settings, dataset: Dataset, group: Group) -> SwitchSpaces:
     """A model whose tables have no rows yet."""
-    return SwitchSpaces(settings.model, dataset.entities, DIRECTIONS * dataset.relations, group, settings.seed)
+    task = task_for(settings, dataset)
+    return SwitchSpaces(settings.model, task.features, task.relations, group, settings.seed)
 
 
 class Run:

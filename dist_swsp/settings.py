@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from dist_swsp.signature import Space, parse
+from dist_swsp.signature import SCORE_TRAITS, Space, parse
 
 
 class Section(BaseModel):
@@ -23,12 +23,20 @@ class DataSettings(Section):
     """Whether `"` encloses names. Unset: yes, except in tab-separated files that do not quote a whole column."""
     header: bool | None = None
     """Whether the first row names the columns. Unset: yes if it has names such as head, relation and tail."""
-    columns: tuple[str | int, str | int, str | int] | None = None
-    """The head, relation and tail columns, by name or by position from 1."""
+    columns: list[str | int] | None = Field(None, min_length=2, max_length=3)
+    """The head, relation and tail columns, or the user and item columns, by name or by position from 1."""
     holdout: float = Field(0.05, gt=0, lt=0.5)
     """Share of a single file's entity pairs that goes to validation, and again to test."""
     holdout_limit: int = Field(10_000, ge=1)
     """The share shrinks so that each held-out split has about this many triples at most."""
+    split: Literal["random", "time", "user_time"] = "random"
+    """How interactions are split 70/10/20: each user's at random, all by time, or each user's by time."""
+    min_rating: float | None = None
+    """Interactions with a lower rating are left out. Unset: all count, whatever their rating."""
+    rating_column: str | int | None = None
+    """For `min_rating`. Unset: the column named like a rating, or without a header the third."""
+    time_column: str | int | None = None
+    """For a split by time. Unset: the column named like a time, or without a header the fourth."""
 
     @field_validator("encoding")
     @classmethod
@@ -44,11 +52,11 @@ class ModelSettings(Section):
     """The spaces, the gate and the score."""
 
     spaces: str = "P100*2,D100*2,E100"
-    """Signature: `E` Euclidean, `P` Poincaré ball, `D` projected sphere, each with its dimension and a count."""
+    """Signature: `E` Euclidean, `P` Poincaré ball or `D` projected sphere, a dimension, `:score` and `*count`."""
     k: int | None = Field(None, ge=1)
     """Active spaces per sample. Unset: 2, or 1 for a single space."""
-    score: Literal["swise", "complex"] = "swise"
-    """`swise` translates, rotates, translates and takes the squared distance. `complex` is ComplEx."""
+    score: Literal["swise", "mur", "distance", "transe", "rotate", "dot", "distmult", "complex", "quate"] = "swise"
+    """Of the spaces that name none. `swise` translates, rotates, translates and takes the squared distance."""
     curvature: Literal["fixed", "space", "relation"] = "relation"
     """Curvature stays fixed, or is learned per space, or per space and relation."""
     initial_curvature: float = Field(0.1, gt=0)
@@ -60,17 +68,28 @@ class ModelSettings(Section):
     trunk: bool | None = None
     """Whether all spaces add their rows to one shared base vector. Unset: yes if K < N."""
     biases: bool | None = None
-    """Whether a query's and a target's bias are added to the score. Unset: yes for `swise`."""
-    gate_input: Literal["query", "relation"] = "query"
-    """`query`: the gate reads the query's trunk vector and its relation. `relation`: the relation alone."""
+    """Whether a query's and a target's bias are added to the score. Unset: yes if any score is a distance."""
+    gate_input: Literal["query", "relation", "spaces", "pair"] = "query"
+    """The query's trunk vector and relation; the relation; the query in all spaces; that and the candidate."""
+    gate_layer: Literal["linear", "conv1d", "conv2d"] = "linear"
+    """With `gate_input=spaces`, a convolution may come before the linear layer."""
     gate_dim: int = Field(32, ge=1)
     """Width of the vectors that the gate reads when there is no base vector."""
     init_scale: float = Field(0.001, gt=0)
     """Standard deviation of the initial vectors."""
+    user: Literal["id", "bag"] = "bag"
+    """In recommendation, a user has a vector of their own, or is the bag of their items."""
+    bag_power: float = Field(0.75, ge=0, le=1)
+    """A bag's sum is divided by its size to this power."""
 
     @property
     def signature(self) -> list[Space]:
-        return parse(self.spaces)
+        return parse(self.spaces, self.score)
+
+    @property
+    def gated(self) -> bool:
+        count = len(self.signature)
+        return (self.k or 1) < count or (count > 1 and bool(self.gate_weights))
 
     @field_validator("spaces")
     @classmethod
@@ -84,12 +103,12 @@ class ModelSettings(Section):
         self.k = self.k or min(2, len(spaces))
         if self.k > len(spaces):
             raise ValueError(f"model.k={self.k} is more than the {len(spaces)} spaces in model.spaces={self.spaces}")
-        if self.score == "complex" and any(space.kind != "E" or space.dim % 2 for space in spaces):
-            raise ValueError(f"model.score=complex needs E spaces of even dimension, not model.spaces={self.spaces}")
+        if self.gate_layer != "linear" and self.gate_input != "spaces":
+            raise ValueError(f"model.gate_layer={self.gate_layer} needs model.gate_input=spaces")
         switching = self.k < len(spaces)
         self.gate_weights = switching if self.gate_weights is None else self.gate_weights
         self.trunk = switching if self.trunk is None else self.trunk
-        self.biases = self.score == "swise" if self.biases is None else self.biases
+        self.biases = any(SCORE_TRAITS[s.score].distance for s in spaces) if self.biases is None else self.biases
         return self
 
 
@@ -104,8 +123,16 @@ class TrainSettings(Section):
     """Samples per step over all ranks. Unset: a power of two from 256 to 4,096, by the size of the data."""
     negatives: int = Field(128, ge=1)
     """Negatives scored per sample, drawn uniformly and shared by the whole batch."""
-    loss: Literal["adversarial", "logistic", "softmax", "full_softmax"] = "adversarial"
-    """The paper's `logistic` loss, its self-`adversarial` form, or softmax over the negatives or all entities."""
+    loss: Literal["adversarial", "logistic", "hinge", "bpr", "softmax", "full_softmax"] = "adversarial"
+    """The paper's `logistic` loss or its self-`adversarial` form; a pairwise one; softmax over the negatives or all."""
+    margin: float = Field(0.5, gt=0)
+    """Of the hinge loss."""
+    regularization: float = Field(0, ge=0)
+    """Weight of the penalty on the vectors that a sample uses."""
+    norm: Literal[2, 3] = 2
+    """The penalty sums squares, or cubed moduli (N3)."""
+    history: int = Field(64, ge=1)
+    """In training, a user's bag is a sample of at most this many of their other items."""
     temperature: float = Field(2.0, ge=1e-6, le=1e6)
     """How strongly the adversarial loss favours high-scoring negatives."""
     balance: float = Field(0.3, ge=0)
@@ -125,9 +152,9 @@ class TrainSettings(Section):
     valid_every: int | None = Field(None, ge=1)
     """Epochs between validations. Unset: a tenth of `epochs`, and at most 10."""
     valid_samples: int = Field(4096, ge=2)
-    """Validation during training ranks a fixed random sample of at most this many queries."""
+    """Validation during training ranks a fixed random sample of at most this many queries or users."""
     patience: int = Field(4, ge=1)
-    """Stop after this many validations in a row without a better MRR."""
+    """Stop after this many validations in a row without a better MRR or MAP."""
     refit: bool = True
     """If a single file was split for you, train the model that answers queries again on all of it."""
     checkpoint_every: int | None = Field(None, ge=1)
@@ -141,7 +168,7 @@ class TrainSettings(Section):
     compile: bool | None = None
     """Whether `torch.compile` fuses a GPU's elementwise work. Unset: yes from 200 million samples."""
     cuda_graph: bool = True
-    """Whether one GPU replays the step as a CUDA graph. It needs spaces of one dimension."""
+    """Whether one GPU replays the step as a CUDA graph. It needs spaces of one dimension and score, and no bags."""
 
     def steps(self, samples: int) -> int:
         """The length of a run that does not stop early, once the batch size is known."""
@@ -149,10 +176,29 @@ class TrainSettings(Section):
 
 
 class Settings(Section):
-    task: Literal["kg"] = "kg"
-    """`kg`: link prediction on a knowledge graph."""
+    task: Literal["kg", "rec"] = "kg"
+    """`kg`: link prediction on a knowledge graph. `rec`: recommending items to users, which has its own defaults."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides all randomness."""
     data: DataSettings = Field(default_factory=lambda: DataSettings.model_validate({}))
     model: ModelSettings = Field(default_factory=lambda: ModelSettings.model_validate({}))
     train: TrainSettings = Field(default_factory=lambda: TrainSettings.model_validate({}))
+
+    @model_validator(mode="after")
+    def _suit_the_task(self) -> Self:
+        others = ["holdout", "holdout_limit"] if self.task == "rec" else ["split", "min_rating"]
+        for name in set(others) & set(self.data.model_dump(exclude_defaults=True)):
+            raise ValueError(f"data.{name} does not apply to --task {self.task}")
+        return self
+
+
+# What `--task rec` changes before the recipe is read.
+REC_DEFAULTS = {
+    "model.score": "distance",
+    "model.curvature": "space",
+    "train.loss": "softmax",
+    "train.lr": 0.05,
+    "train.regularization": 0.03,
+    "train.negatives": 256,
+    "train.epochs": 20,
+}

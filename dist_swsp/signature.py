@@ -1,32 +1,60 @@
-"""Signatures such as `D100*4,E100`."""
+"""Signatures such as `D100*4,E100` or `P64*2,E64:complex`."""
 
 import re
 from typing import NamedTuple
+
+from dist_swsp.errors import suggest
 
 SIGNS = {"E": 0, "P": -1, "D": 1}  # the sign of each kind's curvature
 MAX_SPACES = 4096
 MAX_DIM = 65536
 
 
+class Traits(NamedTuple):
+    curved: bool = False  # whether it works in P and D
+    unit: int = 1  # the dimension is a multiple of this
+    distance: bool = False  # such scores are never positive, so they need biases
+
+
+SCORE_TRAITS = {
+    "swise": Traits(curved=True, distance=True),
+    "mur": Traits(curved=True, distance=True),
+    "distance": Traits(curved=True, distance=True),
+    "transe": Traits(distance=True),
+    "rotate": Traits(unit=2, distance=True),
+    "dot": Traits(),
+    "distmult": Traits(),
+    "complex": Traits(unit=2),
+    "quate": Traits(unit=4),
+}
+
+
 class Space(NamedTuple):
     kind: str
     dim: int
+    score: str
 
     def __str__(self) -> str:
         return f"{self.kind}{self.dim}"
 
 
-def parse(signature: str) -> list[Space]:
+def parse(signature: str, score: str = "swise") -> list[Space]:
+    """`score` is that of the spaces that name none."""
     spaces: list[Space] = []
     for term in signature.replace(" ", "").split(","):
-        match = re.fullmatch(rf"([{''.join(SIGNS)}])([1-9]\d*)(?:\*([1-9]\d*))?", term)
+        match = re.fullmatch(rf"([{''.join(SIGNS)}])([1-9]\d*)(?::(\w+))?(?:\*([1-9]\d*))?", term)
         if not match:
             raise ValueError(
                 f"{term!r} is not a space. Write E (Euclidean), P (Poincaré ball) or D (projected sphere), "
-                "the dimension and an optional count, as in D100*4,E100"
+                "the dimension, an optional score and an optional count, as in D100*4,E100:complex"
             )
-        dim, count = int(match[2]), int(match[3] or 1)
-        if dim > MAX_DIM or len(spaces) + count > MAX_SPACES:
+        space, count = Space(match[1], int(match[2]), match[3] or score), int(match[4] or 1)
+        if space.dim > MAX_DIM or len(spaces) + count > MAX_SPACES:
             raise ValueError(f"the limit is {MAX_SPACES} spaces of {MAX_DIM} dimensions")
-        spaces += [Space(match[1], dim)] * count
+        if not (traits := SCORE_TRAITS.get(space.score)):
+            raise ValueError(f"{space.score!r} is not a score.{suggest(space.score, SCORE_TRAITS)}".rstrip("."))
+        if (space.kind != "E" and not traits.curved) or space.dim % traits.unit:
+            dimension = {1: "", 2: " of even dimension"}.get(traits.unit, f" whose dimension {traits.unit} divides")
+            raise ValueError(f"the score {space.score} needs E spaces{dimension}, but model.spaces has {space}")
+        spaces += [space] * count
     return spaces

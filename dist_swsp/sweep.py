@@ -11,9 +11,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from dist_swsp.data.sources import task_of
 from dist_swsp.errors import UserError
+from dist_swsp.markdown import table
 from dist_swsp.recipes import load_settings
 from dist_swsp.run import Run
+from dist_swsp.tasks import task_for
 from dist_swsp.training.plan import product_flops
 
 
@@ -31,20 +34,21 @@ class Sweep:
         """Write the table and the plot, and return the table as Markdown."""
         jobs = {value: self._overrides(value) for value in values}
         for overrides in jobs.values():  # a mistake in the last should not wait for the first
-            load_settings(self.recipe, overrides)
+            load_settings(self.recipe, overrides, task=task_of(self.data))
         rows = [{self.axis: value} | _figures(self._train(value, overrides)) for value, overrides in jobs.items()]
         with (self.out / "sweep.csv").open("w", newline="") as file:
             csv.writer(file).writerows([list(rows[0]), *(row.values() for row in rows)])
         _plot(rows, self.axis, self.out / "sweep.png")
-        table = [list(rows[0]), ["---"] * len(rows[0]), *([f"{value:g}" for value in row.values()] for row in rows)]
-        return "\n".join(f"| {' | '.join(cells)} |" for cells in table)
+        return table(list(rows[0]), ([f"{value:g}" for value in row.values()] for row in rows))
 
     def _overrides(self, value: int) -> list[str]:
         """More spaces repeat the signature."""
-        spaces = load_settings(self.recipe, self.overrides).model.signature
+        model = load_settings(self.recipe, self.overrides, task=task_of(self.data)).model
+        spaces = model.signature
         if self.axis == "spaces":
             spaces = list(islice(cycle(spaces), value))
-        overrides = [*self.overrides, f"model.spaces={','.join(map(str, spaces))}", "train.refit=false"]
+        signature = ",".join(str(space) + f":{space.score}" * (space.score != model.score) for space in spaces)
+        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false"]
         if self.axis == "k":
             overrides.append(f"model.k={value}")
         if self.batch_per_space:
@@ -64,6 +68,7 @@ class Sweep:
 def _figures(run: Run) -> dict[str, float]:
     metrics = json.loads(run.metrics.read_bytes())
     train, queries = metrics["train"], sum(metrics[split]["queries"] for split in ("valid", "test") if split in metrics)
+    metric = task_for(run.settings, run.dataset).metric
     figures = {
         "training µs per sample": 1e6 / train["samples_per_s"],
         "ranking µs per sample": 1e6 * train["final_ranking_seconds"] / queries if queries else np.nan,
@@ -71,7 +76,7 @@ def _figures(run: Run) -> dict[str, float]:
         "peak MiB per rank": max(train["peak_bytes_per_rank"]) / 2**20,
         "max/mean per space": train.get("max_to_mean_per_space", np.nan),
         "max/mean per rank": train.get("max_to_mean_per_rank", np.nan),
-        "valid MRR": metrics.get("valid", {}).get("mrr", np.nan),
+        f"valid {metric.upper()}": metrics.get("valid", {}).get(metric, np.nan),
     }
     return {name: float(f"{value:.3g}") for name, value in figures.items()}
 

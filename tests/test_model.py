@@ -28,6 +28,18 @@ VARIANTS = [
     "model.spaces=E6",
     "model.spaces=E6 model.score=complex train.loss=softmax",
     "model.spaces=E6,E4*2 model.score=complex model.biases=true",
+    *(f"model.spaces=E8,E4 model.score={score}" for score in ("transe", "rotate", "dot", "quate")),
+    "model.spaces=E8,E4 model.score=distmult train.regularization=0.1 train.norm=3",
+    "model.spaces=E8*3 model.score=complex train.regularization=0.1 train.norm=3 train.loss=bpr",
+    f"{MIXED} model.score=mur",
+    f"{MIXED} model.score=distance train.loss=hinge train.regularization=0.1",
+    "model.spaces=P8,E8:complex,D8:mur,E5:transe,E8:rotate",
+    "model.spaces=P6,E6:complex,E4:distmult model.gate_input=spaces",
+    "model.spaces=P2,E1 model.k=1 model.gate_input=spaces model.gate_layer=conv2d",
+    f"{MIXED},D11 model.gate_input=spaces model.gate_layer=conv2d model.trunk=false model.combine=logsumexp",
+    f"{MIXED} model.gate_input=spaces model.gate_layer=conv1d model.trunk=false",
+    f"{MIXED},E3 model.gate_input=pair model.score=distance model.combine=logsumexp model.k=4 model.trunk=false",
+    f"{MIXED} model.gate_input=pair model.gate_weights=false train.regularization=0.1",
 ]
 
 
@@ -46,7 +58,7 @@ def test_scores_and_gradients_match_the_dense_equations(variant, ragged):
     loss.backward()
 
     dense = {name: values.double().requires_grad_() for name, values in weights(model).items()}
-    noise = keyed.normal(batch.noise_key, batch.positions, model.n).double()
+    noise = keyed.normal(batch.noise_key, batch.positions, model.n * (10 if model.router.by_pair else 1)).double()
     expected_scores, expected_loss = reference.scores_and_loss(dense, model.spaces, batch, noise, settings)
     expected = torch.autograd.grad(expected_loss, list(dense.values()), materialize_grads=True)
     torch.testing.assert_close(joined(scores).double(), expected_scores, atol=1e-4, rtol=1e-4)

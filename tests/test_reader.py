@@ -5,10 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS
 
+from dist_swsp.data.columns import Columns
 from dist_swsp.data.location import Location
-from dist_swsp.data.reader import MAX_LINE, TripleFile
+from dist_swsp.data.reader import MAX_LINE, RecordFile
 from dist_swsp.errors import UserError
-from dist_swsp.settings import DataSettings
+from dist_swsp.settings import Settings
 
 PLACES = [tuple(line.split("\t")) for line in (INPUTS / "places.tsv").read_text("utf-8").splitlines()]
 TWO = [("a", "likes", "b"), ("c", "likes", "d")]
@@ -16,7 +17,7 @@ MANY = "a,likes,b\n" * 300  # more than the lines that decide the layout
 
 
 def read(path, **settings):
-    file = TripleFile(Location.parse(path), DataSettings(**settings))
+    file = RecordFile(Location.parse(path), Columns.of(Settings(data=settings)))
     return [tuple(row.values()) for block in file for row in block.to_pylist()]
 
 
@@ -85,7 +86,7 @@ def test_a_spreadsheets_quotes_are_undone_and_other_quotes_are_text(tmp_path):
         ((INPUTS / "empty-cell.tsv").read_text(), "line 2: the head is empty"),
         ("title\nhead,relation,tail\n\n \na,,b\n", "line 5: the relation is empty"),
         (MANY + "a,b\n", "line 301: expected 3"),
-        (MANY.replace("\n", ",\n") + "Washington, D.C.,in,US\n", "line 301: there are more than three columns"),
+        (MANY.replace("\n", ",\n") + "Washington, D.C.,in,US\n", "line 301: there are more columns"),
         (MANY + 'a,likes,"b\nc,likes,d\n', "line 301: a quote is not closed"),
         ('head,relation,tail,note\na,likes,b,"open\nc,likes,d,\n', "line 2: a quote is not closed"),
         ("New York\tUS\nLos Angeles\tUS\n", "found 2 column"),

@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SMALL, metrics, swsp
+from helpers import INPUTS, ROOT, SMALL, metrics, swsp
 
 from dist_swsp.recipes import load_settings
 from dist_swsp.run import Run
@@ -17,9 +17,14 @@ from dist_swsp.run import Run
         ("model.spaces=H8", "'H8' is not a space"),
         ("model.spaces=E8*99999999999", "the limit is"),
         ("model.spaces=P8 model.score=complex", "needs E spaces"),
+        ("model.spaces=E6:quate", "whose dimension 4 divides"),
+        ("model.spaces=E8:complx", "Nearest: 'complex'"),
+        ("model.gate_layer=conv2d", "needs model.gate_input=spaces"),
+        ("data.min_rating=4", "does not apply to --task kg"),
+        ("--task rec", "needs --data"),
         ("train.lr=.nan", "train.lr=nan"),
         ("train.batch_size=0", "train.batch_size=0"),
-        ("train.loss=hinge", "'adversarial'"),
+        ("train.loss=ranking", "'adversarial'"),
         ("data.encoding=klingon", "not an encoding"),
         ("epochs", "KEY=VALUE"),
         ("--config wn18r", "wn18rr.yaml"),
@@ -35,13 +40,14 @@ def test_overrides_beat_the_recipe(tmp_path):
     (tmp_path / "recipe.yaml").write_text("seed: 4\ndata:\ntrain:\n  lr: 1e-3\n  epochs: 2\n")
     settings = load_settings(tmp_path / "recipe.yaml", ["train.epochs=7", "data.columns=[a,2,c]"])
     assert (settings.seed, settings.train.lr, settings.train.epochs) == (4, 0.001, 7)
-    assert settings.data.columns == ("a", 2, "c")
+    assert settings.data.columns == ["a", 2, "c"]
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("**/*.yaml")), ids=lambda path: path.stem)
 def test_shipped_recipes_train_from_any_folder(tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)
-    swsp("train", "--config", recipe.relative_to(ROOT), "train.max_steps=2")
+    data = INPUTS / ("ratings-header.csv" if load_settings(recipe).task == "rec" else "unseen")
+    swsp("train", "--config", recipe.relative_to(ROOT), "--data", data, "train.max_steps=2")
     (run,) = Path("runs").iterdir()
     assert metrics(run)["train"]["steps"] == 2
 

@@ -12,7 +12,13 @@ from dist_swsp.storage import read_versioned
 
 FORMAT = 1
 SPLITS = ("train", "valid", "test")
-COLUMNS = ("head", "relation", "tail")
+VOCABULARIES = {"kg": ("entities", "relations"), "rec": ("users", "items")}
+COLUMNS = {  # of the shards, each with the vocabulary of its ids
+    "kg": {"head": "entities", "relation": "relations", "tail": "entities"},
+    "rec": {"user": "users", "item": "items"},
+}
+LOW_RATED = "low_rated"  # shards of the pairs below data.min_rating, which are never recommended
+NOUNS = {"kg": "triples", "rec": "interactions"}
 
 
 class Dataset:
@@ -21,41 +27,55 @@ class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.info = read_versioned(path / "dataset.json", FORMAT)
-        self.entities: int = self.info["entities"]
-        self.relations: int = self.info["relations"]
+        self.task: str = self.info.get("task", "kg")
         self.sizes: dict[str, int] = self.info["splits"]
+        self.vocabularies, self.noun = VOCABULARIES[self.task], NOUNS[self.task]
+
+    @property
+    def entities(self) -> int:
+        return self.info["entities"]
+
+    @property
+    def relations(self) -> int:
+        return self.info["relations"]
 
     def summary(self) -> str:
         """What the user should know about their data."""
+        names = ", ".join(f"{self.info[vocabulary]:,} {vocabulary}" for vocabulary in self.vocabularies)
         sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
-        lines = [f"{self.entities:,} entities, {self.relations:,} relations; triples: {sizes}."]
+        lines, noun = [f"{names}; {self.noun}: {sizes}."], self.noun
         if self.info["duplicates"]:
-            lines.append(f"Repeated triples removed: {self.info['duplicates']:,}.")
+            lines.append(f"Repeated {noun} removed: {self.info['duplicates']:,}.")
+        if count := self.info.get("below_min_rating"):
+            lines.append(f"Left out for their low rating: {count:,}.")
         if count := self.info["lookalikes"]:
             lines.append(f"{count:,} of the names differ from another only in spaces or Unicode form; they stay apart.")
+        either = "an entity or relation" if self.task == "kg" else "a user or item"
         for split in SPLITS[1:]:
             if count := self.info["with_unseen"][split]:
-                lines.append(
-                    f"{count:,} of the {split} triples use an entity or relation missing from train; all are ranked."
-                )
+                lines.append(f"{count:,} of the {split} {noun} use {either} missing from train; all are ranked.")
             if count := self.info["also_in_train"][split]:
-                lines.append(f"{count:,} of the {split} triples also occur in train, which flatters the metrics.")
+                lines.append(f"{count:,} of the {split} {noun} also occur in train, which flatters the metrics.")
         return "\n".join(lines)
 
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
-        limits = dict(zip(COLUMNS, (self.entities, self.relations, self.entities), strict=True))
+        limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS[self.task].items()}
         for split, paths in found.items():
             rows = sum(_checked_rows(path, limits) for path in paths)
-            if rows != self.sizes[split]:
-                raise UserError(f"{self.path / split} has {rows} triples, not the {self.sizes[split]} prepared.")
+            if rows != (size := self.info.get(split, 0) if split == LOW_RATED else self.sizes[split]):
+                raise UserError(f"{self.path / split} has {rows} {self.noun}, not the {size} prepared.")
         return [path for paths in found.values() for path in paths]
 
     def files(self) -> list[Path]:
-        return [self.path / name for name in ("dataset.json", "entities.parquet", "relations.parquet")] + self.shards()
+        return [
+            self.path / "dataset.json",
+            *(self.path / f"{name}.parquet" for name in self.vocabularies),
+            *self.shards([*SPLITS, LOW_RATED]),
+        ]
 
     def names(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
-        """The names of some `entities` or `relations`."""
+        """The names in a vocabulary, such as `entities`."""
         return self._vocabulary(vocabulary).take(pa.array(ids, pa.int64()))["name"].to_pylist()
 
     def ids(self, vocabulary: str, names: Sequence[str]) -> list[int]:

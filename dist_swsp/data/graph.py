@@ -13,6 +13,7 @@ from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, Picked, to_device
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records, Samples
+from dist_swsp.data.sampling import negatives_for
 from dist_swsp.ops.jit import kernel
 from dist_swsp.ops.negatives import unequal
 from dist_swsp.ops.runs import sort
@@ -36,11 +37,7 @@ def to_batch(samples: Samples, step: int, entities: int, settings: Settings, dev
     columns = to_device(np.vstack([orient(samples.records, samples.variants), samples.positions]), device)
     # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
     queries, relations, targets, positions = columns.index_select(1, sort(columns[1]).order)
-    if settings.train.loss == "full_softmax":
-        negatives = torch.arange(entities, device=device)
-    else:
-        draws = torch.arange(settings.train.negatives, device=device)
-        negatives = keyed.integers(keyed.key(settings.seed, "negatives", step), draws, entities)
+    negatives = negatives_for(step, entities, settings, device)
     return Batch(
         queries=Bags(queries),
         relations=relations,

@@ -1,4 +1,4 @@
-"""Reads named triples from text and Parquet files, a block at a time. Names are always strings."""
+"""Reads named records from text and Parquet files, a block at a time. Names are always strings."""
 
 import csv
 import io
@@ -12,21 +12,20 @@ import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 
 from dist_swsp.data import layout
-from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.data.columns import Columns
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
-from dist_swsp.settings import DataSettings
 
 MAX_LINE = 100_000  # characters
 FIRST_LINES = 200  # decide the layout
 BLOCK = 2**22  # bytes
 
 
-class TripleFile:
-    """Iterating gives tables with the columns head, relation and tail."""
+class RecordFile:
+    """Iterating gives tables of text, with a column for each role."""
 
-    def __init__(self, path: Location, settings: DataSettings, partition: dict[str, str] | None = None) -> None:
-        self.path, self.settings = path, settings
+    def __init__(self, path: Location, wanted: Columns, partition: dict[str, str] | None = None) -> None:
+        self.path, self.wanted, self.settings = path, wanted, wanted.settings
         self.partition = partition or {}  # columns that a Parquet file has from the names of its folders
         self.header_unsure = False  # after iterating: nothing but a guess says that the first row is data
 
@@ -48,9 +47,9 @@ class TripleFile:
             stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]  # pandas'
             names = stored + [name for name in self.partition if name not in stored]
             # A partition column has lost its place among the others, so only its name can say what it is.
-            positions = layout.find_columns(self.path, names, self.settings, [0, 1, 2] if len(stored) == 3 else None)
+            positions = self.wanted.find(self.path, names, list(range(len(stored))), named=True)
             columns = [names[i] for i in positions]
-            for column in set(columns) & set(stored):
+            for column in set(columns[: len(self.wanted.names)]) & set(stored):
                 kind = file.schema_arrow.field(column).type
                 if pa.types.is_floating(getattr(kind, "value_type", kind)):
                     raise UserError(f"{self.path}: column {column!r} holds floating-point numbers. Save names as text.")
@@ -64,13 +63,13 @@ class TripleFile:
                 cells = [column.cast(pa.string()).fill_null("") for column in cells]
                 self._require_filled(cells, pa.scalar(True), where)
                 done += len(batch)
-                yield pa.table(cells, COLUMNS)
+                yield pa.table(cells, self.wanted.roles)
 
     def _text(self) -> Iterator[pa.Table]:
         lines = self._first_lines()
         if not lines:
             return
-        found = layout.detect(self.path, lines, self.settings)
+        found = layout.detect(self.path, lines, self.wanted)
         self.header_unsure = found.header is None and self.settings.header is None
         skipped: list[int] = []
         done = found.skip
@@ -91,7 +90,7 @@ class TripleFile:
             if not found.quoted and self.settings.quoted is None:
                 names = [_unquote(name) for name in names]
             done += len(batch)
-            yield pa.table(names, COLUMNS).filter(wanted)
+            yield pa.table(names, self.wanted.roles).filter(wanted)
 
     def _first_lines(self) -> list[str]:
         with io.TextIOWrapper(self.path.stream(), self.settings.encoding) as text:
@@ -143,7 +142,7 @@ class TripleFile:
             ) from None
 
     def _require_filled(self, names: list[pa.Array], wanted: pa.Array, where: Callable[[int], str]) -> None:
-        for role, name in zip(COLUMNS, names, strict=True):
+        for role, name in zip(self.wanted.roles, names, strict=True):
             self._refuse(pc.and_(wanted, pc.equal(name, "")), where, f"the {role} is empty")
 
     def _require_whole(self, cells: list[pa.Array], found: layout.Layout, where: Callable[[int], str]) -> None:
@@ -152,7 +151,7 @@ class TripleFile:
         whole_row = rf"\n([^{mark}\n]*{mark}){{{found.width - 1}}}[^{mark}\n]*(\n|$)"
         for index, column in enumerate(cells):
             if index in found.blank:
-                self._refuse(pc.not_equal(column, ""), where, "there are more than three columns")
+                self._refuse(pc.not_equal(column, ""), where, "there are more columns than in the first lines")
             elif index in found.columns:
                 self._refuse(pc.greater(pc.utf8_length(column), MAX_LINE), where, f"over {MAX_LINE:,} characters")
                 if found.quoted:

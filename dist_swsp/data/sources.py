@@ -8,25 +8,27 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from dist_swsp.data import synthetic
+from dist_swsp.data.columns import Columns
 from dist_swsp.data.dataset import FORMAT, Dataset
 from dist_swsp.data.location import Location
 from dist_swsp.data.prepare import prepare
-from dist_swsp.data.reader import TripleFile
+from dist_swsp.data.reader import RecordFile
 from dist_swsp.errors import UserError
-from dist_swsp.settings import DataSettings, Settings
+from dist_swsp.settings import Settings
 
 log = logging.getLogger(__name__)
 
 STEMS = {"train": "train(ing)?", "valid": "valid(ation)?|val|dev", "test": "test(ing)?"}
-ENDINGS = r"\.((txt|tsv|csv)(\.gz)?|parquet)"
+ENDINGS = r"\.((txt|tsv|csv|dat)(\.gz)?|parquet)"
+INTERACTIONS = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Raw:
     """The files of each split. One file or one Parquet table is all `train`, and is ours to split."""
 
-    def __init__(self, data: str | Path, settings: DataSettings) -> None:
-        self.location, self.settings = Location.parse(data), settings
+    def __init__(self, data: str | Path, settings: Settings) -> None:
+        self.location, self.settings, self.wanted = Location.parse(data), settings, Columns.of(settings)
         if not data:
             raise UserError("The path of the data is empty.")
         if not (self.location.is_file() or self.location.is_folder()):
@@ -37,8 +39,8 @@ class Raw:
         self.unsplit = not given
         self.files = {split: self._table(table) for split, table in (given or {"train": self.location}).items()}
 
-    def prepare(self, out: Path, settings: Settings) -> None:
-        prepare(self.files, out, settings, split=self.unsplit)
+    def prepare(self, out: Path) -> None:
+        prepare(self.files, out, self.settings, split=self.unsplit)
 
     def version(self) -> list[object]:
         files = [(split, file) for split, files in self.files.items() for file in files]
@@ -46,7 +48,8 @@ class Raw:
 
     def _given_splits(self) -> dict[str, Location]:
         entries, given = self.location.entries(), {}
-        if all((self.location / name).is_file() for name in ("dataset.json", "entities.parquet")):
+        names = {entry.path.name for entry in entries}
+        if "dataset.json" in names and names & {"entities.parquet", "items.parquet"}:
             raise UserError(f"{self.location} is already prepared. Train on it from a local folder.")
         for split, stem in STEMS.items():
             pattern = rf"(\w+=)?({stem})({ENDINGS})?"  # also train/ and split=train/
@@ -60,10 +63,13 @@ class Raw:
                 raise UserError(f"{entry} looks held out. Name it {lost}.txt, .tsv, .csv or .parquet, or move it away.")
         return given
 
-    def _table(self, table: Location) -> list[TripleFile]:
+    def _table(self, table: Location) -> list[RecordFile]:
         """One file, or the parts of a Parquet table, whose folders may be named column=value."""
         if table.is_file():
-            return [TripleFile(table, self.settings)]
+            return [RecordFile(table, self.wanted)]
+        own = [entry for entry in table.entries() if re.fullmatch(INTERACTIONS, entry.path.name)]
+        if self.settings.task == "rec" and len(own) == 1:
+            return [RecordFile(own[0], self.wanted)]
         parts = [
             entry for entry in table.entries(recursive=True) if entry.path.suffix == ".parquet" and entry.is_file()
         ]
@@ -74,7 +80,7 @@ class Raw:
         for part in parts if table is self.location else []:
             if _held_out(str(part.path.relative_to(table.path).with_suffix(""))):
                 raise UserError(f"{part} looks held out. Put each split's files in its own folder: train, valid, test.")
-        return [TripleFile(part, self.settings, _partition(part.path.relative_to(table.path).parts)) for part in parts]
+        return [RecordFile(part, self.wanted, _partition(part.path.relative_to(table.path).parts)) for part in parts]
 
 
 def _held_out(name: str) -> str | None:
@@ -88,15 +94,29 @@ def _partition(names: tuple[str, ...]) -> dict[str, str]:
     return {column: "" if value == HIVE_NULL else value for column, value in pairs}
 
 
+def prepared(data: str | Path | None) -> Dataset | None:
+    """The dataset, if that is what `data` names."""
+    found = data and Path(data, "dataset.json").is_file() and not list(Path(data).glob("train.*"))
+    return Dataset(Path(data)) if data and found else None
+
+
+def task_of(data: str | Path | None) -> str:
+    """The task to assume if none is named."""
+    return dataset.task if (dataset := prepared(data)) else "kg"
+
+
 def resolve(data: str | Path | None, settings: Settings) -> Dataset:
     """A prepared dataset as it is, and anything else prepared once. Without `data`, the generated graph."""
-    if data and Path(data, "dataset.json").is_file() and not list(Path(data).glob("train.*")):
-        dataset = Dataset(Path(data))
+    if dataset := prepared(data):
+        if dataset.task != settings.task:
+            raise UserError(f"{data} was prepared for --task {dataset.task}, not {settings.task}.")
         for name, value in settings.data.model_dump(mode="json", exclude_defaults=True).items():
-            if value != dataset.info["settings"][name]:
+            if value != dataset.info["settings"].get(name):
                 raise UserError(f"{data} is already prepared, so data.{name} cannot change it. Pass the raw data.")
         return dataset
-    raw = Raw(data, settings.data) if data is not None else None
+    if data is None and settings.task != "kg":
+        raise UserError(f"--task {settings.task} needs --data. Only a graph is generated.")
+    raw = Raw(data, settings) if data is not None else None
     version = raw.version() if raw else Location.parse(synthetic.__file__).version()
     key = hashlib.sha256(repr([FORMAT, settings.task, settings.seed, settings.data, version]).encode()).hexdigest()
     folder = _cache() / key[:24]
@@ -104,7 +124,7 @@ def resolve(data: str | Path | None, settings: Settings) -> Dataset:
         log.info("Preparing %s in %s", raw.location if raw else "the generated graph", folder)
         try:
             if raw:
-                raw.prepare(folder, settings)
+                raw.prepare(folder)
             else:
                 prepare({"train": [[synthetic.generate()]]}, folder, settings, split=True, generated=True)
         except OSError:

@@ -9,8 +9,6 @@ from itertools import permutations
 import numpy as np
 import pyarrow as pa
 
-from dist_swsp.data.dataset import COLUMNS
-
 BRANCHES, TREE, RING, SIDE = 4, 341, 300, 18  # the tree is full, with four levels below its root
 
 
@@ -33,4 +31,4 @@ def edges() -> Iterator[tuple[str, str, str]]:
 
 
 def generate() -> pa.Table:
-    return pa.table(list(zip(*edges(), strict=True)), COLUMNS)
+    return pa.table(list(zip(*edges(), strict=True)), ["head", "relation", "tail"])

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dist_swsp import keyed
-from dist_swsp.ops.gating import noisy_top_k
 from dist_swsp.ops.products import linear
 from dist_swsp.ops.rows import add_picked, pick
 
@@ -50,21 +49,24 @@ class Routing:
 class Gate(nn.Module):
     """One linear layer from trunk vectors to each space's logit and noise level. Its input does not grow with N."""
 
-    def __init__(self, width: int, inputs: int, spaces: int, k: int, seed: int) -> None:
+    def __init__(self, width: int, inputs: int, spaces: int, seed: int) -> None:
         super().__init__()
-        self.spaces, self.k = spaces, k
         logits = keyed.uniform(keyed.key(seed, "gate"), torch.arange(inputs * width), spaces) / (inputs * width)
         self.weight = nn.Parameter(F.pad(logits, (0, spaces)).unflatten(0, (inputs, width)))
         self.bias = nn.Parameter(torch.zeros(2 * spaces))
 
-    def forward(self, inputs: GateInputs, noise_BN: Tensor) -> Routing:
+    @property
+    def work(self) -> int:
+        """The multiplications for a sample. Relations meet the first matrix once each, and not once a sample."""
+        return self.weight[1:].numel()
+
+    def forward(self, inputs: GateInputs) -> Tensor:
+        """[B, 2N]."""
         of_relation, *of_query = self.weight
         outputs = torch.addmm(self.bias, inputs.relations, of_relation).float()  # float() ends autocast
-        if of_query:
-            outputs = add_picked(linear(inputs.queries, of_query[0]), outputs, inputs.relation_B)
-        else:
-            outputs = pick(outputs, inputs.relation_B)
-        return Routing(*noisy_top_k(outputs, noise_BN, self.k))
+        if not of_query:
+            return pick(outputs, inputs.relation_B)
+        return add_picked(linear(inputs.queries, of_query[0]), outputs, inputs.relation_B)
 
 
 def imbalance(totals_N: Tensor) -> Tensor:

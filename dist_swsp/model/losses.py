@@ -25,9 +25,22 @@ def softmax(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: 
     return F.softplus(logsumexp(negatives_BC, valid_BC) - target_B)
 
 
+def hinge(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+    """Equation 16 of the paper with its sign put right, averaged over the negatives."""
+    excess_BC = (negatives_BC + (settings.margin - target_B)[:, None]).relu()
+    return (excess_BC * valid_BC).sum(1) / valid_BC.sum(1).clamp_min(1)
+
+
+def bpr(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+    """Bayesian personalised ranking (Rendle et al. 2009), averaged over the negatives."""
+    return mean_softplus(negatives_BC - target_B[:, None], valid_BC, 0.0)
+
+
 LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {
     "logistic": logistic,
     "adversarial": adversarial,
+    "hinge": hinge,
+    "bpr": bpr,
     "softmax": softmax,
     "full_softmax": softmax,
 }

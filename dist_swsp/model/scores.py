@@ -1,114 +1,183 @@
-"""How a space scores queries against candidates. A new score is one class here and one entry in SCORES.
+"""How a space scores queries against candidates. A new score is a class here, in SCORES and in signature.SCORE_TRAITS.
 
-Shapes: M queries sorted by space and relation, G runs of one space and relation, S spaces, C candidates, D dimensions.
+Shapes are as in candidates.py. The biases are added later, to the spaces' combined score.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from dist_swsp.ops.distance import closeness, own_closeness
-from dist_swsp.ops.products import dots, products, squares
+from dist_swsp import geometry
+from dist_swsp.geometry import dot, square
+from dist_swsp.model.candidates import Groups, Shared, Targets
+from dist_swsp.ops.distance import shifted_closeness
+from dist_swsp.ops.products import squares
 from dist_swsp.ops.rotation import multiply
-from dist_swsp.ops.runs import Runs, singles
+from dist_swsp.ops.rows import pick
+from dist_swsp.ops.runs import singles
 from dist_swsp.ops.translation import translate
 from dist_swsp.parallel.table import Field, Rows
 
-
-@dataclass(frozen=True)
-class Groups:
-    """Queries with one space and one relation share parameters and a curvature; work on those is done once."""
-
-    runs: Runs
-    spaces: Runs  # the longer runs of one space
-    space_G: Tensor
-    signs_S1: Tensor  # of the curvature of each space in the stack
-    size_G1: Tensor | float
-
-    @cached_property
-    def curvature_G1(self) -> Tensor:
-        return self.signs_S1.index_select(0, self.space_G) * self.size_G1
+Terms = tuple[Tensor, ...]
 
 
-@dataclass(frozen=True)
-class Targets:
-    """One candidate for each query."""
+class Score:
+    """<h, t>, whatever the relation. The other scores replace some of its parts."""
 
-    vectors_MD: Tensor
+    unit = 1  # neighbouring coordinates that make one number
+    not_for_gate: tuple[str, ...] = ()  # relation fields that the paper's gates do not read
 
-    def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
-        return dots(queries_MD, self.vectors_MD)[0]
-
-    def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
-        return own_closeness(queries_MD, constant_M1, slope_M1, self.vectors_MD, groups.curvature_G1, groups.runs)
-
-
-@dataclass(frozen=True)
-class Shared:
-    """The same candidates for all queries of a space, which makes scoring a matrix product."""
-
-    spaces_S: Tensor
-    vectors_SCD: Tensor
-
-    @cached_property
-    def squares_SC(self) -> Tensor:
-        return squares(self.vectors_SCD)
-
-    def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
-        slots = torch.searchsorted(self.spaces_S, groups.spaces.keys)
-        return products(queries_MD, self.vectors_SCD, groups.spaces, slots)
-
-    def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
-        inner_MC, slots_G = self.inner(queries_MD, groups), torch.searchsorted(self.spaces_S, groups.space_G)
-        return closeness(inner_MC, constant_M1, slope_M1, self.squares_SC, groups.curvature_G1, slots_G, groups.runs)
-
-
-class Score(Protocol):
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         """A relation's parameters in one space."""
+        return {}
 
-    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> tuple[Tensor, ...]:
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
         """All that `compare` needs of the queries."""
+        return (heads_MD,)
 
-    def compare(self, queries: tuple[Tensor, ...], groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
         """Scores [M, C]. Higher is better."""
+        return candidates.inner(queries[0], groups)
+
+    def factors(self, relations_G: Rows) -> list[Tensor]:
+        """The relations' vectors that regularisation shrinks."""
+        return []
+
+    def size(self, vectors: Tensor, power: int) -> Tensor:
+        """For each row, the sum of its numbers' moduli to a power."""
+        if power == 2:
+            return squares(vectors)
+        moduli = vectors.unflatten(1, (-1, self.unit)).square().sum(2).clamp_min(geometry.FLAT)
+        return (moduli * moduli.sqrt()).sum(1)
 
 
-class SwisE:
-    """-d²(Rot(exp h ⊕ exp alpha) ⊕ exp beta, exp t): equations 12 and 13 of the paper, without the biases."""
+class DistMult(Score):
+    """<h r, t>."""
+
+    def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
+        # From near the identity, a symmetric relation would learn to rank the query itself first.
+        return {"factor": Field(dim, "relation", 1.0)}
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        return (heads_MD * pick(relations_G["factor"], groups.runs.members),)
+
+    def factors(self, relations_G: Rows) -> list[Tensor]:
+        return [relations_G["factor"]]
+
+
+class ComplEx(Score):
+    """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
+
+    unit = 2
+
+    def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
+        return {"real": Field(dim // 2, "relation", 1.0), "imag": Field(dim // 2, "relation", 1.0)}
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        return (multiply(heads_MD, relations_G["real"], relations_G["imag"], groups.runs),)
+
+    def factors(self, relations_G: Rows) -> list[Tensor]:
+        return [torch.stack([relations_G["real"], relations_G["imag"]], dim=2).flatten(1)]
+
+
+class QuatE(DistMult):
+    """<h ⊗ r / |r|, t>, with a vector's quarters as the parts of quaternions."""
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        units_G = F.normalize(relations_G["factor"].unflatten(1, (4, -1)), dim=1).flatten(1)
+        (a, b, c, d), (p, q, u, v) = heads_MD.chunk(4, dim=1), pick(units_G, groups.runs.members).chunk(4, dim=1)
+        real, i = a * p - b * q - c * u - d * v, a * q + b * p + c * v - d * u
+        j, k = a * u - b * v + c * p + d * q, a * v + b * u - c * q + d * p
+        return (torch.cat([real, i, j, k], dim=1),)
+
+    def factors(self, relations_G: Rows) -> list[Tensor]:
+        return []
+
+
+class Distance(Score):
+    """-d²(exp h, exp t), whatever the relation: equation 15 of the paper."""
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        still = heads_MD.new_zeros(len(groups.space_G), heads_MD.shape[1])
+        return translate(heads_MD, still, still, groups.curvature_G1, groups.runs)
+
+    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+        vectors, constant, slope = queries
+        return candidates.closeness(vectors, constant, slope, groups)
+
+
+class SwisE(Distance):
+    """-d²(Rot(exp h ⊕ exp alpha) ⊕ exp beta, exp t): equations 12 and 13 of the paper. In E it is RotE, in P RotH."""
+
+    not_for_gate = ("angle",)
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         shift = Field(dim, "relation", spread)
         return {"alpha": shift, "beta": shift, "angle": Field(max(dim // 2, 1), "relation", math.pi)}
 
-    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> tuple[Tensor, ...]:
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
         turn = relations_G["angle"].cos(), relations_G["angle"].sin()
         # Rotations commute with exp and ⊕, so the head and alpha can be rotated first.
         heads = multiply(heads_MD, *turn, groups.runs)
         alpha = multiply(relations_G["alpha"], *turn, singles(groups.space_G))
         return translate(heads, alpha, relations_G["beta"], groups.curvature_G1, groups.runs)
 
-    def compare(self, queries: tuple[Tensor, ...], groups: Groups, candidates: Targets | Shared) -> Tensor:
-        vectors, constant, slope = queries
-        return candidates.closeness(vectors, constant, slope, groups)
 
-
-class ComplEx:
-    """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
+class MuR(Score):
+    """-d²(exp(h r), exp t ⊕ exp shift). In E it is MuRE, and in P MuRP."""
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
-        # From near the identity, a symmetric relation would learn to rank the query itself first.
-        return {"real": Field(dim // 2, "relation", 1.0), "imag": Field(dim // 2, "relation", 1.0)}
+        return {"factor": Field(dim, "relation", 1.0), "shift": Field(dim, "relation", spread)}
 
-    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> tuple[Tensor, ...]:
-        return (multiply(heads_MD, relations_G["real"], relations_G["imag"], groups.runs),)
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        k, members = groups.runs.spread(groups.curvature_G1), groups.runs.members
+        query = geometry.expmap0(heads_MD * pick(relations_G["factor"], members), k)
+        shift = pick(geometry.expmap0(relations_G["shift"], groups.curvature_G1), members)
+        return query, shift, square(query), dot(query, shift), square(shift), k
 
-    def compare(self, queries: tuple[Tensor, ...], groups: Groups, candidates: Targets | Shared) -> Tensor:
-        return candidates.inner(queries[0], groups)
+    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+        query, shift, *scalars = queries
+        by_pair = candidates.inner(query, groups), candidates.inner(shift, groups), candidates.squares(groups)
+        return shifted_closeness(*torch.broadcast_tensors(*by_pair, *scalars))[0]
 
 
-SCORES: dict[str, Score] = {"swise": SwisE(), "complex": ComplEx()}
+class TransE(Score):
+    """-|h + r - t|, in the L1 norm."""
+
+    def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
+        return {"shift": Field(dim, "relation", spread)}
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        return (heads_MD + pick(relations_G["shift"], groups.runs.members),)
+
+    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+        return -candidates.separations(queries[0], groups, paired=False)
+
+
+class RotatE(Score):
+    """Minus the summed moduli of h exp(i angle) - t, with a vector's halves as real and imaginary parts."""
+
+    def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
+        return {"angle": Field(dim // 2, "relation", math.pi)}
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        paired, angle = torch.stack(heads_MD.chunk(2, dim=1), dim=2).flatten(1), relations_G["angle"]
+        return (multiply(paired, angle.cos(), angle.sin(), groups.runs).unflatten(1, (-1, 2)).mT.flatten(1),)
+
+    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+        return -candidates.separations(queries[0], groups, paired=True)
+
+
+SCORES: dict[str, Score] = {
+    "swise": SwisE(),
+    "mur": MuR(),
+    "distance": Distance(),
+    "transe": TransE(),
+    "rotate": RotatE(),
+    "dot": Score(),
+    "distmult": DistMult(),
+    "complex": ComplEx(),
+    "quate": QuatE(),
+}

@@ -1,23 +1,25 @@
-"""The experts. Spaces of one dimension, all whole or all split, form a stack and are computed together.
+"""The experts. Spaces of one dimension and score, all whole or all split, form a stack and are computed together.
 
-Shapes are as in scores.py. Within a stack, spaces are numbered from zero, and a query's key is its space times the
+Shapes are as in candidates.py. Within a stack, spaces are numbered from zero, and a query's key is its space times the
 number of relations, plus its relation.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from dist_swsp.batch import Bags, Picked
-from dist_swsp.model.scores import SCORES, Groups, Shared, Targets
+from dist_swsp.model.candidates import Groups, Shared, Targets
+from dist_swsp.model.scores import SCORES
 from dist_swsp.model.trunk import Side
 from dist_swsp.ops.rows import add_picked
 from dist_swsp.ops.runs import Runs, runs_of
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.table import Field, Part, Table
+from dist_swsp.parallel.table import Field, Part, Rows, Table
 from dist_swsp.settings import ModelSettings
 from dist_swsp.signature import SIGNS, Space
 
@@ -44,6 +46,16 @@ class Queries:
 
     terms: tuple[Tensor, ...]
     groups: Groups
+    relations_G: Rows
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A stack's part of a training step."""
+
+    own_M1: Tensor
+    shared_MC: Tensor
+    size: Callable[[int], Tensor] | None = None  # of the vectors that it used, given the power
 
 
 class Stack:
@@ -62,7 +74,7 @@ class Stack:
             return Table([Part(f"space{i}.{name}", rows, owners[i]) for i in spaces], fields, group)
 
         self.ids, self.features, self.n_relations = list(spaces), features, relations
-        self.dim, self.score = spaces[self.ids[0]].dim, SCORES[settings.score]
+        self.dim, self.score = spaces[self.ids[0]].dim, SCORES[spaces[self.ids[0]].score]
         self.whole = all(len(owners[i]) == 1 for i in spaces)
         spread = settings.init_scale * 3**0.5
         vector = Field(self.dim, "residual" if settings.trunk else "entity", spread)
@@ -74,14 +86,15 @@ class Stack:
         self.initial_curvature = settings.initial_curvature
         learned = {"log_curvature": Field(1, "relation", center=math.log(settings.initial_curvature))}
         fields = self.score.relation_fields(self.dim, spread)
+        self.gate_widths = {name: field.width for name, field in fields.items() if name not in self.score.not_for_gate}
         # Which spaces share a stack depends on the layout, so what is stored must not depend on the stack.
         curvature = settings.curvature if any(SIGNS[space.kind] for space in settings.signature) else "fixed"
         self.relations = table("relations", relations, fields | learned if curvature == "relation" else fields)
         self.shape = table("shape", 1, learned) if curvature == "space" else None
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
-    def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side) -> tuple[Tensor, Tensor]:
-        """[M, 1] and [M, C]: each query against its target and the negatives, on the rank that was sent it."""
+    def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side) -> Scored:
+        """Each query against its target and the negatives, on the rank that was sent it."""
         space_M, alone = keys_M // self.n_relations, self.entities.group.alone
         spaces = runs_of(space_M, most=len(self.ids) if alone else None)  # a rank reads only spaces that it holds
         first_M = space_M * self.features  # the id of each space's first row
@@ -91,11 +104,22 @@ class Stack:
             negatives.bags.copies(spaces.keys * self.features),
             local=self.whole,
         )
-        queries = self._encode(keys_M, spaces, _on_base(heads_MD, heads.base), local=self.whole)
+        heads_MD = _on_base(heads_MD, heads.base)
+        queries = self._encode(keys_M, spaces, heads_MD, local=self.whole)
         if queries is None:
-            return heads_MD.new_zeros(0, 1), heads_MD.new_zeros(0, len(negatives.bags))
+            return Scored(heads_MD.new_zeros(0, 1), heads_MD.new_zeros(0, len(negatives.bags)))
         own, shared = Targets(_on_base(targets_MD, targets.base)), self._shared(spaces.keys, negatives_rows, negatives)
-        return self.compare(queries, own), self.compare(queries, shared)
+        size = partial(self._size, heads_MD, own.vectors_MD, queries)
+        return Scored(self.compare(queries, own), self.compare(queries, shared), size)
+
+    def vectors(self, side: Side, relations: Tensor | None) -> dict[int, list[Tensor]]:
+        """For the paper's gates: in each space, the side's vectors and then its relations', on the rank that asks."""
+        spaces_S = torch.arange(len(self.ids), device=self.signs_S1.device)
+        columns = [self.candidates(spaces_S, side).vectors_SCD]
+        if relations is not None and self.gate_widths:
+            (rows,) = self.relations.lookup(Bags(relations).copies(spaces_S * self.n_relations))
+            columns += [rows[name].unflatten(0, columns[0].shape[:2]) for name in self.gate_widths]
+        return dict(zip(self.ids, map(list, zip(*columns, strict=True)), strict=True))
 
     def encode(self, keys_M: Tensor, heads: Arrived) -> Queries | None:
         space_M = keys_M // self.n_relations
@@ -128,7 +152,12 @@ class Stack:
             return None
         size = rows["log_curvature"].exp() if "log_curvature" in rows else self.initial_curvature
         groups = Groups(runs, spaces, space_G, self.signs_S1, size)
-        return Queries(self.score.encode(heads_MD, relations_G, groups), groups)
+        return Queries(self.score.encode(heads_MD, relations_G, groups), groups, relations_G)
+
+    def _size(self, heads_MD: Tensor, targets_MD: Tensor, queries: Queries, power: int) -> Tensor:
+        size, uses_G = partial(self.score.size, power=power), queries.groups.runs.starts.diff()
+        factors = (size(factor) * uses_G for factor in self.score.factors(queries.relations_G))
+        return sum((sizes.sum() for sizes in factors), (size(heads_MD) + size(targets_MD)).sum())
 
     def _rows(self, *requests: Bags, local: bool = False) -> list[Tensor]:
         return [rows["vector"] for rows in self.entities.lookup(*requests, local=local)]

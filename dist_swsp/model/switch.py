@@ -3,19 +3,19 @@
 Shapes: B samples on this rank, K active spaces, N spaces, C candidates, M (sample, space) pairs.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
 
-from dist_swsp import keyed
 from dist_swsp.allocator import keep_freed_memory
 from dist_swsp.batch import Bags, Batch
-from dist_swsp.model.gate import Gate, GateInputs, Routing
-from dist_swsp.model.scores import Shared
+from dist_swsp.model import combination
+from dist_swsp.model.candidates import Shared
+from dist_swsp.model.gate import Routing
+from dist_swsp.model.router import Router
 from dist_swsp.model.spaces import Arrived, Queries, Stack
 from dist_swsp.model.trunk import Side, Trunk
 from dist_swsp.ops.rows import joined, mix
@@ -34,6 +34,7 @@ class Scores:
     negatives_BC: Tensor
     routing: Routing
     ranks_BK: Tensor  # that did the scoring
+    sizes: list[Callable[[int], Tensor]]  # of the vectors that this rank's spaces used, for regularisation
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,14 @@ class Encoded:
     dispatch: Dispatch
     stacks: list[Queries | None]
     bias: Bias
+    for_gate: Tensor | None  # if it reads pairs
 
 
 @dataclass(frozen=True)
 class Candidates:
     stacks: list[Shared]
     bias: Bias
+    for_gate: Tensor | None
 
 
 class SwitchSpaces(nn.Module):
@@ -64,17 +67,16 @@ class SwitchSpaces(nn.Module):
         keep_freed_memory()
         self.settings, self.group, self.seed, self.spaces = settings, group, seed, settings.signature
         self.n, self.k, self.n_relations = len(self.spaces), settings.k or 1, relations
-        self.gated = self.k < self.n or (self.n > 1 and bool(settings.gate_weights))
+        self.gated = settings.gated
         self.owners = place([4 * features * space.dim for space in self.spaces], group.size)
         self.placement = Placement(self.owners, group.device)
-        self.trunk = Trunk(settings, features, relations, self.gated, group)
-        inputs = 1 + (settings.gate_input == "query")
-        self.gate = Gate(self.trunk.width, inputs, self.n, self.k, seed).to(group.device)
-        self.everywhere = cache(partial(Routing.everywhere, spaces=self.n, device=group.device))
-        alike: dict[tuple[int, bool], dict[int, Space]] = {}
+        self.trunk = Trunk(settings, features, relations, group)
+        alike: dict[tuple[int, str, bool], dict[int, Space]] = {}
         for index, space in enumerate(self.spaces):
-            alike.setdefault((space.dim, len(self.owners[index]) > 1), {})[index] = space
+            alike.setdefault((space.dim, space.score, len(self.owners[index]) > 1), {})[index] = space
         self.stacks = [Stack(spaces, self.owners, settings, features, relations, group) for spaces in alike.values()]
+        self.router = Router(settings, self.trunk, self.stacks, seed)
+        self.gate = self.router.gate
         self.tables = [self.trunk.table, *(table for stack in self.stacks for table in stack.tables)]
         # Samples are sorted by their space's place in the stacks, so that each stack gets one run of them.
         self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids], device=group.device).argsort()
@@ -84,30 +86,36 @@ class SwitchSpaces(nn.Module):
         """Collective."""
         gate_inputs, sides = self.trunk.read(batch.queries, batch.relations, batch.targets, batch.negatives)
         queries, targets, negatives = sides
-        routing = self._route(gate_inputs, len(batch.queries), batch)
+        routing, for_gate = self.router.route(gate_inputs, queries, batch.relations, batch)
         ranks_BK = self.placement.rank(routing.spaces_BK, batch.positions[:, None])
         dispatch = self._dispatch(self.group, routing, batch.relations, ranks_BK)
-        scores = [
+        scored = [
             stack.train_scores(keys, heads, tails, negatives)
             for stack, keys, (heads, tails) in self._deliver(dispatch, queries, targets)
         ]
-        own, shared = zip(*scores, strict=True)
+        own_M1 = dispatch.reply(joined([part.own_M1 for part in scored]))
+        shared_MC = dispatch.reply(joined([part.shared_MC for part in scored]))
+        of_own = of_shared = routing
+        if for_gate is not None:
+            of_own, of_shared = self.router.route_pairs(for_gate, targets, negatives, batch)
+            routing = replace(routing, totals_2N=of_own.totals_2N + of_shared.totals_2N)
         both = None if queries.bias is None or targets.bias is None else queries.bias + targets.bias
-        target_B1 = self._combine(dispatch, own, routing, both, None)
-        negatives_BC = self._combine(dispatch, shared, routing, queries.bias, negatives.bias)
-        return Scores(target_B1.squeeze(1), negatives_BC, routing, ranks_BK)
+        target_B1 = self._combine(dispatch, own_M1, of_own, both, None)
+        negatives_BC = self._combine(dispatch, shared_MC, of_shared, queries.bias, negatives.bias)
+        return Scores(target_B1.squeeze(1), negatives_BC, routing, ranks_BK, [p.size for p in scored if p.size])
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Where queries go, without noise. Collective."""
-        return self._route(self.trunk.read(queries, relations)[0], len(queries))
+        gate_inputs, (side,) = self.trunk.read(queries, relations)
+        return self.router.route(gate_inputs, side, relations)[0]
 
     def encode(self, queries: Bags, relations: Tensor) -> Encoded:
         """Route queries, without noise, and bring their rows to this rank. Collective."""
         gate_inputs, (side,) = self.trunk.read(queries, relations)
-        routing = self._route(gate_inputs, len(queries))
+        routing, for_gate = self.router.route(gate_inputs, side, relations)
         dispatch = self._dispatch(Group(device=self.group.device), routing, relations, 0 * routing.spaces_BK)
         stacks = [stack.encode(keys, heads) for stack, keys, (heads,) in self._deliver(dispatch, side)]
-        return Encoded(routing, dispatch, stacks, side.bias)
+        return Encoded(routing, dispatch, stacks, side.bias, for_gate)
 
     def candidates(self, bags: Bags, users: Sequence[Encoded]) -> Candidates:
         """Bring candidates to this rank, in the spaces that `users` were routed to. Collective."""
@@ -117,7 +125,7 @@ class SwitchSpaces(nn.Module):
         for index, stack in enumerate(self.stacks):
             used = [queries.groups.spaces.keys for user in users if (queries := user.stacks[index])]
             stacks.append(stack.candidates(torch.cat([none, *used]).unique(), side))
-        return Candidates(stacks, side.bias)
+        return Candidates(stacks, side.bias, self.router.candidates(side))
 
     def compare(self, encoded: Encoded, candidates: Candidates) -> Tensor:
         """Scores [B, C], without communication."""
@@ -126,7 +134,10 @@ class SwitchSpaces(nn.Module):
             for stack, queries, shared in zip(self.stacks, encoded.stacks, candidates.stacks, strict=True)
             if queries
         ]
-        return self._combine(encoded.dispatch, scores, encoded.routing, encoded.bias, candidates.bias)
+        routing = encoded.routing
+        if encoded.for_gate is not None and candidates.for_gate is not None:
+            routing = self.router.choose(encoded.for_gate[:, None] + candidates.for_gate)
+        return self._combine(encoded.dispatch, joined(scores), routing, encoded.bias, candidates.bias)
 
     def allocate(self) -> None:
         """Make room for this rank's rows, to load them."""
@@ -141,14 +152,6 @@ class SwitchSpaces(nn.Module):
     def parameter_count(self) -> int:
         """On this rank."""
         return sum(table.parameters for table in self.tables) + sum(p.numel() for p in self.parameters())
-
-    def _route(self, inputs: GateInputs | None, samples: int, batch: Batch | None = None) -> Routing:
-        """With the noise of a training batch, if one is given."""
-        if not inputs:
-            return self.everywhere(samples)
-        if not batch:
-            return self.gate(inputs, torch.zeros(samples, self.n, device=self.group.device))
-        return self.gate(inputs, keyed.normal(batch.noise_key, batch.positions, self.n))
 
     def _dispatch(self, group: Group, routing: Routing, relations: Tensor, ranks_BK: Tensor) -> Dispatch:
         places_BK = self.place_N[routing.spaces_BK] if len(self.stacks) > 1 else routing.spaces_BK
@@ -165,26 +168,14 @@ class SwitchSpaces(nn.Module):
         for stack, first, (start, stop) in zip(self.stacks, self.first_keys, pairwise(bounds), strict=True):
             yield stack, keys_M[start:stop] - first if later else keys_M, [side.run(start, stop) for side in arrived]
 
-    def _combine(
-        self, dispatch: Dispatch, by_stack: Sequence[Tensor], routing: Routing, bias_B: Bias, bias_C: Bias
-    ) -> Tensor:
-        """Bring the spaces' scores home, make one of them by a sum or by the paper's equation 11, and add biases."""
-        scores_MC = dispatch.reply(joined(by_stack))
+    def _combine(self, dispatch: Dispatch, scores_MC: Tensor, routing: Routing, bias_B: Bias, bias_C: Bias) -> Tensor:
+        """Make one score of those that came back from the spaces, and add the biases."""
         if self.n == 1 and bias_B is None:
             return dispatch.unsort(scores_MC)
-        bias_B = scores_MC.new_zeros(len(routing.spaces_BK)) if bias_B is None else bias_B
+        bias_B = scores_MC.new_zeros(len(dispatch.places_BK)) if bias_B is None else bias_B
         bias_C = scores_MC.new_zeros(scores_MC.shape[1]) if bias_C is None else bias_C
-        weighted = self.settings.gate_weights and self.k > 1
-        factors_BK = routing.weights_BK if weighted else self._ones(routing)
-        if self.settings.combine == "sum" or self.k == 1:
-            return mix(scores_MC, factors_BK, bias_B, bias_C, dispatch.places_BK)
-        scores_BKC = dispatch.unsort(scores_MC).unflatten(0, factors_BK.shape)
-        terms_BKC = scores_BKC + routing.log_weights()[:, :, None] if weighted else scores_BKC * factors_BK[:, :, None]
-        return terms_BKC.logsumexp(1) + (bias_B[:, None] + bias_C)
-
-    def _ones(self, routing: Routing) -> Tensor:
-        """Where its weights do not reach the score, the gate learns straight through these factors."""
-        if not (self.gated and torch.is_grad_enabled()):
-            return torch.ones_like(routing.weights_BK)
-        chosen_BK = routing.probabilities().gather(1, routing.spaces_BK)
-        return 1 + (chosen_BK - chosen_BK.detach())
+        if combination.is_sum(self.settings) and not self.router.by_pair:
+            return mix(scores_MC, combination.factors(routing, self.settings), bias_B, bias_C, dispatch.places_BK)
+        combine = combination.combined_by_pair if self.router.by_pair else combination.combined
+        scores_BKC = dispatch.unsort(scores_MC).unflatten(0, dispatch.places_BK.shape)
+        return combine(scores_BKC, routing, self.settings) + (bias_B[:, None] + bias_C)

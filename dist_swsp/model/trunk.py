@@ -24,7 +24,8 @@ class Side:
 class Trunk:
     """Also holds a vector for each relation, which only the gate reads."""
 
-    def __init__(self, settings: ModelSettings, features: int, relations: int, gated: bool, group: Group) -> None:
+    def __init__(self, settings: ModelSettings, features: int, relations: int, group: Group) -> None:
+        gated = settings.gated and settings.gate_input in ("query", "relation")  # the paper's gates read the spaces
         self.settings, self.features, self.relations, self.gated = settings, features, relations, gated
         self.width = max(s.dim for s in settings.signature) if settings.trunk else settings.gate_dim
         fields = {}

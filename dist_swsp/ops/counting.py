@@ -1,14 +1,18 @@
-"""Counting the candidates that beat an answer. Shapes: B queries, U of them distinct, C candidates."""
+"""Counts the candidates that beat an answer, or keeps the best.
+
+Shapes: B queries, U of them distinct, A answers, C candidates.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.ops.backend import operation
+from dist_swsp.ops.backend import has_kernels, operation
 from dist_swsp.ops.formulas import inline
 from dist_swsp.ops.jit import ZERO, Array, array, empty, kernel, prange
 
 ONE = np.float32(1)
+INSERTED = 128  # the longest list of best candidates that is kept in order by insertion
 
 
 def _lead(score: Tensor, own: Tensor, rival: Tensor) -> Tensor:
@@ -21,23 +25,55 @@ lead = inline(_lead)
 
 
 @kernel
-def _count_into(scores: Array, own: Array, column: Array, hidden: Array, rows: Array, out: Array) -> None:
-    for b in prange(len(scores)):
-        row, bar, total = rows[b], own[b], ZERO
+def _count_into(scores: Array, query: Array, own: Array, column: Array, hidden: Array, rows: Array, out: Array) -> None:
+    for a in prange(len(query)):
+        b, row, bar, total = query[a], rows[query[a]], own[a], ZERO
         for c in range(scores.shape[1]):
             total += lead(scores[b, c], bar, ZERO if hidden[row, c] else ONE)
-        if 0 <= column[b] < scores.shape[1]:
-            total -= lead(scores[b, column[b]], bar, ZERO if hidden[row, column[b]] else ONE)
-        out[b] = total
+        if 0 <= column[a] < scores.shape[1]:
+            total -= lead(scores[b, column[a]], bar, ZERO if hidden[row, column[a]] else ONE)
+        out[a] = total
 
 
 def _count(*inputs: Tensor) -> Tensor:
-    _count_into(*map(array, inputs), out := empty(len(inputs[0])))
+    _count_into(*map(array, inputs), out := empty(len(inputs[1])))
     return torch.from_numpy(out)
 
 
 @operation(_count)
-def count_ahead(scores_BC: Tensor, own_B: Tensor, column_B: Tensor, hidden_UC: Tensor, rows_B: Tensor) -> Tensor:
+def count_ahead(
+    scores_BC: Tensor, query_A: Tensor, own_A: Tensor, column_A: Tensor, hidden_UC: Tensor, rows_B: Tensor
+) -> Tensor:
     """The candidates ahead of each answer, leaving out the hidden and the answer's own column, if it is here."""
-    others_BC = torch.arange(scores_BC.shape[1], device=column_B.device) != column_B[:, None]
-    return _lead(scores_BC, own_B[:, None], others_BC & ~hidden_UC.index_select(0, rows_B)).sum(1)
+    columns, counts = torch.arange(scores_BC.shape[1], device=query_A.device), []
+    for query, own, column in zip(*(values.split(len(rows_B)) for values in (query_A, own_A, column_A)), strict=True):
+        rivals = (columns != column[:, None]) & ~hidden_UC.index_select(0, rows_B[query])
+        counts.append(_lead(scores_BC.index_select(0, query), own[:, None], rivals).sum(1))
+    return torch.cat(counts)
+
+
+@kernel
+def _keep_best_into(scores: Array, start: int, hidden: Array, rows: Array, top: Array, ids: Array) -> None:
+    for b in prange(len(scores)):
+        row, bar = rows[b], top[b, -1]
+        for c in range(scores.shape[1]):
+            if scores[b, c] > bar and not hidden[row, c]:
+                place = top.shape[1] - 1
+                while place and top[b, place - 1] < scores[b, c]:
+                    top[b, place], ids[b, place] = top[b, place - 1], ids[b, place - 1]
+                    place -= 1
+                top[b, place], ids[b, place] = scores[b, c], start + c
+                bar = top[b, -1]
+
+
+def keep_best(
+    scores_BC: Tensor, start: int, hidden_UC: Tensor, rows_B: Tensor, top_BK: Tensor, ids_BK: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The K best scores and their candidates, of those so far and a block from `start`. It may overwrite them all."""
+    k = top_BK.shape[1]
+    if has_kernels(scores_BC) and k <= INSERTED:
+        _keep_best_into(*map(array, (scores_BC, start, hidden_UC, rows_B, top_BK, ids_BK)))
+        return top_BK, ids_BK
+    scores_BC.masked_fill_(hidden_UC.index_select(0, rows_B), -torch.inf)
+    top_BK, place = torch.cat([top_BK, scores_BC], dim=1).topk(k)
+    return top_BK, torch.where(place < k, ids_BK.gather(1, place.clamp_max(k - 1)), start + place - k)

@@ -139,3 +139,14 @@ def own_closeness(
 ) -> Tensor:
     """As `closeness`, with one candidate for each query."""
     return _own(dot(q_MD, t_MD), constant_M1, slope_M1, square(t_MD), runs.spread(k_G1))[0]
+
+
+def _shifted(qt: Tensor, rt: Tensor, tt: Tensor, qq: Tensor, qr: Tensor, rr: Tensor, k: Tensor) -> tuple[Tensor]:
+    """Minus the squared distance of the point q from exp t ⊕ r, given their inner products in one shape."""
+    scale = geometry.exp_scale(tt, k)
+    of_t, of_r, zz = geometry.mobius_weights(scale * scale * tt, scale * rt, rr, k)
+    size = geometry.conformal(qq, k) * geometry.conformal(zz, k) * geometry.chord_scale(k)
+    return (-geometry.chord_to_arc(size * (qq + zz - 2 * (of_t * scale * qt + of_r * qr)), k),)
+
+
+shifted_closeness = operation(differentiable(elementwise(_shifted)))(_shifted)

@@ -23,7 +23,7 @@ def _factors(
 
     # The squared chord to a candidate y = s t, expanded so that t enters by one inner product and its norm:
     #   4 c(q) c(y) |q - y|²  =  4 c(q) (qq + (1 - k qq) c(y) yy - 2 c(y) s <q, t>),  as c(y) = 1 - k c(y) yy.
-    size = geometry.conformal(qq, k) * torch.where(k.eq(0), 1.0, 4.0)  # the flat limit is twice E's distance
+    size = geometry.conformal(qq, k) * geometry.chord_scale(k)
     of_moved = -2 * size * of_moved
     return of_moved * of_h, of_moved * of_a, -2 * size * of_b * b, size * qq, size * (1 - k * qq)
 

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags
+from dist_swsp.ops.pooling import pool
 from dist_swsp.ops.rows import joined, pick
-from dist_swsp.ops.runs import Sorted, sort
+from dist_swsp.ops.runs import Sorted, runs_of, sort
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement
@@ -106,7 +107,8 @@ class Table:
 
     def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
         """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""
-        ids = joined([bags.ids for bags in requests])
+        wanted = [_distinct(bags) for bags in requests]
+        ids = joined([some for some, _ in wanted])
         if local or self.group.alone:
             slots, trip = self._slots(ids), None
             rows = self._read(slots)
@@ -115,7 +117,7 @@ class Table:
             exchange = Exchange(self.group, by_owner.keys)
             slots, trip = self._slots(exchange.send(ids[by_owner.order])), (by_owner, exchange)
             rows = {name: pick(exchange.reply(served), by_owner.inverse) for name, served in self._read(slots).items()}
-        pieces = {name: values.split([len(bags.ids) for bags in requests]) for name, values in rows.items()}
+        pieces = {name: values.split([len(some) for some, _ in wanted]) for name, values in rows.items()}
         learning = torch.is_grad_enabled()
         leaves = [
             {name: pieces[name][index].detach().requires_grad_(learning) for name in rows}
@@ -124,8 +126,8 @@ class Table:
         if learning:
             self._lookups.append(_Lookup(slots, leaves, trip))
         return [
-            {name: bags.pool(values) for name, values in leaf.items()}
-            for bags, leaf in zip(requests, leaves, strict=True)
+            {name: pool(values, *members) for name, values in leaf.items()} if members else leaf
+            for (_, members), leaf in zip(wanted, leaves, strict=True)
         ]
 
     def take_gradients(self) -> tuple[Tensor, dict[str, list[Tensor]]]:
@@ -161,3 +163,12 @@ class Table:
         if self.read:
             return {name: self.read(name, slots) for name in self.fields}
         return {name: pick(self.arrays[name], slots) for name in self.fields}
+
+
+def _distinct(bags: Bags) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor] | None]:
+    """The ids to read and, unless each is a bag of one, how to pool them. Bags share rows, which are read once."""
+    if bags.offsets is None or bags.weights is None:
+        return bags.ids, None
+    by_id = sort(bags.ids)
+    runs = runs_of(by_id.keys)
+    return runs.keys, (runs.members.index_select(0, by_id.inverse), bags.offsets, bags.weights)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from dist_swsp.batch import Bags, Picked
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.ops.counting import count_ahead
+from dist_swsp.ops.counting import count_ahead, keep_best
 
 QUERIES = 512  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
@@ -45,11 +45,17 @@ class Ranker:
             candidates = self.model.candidates(Bags(answers[tile]), [encoded])
             if len(tile):
                 own[tile] = self.model.compare(encoded, candidates).diagonal()
-        ranks = torch.ones(self.size, dtype=torch.float64, device=self.device)
-        for tile, start, scores, mask in self._scores(hidden):
-            ranks[tile] += count_ahead(scores, own[tile], answers[tile] - start, mask.rows, mask.index[tile])
-        self._require_finite(ranks.sum())
-        return ranks
+        return self._count(self._owned(torch.ones_like(answers)), answers, own, hidden)
+
+    def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
+        """As `ranks`, for `sizes` answers of each query, end to end. They are one another's rivals."""
+        own, owned = torch.zeros(len(answers), device=self.device), self._owned(sizes)
+        for tile, start, scores, _ in self._scores(self._nothing):
+            places, query = owned[tile]
+            column = answers[places] - start
+            found = scores[query, column.clamp(0, scores.shape[1] - 1)]
+            own[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, own[places])
+        return self._count(owned, answers, own, hidden)
 
     def best(self, k: int, hidden: Hidden | None) -> tuple[Tensor, Tensor]:
         """Each query's `k` best scores and their candidates. Scores of -inf fill up if there are too few."""
@@ -57,24 +63,39 @@ class Ranker:
         scores = torch.full((self.size, k), -torch.inf, device=self.device)
         ids = torch.zeros(self.size, k, dtype=torch.int64, device=self.device)
         for tile, start, new, mask in self._scores(hidden or self._nothing):
+            queries = self.tiles[tile]
             total += new.sum() * 0
-            new.masked_fill_(mask.rows[mask.index[tile]], -torch.inf)
-            scores[tile], place = torch.cat([scores[tile], new], dim=1).topk(k)
-            ids[tile] = torch.where(place < k, ids[tile].gather(1, place.clamp_max(k - 1)), start + place - k)
+            scores[queries], ids[queries] = keep_best(new, start, mask.rows, mask.index, scores[queries], ids[queries])
         self._require_finite(total)
         return scores, ids
 
-    def _scores(self, hidden: Hidden) -> Iterator[tuple[Tensor, int, Tensor, Picked]]:
-        """Each tile's queries, first candidate and scores, and what is hidden of that block from all queries."""
+    def _owned(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each tile, the places of its queries' answers among all, and each one's query within the tile."""
+        places = torch.arange(int(sizes.sum()), device=self.device)
+        return [
+            (Bags.ragged(places, sizes, places).take(tile).ids, torch.repeat_interleave(sizes[tile]))
+            for tile in self.tiles
+        ]
+
+    def _count(self, owned: list[tuple[Tensor, Tensor]], answers: Tensor, own: Tensor, hidden: Hidden) -> Tensor:
+        ranks = torch.ones(len(answers), dtype=torch.float64, device=self.device)
+        for tile, start, scores, mask in self._scores(hidden):
+            places, query = owned[tile]
+            ranks[places] += count_ahead(scores, query, own[places], answers[places] - start, mask.rows, mask.index)
+        self._require_finite(ranks.sum())
+        return ranks
+
+    def _scores(self, hidden: Hidden) -> Iterator[tuple[int, int, Tensor, Picked]]:
+        """Each tile's number, first candidate, scores and hidden candidates."""
         starts, silent = range(0, self.candidates, self.block), bool(self.model.group.rank) or None
         for start in tqdm(starts, "ranking", leave=False, delay=5, unit="block", disable=silent):
             self.model.group.check()
             stop = min(start + self.block, self.candidates)
             candidates = self.model.candidates(Bags(torch.arange(start, stop, device=self.device)), self.encoded)
             mask = (hidden if self.size else self._nothing)(start, stop)
-            for tile, encoded in zip(self.tiles, self.encoded, strict=True):
-                if len(tile):
-                    yield tile, start, self.model.compare(encoded, candidates), mask
+            for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
+                if len(queries):
+                    yield tile, start, self.model.compare(encoded, candidates), Picked(mask.rows, mask.index[queries])
 
     def _nothing(self, start: int, stop: int) -> Picked:
         row = torch.zeros(1, stop - start, dtype=torch.bool, device=self.device)

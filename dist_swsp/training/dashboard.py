@@ -9,7 +9,6 @@ from torch.utils.tensorboard import SummaryWriter
 
 from dist_swsp.batch import Batch
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops.rows import joined
@@ -27,9 +26,7 @@ class Dashboard:
         if folder and self.group.rank == 0:
             self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
         self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
-        self.routes_RN = torch.zeros(
-            DIRECTIONS * dataset.relations, model.n, dtype=torch.int64, device=self.group.device
-        )
+        self.routes_RN = torch.zeros(model.n_relations, model.n, dtype=torch.int64, device=self.group.device)
         self.totals = torch.zeros(model.n + self.group.size + 2, dtype=torch.float64)  # for the summary
         self.pending: list[tuple[Tensor, ...]] = []
         self._restart(seconds)
@@ -100,7 +97,7 @@ class Dashboard:
     def write_routes(self, step: int) -> None:
         """Picture where each relation's samples went since the last picture."""
         routes_RN = self.group.sum(self.routes_RN).cpu()
-        if self.writer and self.model.gated and routes_RN.any():
+        if self.writer and self.model.gated and self.dataset.task == "kg" and routes_RN.any():
             from dist_swsp.training.pictures import draw_routes  # matplotlib is slow to import
 
             picture = draw_routes(routes_RN.float().numpy(), self.dataset, self.labels, self.model.k)

@@ -16,7 +16,6 @@ import torch
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.run import Run
 from dist_swsp.storage import write_json
 from dist_swsp.training.loop import Fit
@@ -36,7 +35,7 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
             metrics = _fit_and_measure(run, group, request.engine)
             group.once(lambda: write_json(run.metrics, metrics))
         if _wants_refit(run) and "refit" not in metrics:
-            log.info("Refitting on all triples. That model answers queries; the metrics are those of the first.")
+            log.info("Refitting on all the data. That model answers queries; the metrics are those of the first.")
             gc.collect()  # the engine's reference cycles would keep the first model's tables
             metrics["refit"] = _refit(run, group, request.engine, metrics["train"]["best_step"])
             group.once(lambda: write_json(run.metrics, metrics))
@@ -51,7 +50,7 @@ def _wants_refit(run: Run) -> bool:
 
 def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) -> dict[str, Any]:
     if not run.dataset.sizes["valid"]:
-        log.info("There are no validation triples, so training runs to its end and keeps the last model.")
+        log.info("There is nothing to validate on, so training runs to its end and keeps the last model.")
     idle = psutil.Process().memory_info().rss
     with closing(Fit(run, group, engine_settings)) as fit, group.interrupts.deferred():
         progress, model, resumed_from = fit.progress, fit.model, fit.progress.step
@@ -60,7 +59,7 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
         if kept != progress.step:
             group.each(lambda: run.measured().load(model.tables, fit.learner.replicated()))
         started = time.perf_counter()
-        measured = {split: evaluate(model, run.dataset, split) for split in SPLITS[1:] if run.dataset.sizes[split]}
+        measured = {split: fit.task.evaluate(model, split) for split in SPLITS[1:] if run.dataset.sizes[split]}
         ranking_seconds = time.perf_counter() - started
         fit.dashboard.write_metrics("test", measured.get("test", {}), kept)
         report = {

@@ -39,7 +39,10 @@ class Outcome:
 def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Outcome:
     """The global loss. Its gradient on each rank is that of the rank's own samples. Collective."""
     routing, group = scores.routing, model.group
-    loss = LOSSES[settings.loss](scores.target_B, scores.negatives_BC, batch.valid, settings).sum() / batch.size
+    loss = LOSSES[settings.loss](scores.target_B, scores.negatives_BC, batch.valid, settings).sum()
+    if settings.regularization:
+        loss = sum((settings.regularization * size(settings.norm) for size in scores.sizes), loss)
+    loss = loss / batch.size
     if not model.gated:
         return Outcome(group.sum(loss), loss.new_zeros(()), routing, scores.ranks_BK)
     balance = imbalance(group.sum(routing.totals_2N)).sum()

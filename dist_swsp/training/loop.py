@@ -14,16 +14,15 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from dist_swsp import checkpoint
 from dist_swsp.batch import Batch
 from dist_swsp.checkpoint import Checkpoint
-from dist_swsp.data import graph
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Stopped
-from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.run import Run, new_model, newest
 from dist_swsp.storage import remove_folder
+from dist_swsp.tasks import task_for
 from dist_swsp.training.dashboard import Dashboard
 from dist_swsp.training.learner import Learner
 
@@ -45,7 +44,7 @@ class Progress:
     validation_seconds: float = 0.0
     validated_step: int = 0
     best_step: int = 0
-    best_mrr: float = 0.0
+    best_mrr: float = 0.0  # or whichever metric the task is judged by
     stale: int = 0  # validations since the best
     finished: bool = False
 
@@ -60,14 +59,17 @@ class Fit:
         self.run, self.group, self.settings = run, group, run.settings.train
         assert self.settings.batch_size and self.settings.valid_every, "a run's settings are resolved"
         self.root, splits = (run.refit, SPLITS) if refit_to else (run.checkpoints, SPLITS[:1])
+        self.task = task_for(run.settings, run.dataset, splits)
         shards = group.once(lambda: run.dataset.shards(splits))
         self.loader = Loader(
-            shards, graph.DIRECTIONS, self.settings.batch_size, run.settings.seed, group.rank, group.size
+            shards, self.task.variants, self.settings.batch_size, run.settings.seed, group.rank, group.size
         )
         self.last = self.settings.steps(self.loader.samples)
         self.decay_steps = max(self.last, self.settings.epochs * self.loader.steps_per_epoch)
         if refit_to:
-            self.last = round(self.last * refit_to / self.settings.steps(graph.DIRECTIONS * run.dataset.sizes["train"]))
+            self.last = round(
+                self.last * refit_to / self.settings.steps(self.task.variants * run.dataset.sizes["train"])
+            )
         self.validates = not refit_to and run.dataset.sizes["valid"] > 0
         self.valid_every = self.settings.valid_every * self.loader.steps_per_epoch
 
@@ -122,7 +124,7 @@ class Fit:
         return seconds
 
     def _batch(self, samples: Samples, step: int) -> Batch:
-        return graph.to_batch(samples, step, self.run.dataset.entities, self.run.settings, self.group.device)
+        return self.task.batch(samples, step, self.group.device)
 
     def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
         """Train until there is something to attend to. True if the time for a checkpoint has come."""
@@ -172,15 +174,15 @@ class Fit:
         progress, started, status = self.progress, time.perf_counter(), self._status()
         self.dashboard.write_routes(progress.step)
         if self.validates:
-            sample, seed = self.settings.valid_samples, self.run.settings.seed
             known = "train", "valid"  # the test split must have no say in which model is kept
-            metrics = evaluate(self.model, self.run.dataset, "valid", sample, seed, known)
+            metrics = self.task.evaluate(self.model, "valid", self.settings.valid_samples, known)
+            score = metrics[self.task.metric]
             self.dashboard.write_metrics("valid", metrics, progress.step)
-            status += f", validation MRR {metrics['mrr']:.4f}"
+            status += f", validation {self.task.metric.upper()} {score:.4f}"
             progress.validation_seconds += time.perf_counter() - started
-            progress.stale = 0 if metrics["mrr"] > progress.best_mrr else progress.stale + 1
-            if metrics["mrr"] >= progress.best_mrr:  # of equals, the longer trained
-                progress.best_step, progress.best_mrr = progress.step, metrics["mrr"]
+            progress.stale = 0 if score > progress.best_mrr else progress.stale + 1
+            if score >= progress.best_mrr:  # of equals, the longer trained
+                progress.best_step, progress.best_mrr = progress.step, score
         progress.validated_step = progress.step
         log.info("step %d: %s", progress.step, status)
 

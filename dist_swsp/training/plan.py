@@ -1,23 +1,26 @@
 """What each rank will hold and send, worked out before anything is allocated. Routing is taken to be even."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.sampling import count_negatives
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Table
 from dist_swsp.run import new_model
 from dist_swsp.settings import Settings, TrainSettings
+from dist_swsp.tasks import task_for
 from dist_swsp.training.optimizers import state_width
 
 FLOAT, ID = 4, 8  # bytes
 # How many float32 copies of its scores and of its vectors a step holds for each sample in a space, and what the
 # loader and the ranker take besides. These round up what was measured on a CPU.
 SCORE_COPIES, VECTOR_COPIES, BUFFERS = 20, 24, 2**27
+GATE_COPIES = 18  # of a query in each space: three vectors, each read, joined and convolved, with their gradients
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,35 @@ class Share:
 
 def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
     model = new_model(settings, dataset, Group(size=ranks, device=torch.device("cpu")))
-    return [_share(model, settings.train, _negatives(settings, dataset), rank) for rank in range(ranks)]
+    shares = [_share(model, settings.train, _negatives(settings, dataset), rank) for rank in range(ranks)]
+    return [replace(share, working=share.working + _optional(model, settings, dataset)) for share in shares]
+
+
+def _optional(model: SwitchSpaces, settings: Settings, dataset: Dataset) -> int:
+    """The bytes that a rank needs for the paper's gates, for users' histories, and for bags."""
+    mine, total = (settings.train.batch_size or 0) // model.group.size, 0
+    if model.gated and not model.trunk.gated:
+        total += FLOAT * mine * GATE_COPIES * sum(space.dim for space in model.spaces)
+    if settings.task == "rec":
+        total += FLOAT * sum(dataset.sizes.values())
+        if settings.model.user == "bag":
+            members = mine * settings.train.history * (1 + model.k)
+            total += 8 * ID * members + 2 * FLOAT * model.trunk.width * min(
+                members, (1 + model.n) * dataset.info["items"]
+            )
+    return total
 
 
 def product_flops(settings: Settings, dataset: Dataset) -> float:
     """The operations in a sample's matrix products: each is made once forwards and twice backwards."""
     model = new_model(settings, dataset, Group(device=torch.device("cpu")))
-    active = model.k * sum(space.dim for space in model.spaces) / model.n
-    gate = model.gate.weight[1:].numel() * model.gated  # relations meet its first matrix once each, not once a sample
+    active = (model.n if model.router.by_pair else model.k) * sum(space.dim for space in model.spaces) / model.n
+    gate = model.gate.work * model.gated
     return 6 * (active * _negatives(settings, dataset) + gate)
 
 
 def _negatives(settings: Settings, dataset: Dataset) -> int:
-    return dataset.entities if settings.train.loss == "full_softmax" else settings.train.negatives
+    return count_negatives(task_for(settings, dataset).candidates, settings)
 
 
 def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:
@@ -55,17 +74,20 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
         return rows * (owners - 1) / owners * (ID + 2 * FLOAT * table.width)
 
     assert settings.batch_size, "the settings are resolved"
-    ranks, pairs = model.group.size, settings.batch_size * model.k  # of a sample and a space
+    k = model.n if model.router.by_pair else model.k
+    ranks, pairs = model.group.size, settings.batch_size * k  # of a sample and a space
     mine, relations = settings.batch_size / ranks, model.stacks[0].n_relations
     spaces = {space: len(owners) for space, owners in enumerate(model.owners) if rank in owners}
     scored = {space: pairs / model.n / owners for space, owners in spaces.items()}
 
     carried = FLOAT * (2 * model.trunk.width * bool(model.settings.trunk) + 1 + negatives)  # bases and scores
-    leaving = mine * model.k * (1 - sum(scored.values()) / pairs)
+    leaving = mine * k * (1 - sum(scored.values()) / pairs)
     sent = leaving * (4 * ID + carried) + sum(scored.values()) * (ranks - 1) / ranks * carried
     if model.trunk.table.fields:
-        sent += lookup_bytes(model.trunk.table, 2 * mine + negatives + min(relations, mine) * model.gated, ranks)
-    floats = mine * (negatives * 2 * model.k + model.trunk.width * 4 + model.n * SCORE_COPIES)
+        sent += lookup_bytes(model.trunk.table, 2 * mine + negatives + min(relations, mine) * model.trunk.gated, ranks)
+    floats = mine * (
+        negatives * (SCORE_COPIES if model.router.by_pair else 2) * k + model.trunk.width * 4 + model.n * SCORE_COPIES
+    )
     for stack in model.stacks:
         for space in set(stack.ids) & set(spaces):
             sent += lookup_bytes(stack.entities, 2 * scored[space] + negatives, spaces[space])

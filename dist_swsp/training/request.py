@@ -6,12 +6,12 @@ from pathlib import Path
 
 from dist_swsp.data import sources
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.recipes import flatten, load_settings
 from dist_swsp.run import Run
 from dist_swsp.settings import Settings
+from dist_swsp.tasks import task_for
 
 LENGTH = {"train.epochs", "train.max_steps"}
 HOUSEKEEPING = {
@@ -36,11 +36,11 @@ class Request:
     def resolve(self, ranks: int) -> tuple[Settings, Dataset]:
         """The prepared data, and the settings with nothing left open. A resumed run's are the defaults."""
         run = self.stored()
-        settings = load_settings(self.recipe, self.overrides, run.settings if run else None)
+        settings = load_settings(self.recipe, self.overrides, run.settings if run else None, sources.task_of(self.data))
         train = settings.train
         train.batch_size = self.engine.batch_size(train.batch_size, ranks)
         dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings)
-        samples = DIRECTIONS * dataset.sizes["train"]
+        samples = task_for(settings, dataset).variants * dataset.sizes["train"]
         train.batch_size = train.batch_size or min(max(2 ** round(math.log2(samples / 64)), 256), 4096)
         train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
         if run:
@@ -55,7 +55,8 @@ def changes(old: Settings, new: Settings) -> dict[str, str]:
 
 
 def _require_same(run: Run, settings: Settings, dataset: Dataset, request: Request) -> None:
-    old, new, samples = run.settings.train, settings.train, DIRECTIONS * run.dataset.sizes["train"]
+    old, new = run.settings.train, settings.train
+    samples = task_for(run.settings, run.dataset).variants * run.dataset.sizes["train"]
     longer = new.epochs >= old.epochs and new.steps(samples) >= old.steps(samples)
     allowed = HOUSEKEEPING | LENGTH if longer else HOUSEKEEPING
     refused = [change for key, change in changes(run.settings, settings).items() if key not in allowed]

@@ -1,0 +1,3 @@
+# MuRP (Balazevic et al. 2019).
+model: {spaces: P500, score: mur, curvature: fixed, initial_curvature: 1}
+train: {lr: 0.02}

@@ -1,0 +1,23 @@
+# The paper's best switch space on MovieLens 1M. It gives no batch, negatives or epochs, so those are ours.
+task: rec
+model:
+  spaces: D20*3,P20*2
+  k: 4
+  score: distance
+  user: id
+  trunk: false
+  biases: false
+  combine: logsumexp
+  gate_input: pair
+  curvature: fixed
+  initial_curvature: 1
+train:
+  loss: hinge
+  margin: 0.5
+  regularization: 0.1
+  negatives: 50
+  batch_size: 1024
+  epochs: 100
+  balance: 0.001
+  optimizer: adam
+  lr: 0.01

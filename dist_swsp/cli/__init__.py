@@ -1,0 +1,8 @@
+"""The `swsp` command. Heavy libraries are imported inside each command, after its arguments have been checked."""
+
+from dist_swsp.cli.base import main
+from dist_swsp.cli.datasets import fetch, inspect, prepare
+from dist_swsp.cli.models import evaluate, predict, train
+from dist_swsp.cli.studies import paper, sweep
+
+__all__ = ["evaluate", "fetch", "inspect", "main", "paper", "predict", "prepare", "sweep", "train"]

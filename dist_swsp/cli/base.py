@@ -1,0 +1,62 @@
+"""The `swsp` group, and the options that its commands share."""
+
+import atexit
+import gc
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.launch import TIMEOUT
+
+PATH = click.Path(path_type=Path)
+recipe_option = click.option("--config", type=PATH, help="A YAML recipe, or a shipped one's name, such as wn18rr.")
+task_option = click.option(
+    "--task", type=click.Choice(["kg", "rec"]), help="kg: links in a graph (the default). rec: items for users."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one line for each result.")
+overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+
+
+def launcher_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For commands that also run on several ranks. Launchers pass the hidden ones, and export them too."""
+    command = click.option("--local_rank", "--local-rank", type=int, hidden=True, expose_value=False)(command)
+    command = click.option("--deepspeed", is_flag=True, hidden=True, expose_value=False)(command)
+    meaning = "Seconds that a rank waits for a silent one before it ends the job."
+    return click.option("--timeout", type=click.FloatRange(min=2), default=TIMEOUT, show_default=True, help=meaning)(
+        command
+    )
+
+
+class Command(click.Command):
+    """Logs to standard error, and reports a file that cannot be read or written without a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("dist_swsp"), logging.StreamHandler(sys.stderr)
+        log.handlers, log.propagate = [handler], False
+        log.setLevel(logging.INFO)
+        handler.addFilter(lambda _: os.environ.get("RANK", "0") == "0")
+        # Collecting the libraries' million objects, while they load and again at exit, would take two seconds.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise UserError(str(error)) from None
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dist-swsp")
+def main() -> None:
+    """Train and query Switch Spaces embeddings."""
+
+
+def with_task(overrides: tuple[str, ...], task: str | None) -> tuple[str, ...]:
+    return (*overrides, f"task={task}") if task else overrides

@@ -1,0 +1,122 @@
+"""Which of a table's columns hold what a task needs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.data.location import Location
+from dist_swsp.errors import UserError, suggest
+from dist_swsp.settings import DataSettings, Settings
+
+# What a header may call each column, the likeliest first.
+TITLES = {
+    "head": "head subject source src from lhs entity1 node1 subj h s",
+    "relation": "relation predicate relationship rel property interaction edge type label r p",
+    "tail": "tail object target dst destination to rhs entity2 node2 obj t o",
+    "user": "user customer client member reviewer visitor account reader listener player buyer session u",
+    "item": "item movie product book song track article asin isbn sku game video film business artist title i",
+    "rating": "rating stars score overall",
+    "time": "timestamp time datetime date unixtime unixreviewtime createdat ts",
+}
+SPLIT_TITLE = "(split|fold|subset)(id|name|type|label)?"
+NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A task's columns of names, and those of numbers that its settings need."""
+
+    names: tuple[str, ...]
+    numbers: tuple[str, ...]
+    settings: DataSettings
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Columns":
+        data = settings.data
+        numbers = ("rating",) * (data.min_rating is not None) + ("time",) * (data.split != "random")
+        return cls(tuple(COLUMNS[settings.task]), numbers, data)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.names + self.numbers
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.names[:-1])} and {self.names[-1]}"
+
+    def titled(self, cells: Sequence[str]) -> list[int] | None:
+        """The columns of names, if the titles tell each of them apart from all others."""
+        found = [place for role in self.names if (place := _titled(cells, role)) is not None]
+        return found if len(found) == len(self.names) else None
+
+    def find(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
+        """Each role's position: as set, as the first row's `cells` say if it is `named`, or else by their order."""
+        positions = self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, filled, named)
+        for role in self.numbers:
+            setting = f"data.{role}_column"
+            if (chosen := getattr(self.settings, f"{role}_column")) is not None:
+                place: int | None = _position(path, cells, chosen, setting)
+            elif named or self.settings.columns:
+                place = _titled(cells, role) if named else None
+            else:
+                place = dict(zip(("rating", "time"), filled[2:], strict=False)).get(role)  # as in MovieLens
+            if place is None or place in positions:
+                raise UserError(f"{path} has no {role} column that can be told from the others. Set {setting}.")
+            positions.append(place)
+        return positions
+
+    def _chosen(self, path: Location, cells: Sequence[str]) -> list[int]:
+        chosen = self.settings.columns or []
+        positions = [_position(path, cells, column, "data.columns") for column in chosen]
+        if not len(chosen) == len(set(positions)) == len(self.names):
+            count = "three" if len(self.names) == 3 else "two"
+            raise UserError(f"data.columns={chosen} must name {count} different columns: the {self}.")
+        return positions
+
+    def _guessed(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
+        for cell in cells if named else []:
+            if re.fullmatch(SPLIT_TITLE, _plain(cell)):
+                raise UserError(
+                    f"{path} has a column {cell!r}, but one file is always split anew. Save each split as its own "
+                    "file, or set data.columns to ignore that column."
+                )
+        if named and (positions := self.titled(cells)):
+            return positions
+        first, extra = filled[: len(self.names)], filled[len(self.names) :]
+        rated = len(self.names) == 2 and len(extra) <= 2 and all(re.fullmatch(NUMBER_OR_DATE, cells[i]) for i in extra)
+        if len(first) == len(self.names) and (not extra or (rated and not named)):
+            swapped = (
+                named and len(first) == 2 and (_titled(cells, "user") == first[1] or _titled(cells, "item") == first[0])
+            )
+            return first[::-1] if swapped else first
+        ratings = _titled(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
+        raise UserError(
+            f"{path} has {len(cells)} columns ({', '.join(map(repr, cells[:8]))}). Say which are the {self}, by name "
+            f"or by position, as in data.columns=[{','.join('123'[: len(self.names)])}]."
+            + " If these are users and items, add --task rec."
+            * (ratings and len(self.names) == 3)
+        )
+
+
+def _position(path: Location, cells: Sequence[str], column: str | int, setting: str) -> int:
+    positions = {label: i for i, cell in enumerate(cells) for label in (cell, i + 1)}
+    if column not in positions:
+        raise UserError(f"{path} has no column {column!r} ({setting}).{suggest(str(column), cells)}")
+    return positions[column]
+
+
+def _titled(cells: Sequence[str], role: str) -> int | None:
+    """A user or an item is rather a column of ids than one of names, and never one of types."""
+    endings = ["id", "(id|name)?"] if role in ("user", "item") else ["(id|name|type|label|entity|node)?"]
+    for pattern in (
+        title + ending for ending in endings for title in TITLES[role].split() if len(title) > 1 or ending == "id"
+    ):
+        if places := [i for i, cell in enumerate(cells) if re.fullmatch(pattern, _plain(cell))]:
+            return places[0] if len(places) == 1 else None
+    letters = [i for i, cell in enumerate(cells) if len(_plain(cell)) == 1 and _plain(cell) in TITLES[role].split()]
+    return letters[0] if len(letters) == 1 else None
+
+
+def _plain(title: str) -> str:
+    """`Head_ID` gives `headid`, and so does RecBole's `head_id:token`."""
+    return re.sub(r":(token|float)$|[\W_]", "", title.lower())

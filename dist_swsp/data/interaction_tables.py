@@ -1,0 +1,69 @@
+"""The SQL that makes the users, items and records of interactions from the table `raw`."""
+
+from duckdb import DuckDBPyConnection
+
+from dist_swsp.data.queries import VOCABULARY, count
+from dist_swsp.errors import UserError
+from dist_swsp.settings import Settings
+
+VALID, TEST = 0.1, 0.2  # shares of the interactions
+
+NUMBERS = {
+    "rating": "TRY_CAST(replace(rating, ',', '.') AS DOUBLE)",
+    "time": "coalesce(TRY_CAST(time AS DOUBLE), epoch(TRY_CAST(time AS TIMESTAMP)))",
+}
+EXAMPLES = {"rating": "a number", "time": "a number or a date such as 2026-03-31 14:05"}
+
+# A repeated pair counts once, from when it first occurred.
+PAIRS = 'CREATE TABLE pairs AS SELECT split, "user", item, min({time}) AS moment FROM raw WHERE {kept} GROUP BY ALL'
+# The last interactions in the order are held out, and never a user's only one.
+SPLIT = f"""
+CREATE OR REPLACE TABLE pairs AS
+SELECT CASE WHEN place <= round({TEST} * size) THEN 2
+            WHEN place <= least(round({VALID + TEST:g} * size), size - 1) THEN 1 ELSE 0 END AS split, "user", item
+FROM (SELECT "user", item, count(*) OVER ({{within}}) AS size,
+             row_number() OVER ({{within}} ORDER BY moment DESC, md5(concat_ws('\t', $seed, "user", item))) AS place
+      FROM pairs)
+"""
+RECORDS = """
+CREATE TABLE records AS SELECT split, u.id AS "user", i.id AS item
+FROM pairs JOIN users u ON u.name = pairs."user" JOIN items i ON i.name = pairs.item
+"""
+LOW_RATED = """
+INSERT INTO records SELECT DISTINCT 3, u.id, i.id
+FROM (FROM raw ANTI JOIN pairs USING ("user", item)) low
+JOIN users u ON u.name = low."user" JOIN items i ON i.name = low.item
+"""
+WITH_UNSEEN = 'SELECT count(*) FROM records WHERE split = $split AND ("user" >= $users OR item >= $items)'
+
+# A first row may be a header if it shares no name with the others, which mostly do.
+TOUCHING = 'SELECT count(*) FROM raw WHERE ("user" = $user OR item = $item) AND ("user", item) != ($user, $item)'
+REUSED = 'SELECT count(*) > 2 * count(DISTINCT "user") FROM raw'
+
+
+def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, int]:
+    """Returns what it left out, besides repeats."""
+    data, columns = settings.data, db.table("raw").columns
+    for role in NUMBERS.keys() & columns:
+        query = f'SELECT {role}, "user", item FROM raw WHERE NOT coalesce(isfinite({NUMBERS[role]}), false) LIMIT 1'
+        for value, user, item in db.execute(query).fetchall():
+            raise UserError(f"The {role} {value!r} of user {user!r} and item {item!r} is not {EXAMPLES[role]}.")
+    kept = "true" if data.min_rating is None else f"{NUMBERS['rating']} >= {data.min_rating!r}"
+    db.execute(PAIRS.format(time=NUMBERS["time"] if "time" in columns else 0, kept=kept))
+    if not count(db, "SELECT count(*) FROM pairs WHERE split = 0"):
+        raise UserError(f"No training interaction has a rating of data.min_rating={data.min_rating:g} or more.")
+    for role in "user", "item":
+        if count(db, f'SELECT count(*) > 20 AND count(*) = count(DISTINCT "{role}") FROM raw'):
+            raise UserError(f"No {role} occurs twice. If that column is a row number or a time, set data.columns.")
+    if "rating" in columns and count(db, f"SELECT min({NUMBERS['rating']}) > 1e6 FROM raw"):
+        raise UserError("Every rating is over a million. If that column is a time, set data.rating_column.")
+    if split:
+        db.execute(SPLIT.format(within="" if data.split == "time" else 'PARTITION BY "user"'), {"seed": settings.seed})
+    elif data.split != "random":
+        raise UserError(f"The data is split already, so data.split={data.split} cannot apply.")
+    db.execute(VOCABULARY.format(table="users", names='SELECT "user" AS name, split FROM pairs'))
+    db.execute(VOCABULARY.format(table="items", names="SELECT item AS name, split FROM pairs"))
+    db.execute(RECORDS)
+    if data.min_rating is not None:
+        db.execute(LOW_RATED)
+    return {"below_min_rating": count(db, f"SELECT count(*) FROM raw WHERE NOT ({kept})")}

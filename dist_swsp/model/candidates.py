@@ -1,0 +1,77 @@
+"""What a score can ask of its candidates, whether each query has its own or all share them.
+
+Shapes: M queries sorted by space and relation, G runs of one space and relation, S spaces, C candidates, D dimensions.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dist_swsp.ops.distance import closeness, own_closeness
+from dist_swsp.ops.products import dots, products, squares
+from dist_swsp.ops.runs import Runs
+from dist_swsp.ops.separations import length, separations
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Queries with one space and one relation share parameters and a curvature; work on those is done once."""
+
+    runs: Runs
+    spaces: Runs  # the longer runs of one space
+    space_G: Tensor
+    signs_S1: Tensor  # of the curvature of each space in the stack
+    size_G1: Tensor | float
+
+    @cached_property
+    def curvature_G1(self) -> Tensor:
+        return self.signs_S1.index_select(0, self.space_G) * self.size_G1
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One candidate for each query."""
+
+    vectors_MD: Tensor
+
+    def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
+        return dots(queries_MD, self.vectors_MD)[0]
+
+    def squares(self, groups: Groups) -> Tensor:
+        return squares(self.vectors_MD)[:, None]
+
+    def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
+        return own_closeness(queries_MD, constant_M1, slope_M1, self.vectors_MD, groups.curvature_G1, groups.runs)
+
+    def separations(self, queries_MD: Tensor, groups: Groups, paired: bool) -> Tensor:
+        return length(queries_MD - self.vectors_MD, paired)[:, None]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The same candidates for all queries of a space, which makes most scores a matrix product."""
+
+    spaces_S: Tensor
+    vectors_SCD: Tensor
+
+    @cached_property
+    def squares_SC(self) -> Tensor:
+        return squares(self.vectors_SCD)
+
+    def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
+        return products(queries_MD, self.vectors_SCD, groups.spaces, self._slots(groups.spaces.keys))
+
+    def squares(self, groups: Groups) -> Tensor:
+        return self.squares_SC.index_select(0, groups.spaces.spread(self._slots(groups.spaces.keys)))
+
+    def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
+        inner_MC, slots_G = self.inner(queries_MD, groups), self._slots(groups.space_G)
+        return closeness(inner_MC, constant_M1, slope_M1, self.squares_SC, groups.curvature_G1, slots_G, groups.runs)
+
+    def separations(self, queries_MD: Tensor, groups: Groups, paired: bool) -> Tensor:
+        return separations(queries_MD, self.vectors_SCD, groups.spaces.spread(self._slots(groups.spaces.keys)), paired)
+
+    def _slots(self, spaces: Tensor) -> Tensor:
+        return torch.searchsorted(self.spaces_S, spaces)

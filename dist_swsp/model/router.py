@@ -1,0 +1,65 @@
+"""Runs whichever gate the settings name on what it reads. Shapes are as in switch.py."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import cast
+
+from torch import Tensor
+
+from dist_swsp import keyed
+from dist_swsp.batch import Batch
+from dist_swsp.model.gate import Gate, GateInputs, Routing
+from dist_swsp.model.paper_gate import PaperGate
+from dist_swsp.model.spaces import Stack
+from dist_swsp.model.trunk import Side, Trunk
+from dist_swsp.ops.gating import noisy_top_k
+from dist_swsp.settings import ModelSettings
+
+
+class Router:
+    """The methods that read the spaces are collective. Noise is added only for a training batch."""
+
+    def __init__(self, settings: ModelSettings, trunk: Trunk, stacks: Sequence[Stack], seed: int) -> None:
+        self.stacks, self.n, self.k = stacks, len(settings.signature), settings.k or 1
+        self.by_pair, self.device = settings.gated and settings.gate_input == "pair", trunk.table.group.device
+        self.everywhere = cache(partial(Routing.everywhere, spaces=self.n, device=self.device))
+        self.gate: Gate | PaperGate = Gate(trunk.width, 1 + (settings.gate_input == "query"), self.n, seed)
+        if settings.gated and not trunk.gated:
+            widths = {i: [stack.dim, *stack.gate_widths.values()] for stack in stacks for i in stack.ids}
+            candidate_width = self.by_pair * sum(space.dim for space in settings.signature)
+            in_order = [width for space in range(self.n) for width in widths[space]]
+            self.gate = PaperGate(settings.gate_layer, in_order, candidate_width, self.n, seed)
+        self.gate.to(self.device)
+
+    def route(
+        self, inputs: GateInputs | None, queries: Side, relations: Tensor, batch: Batch | None = None
+    ) -> tuple[Routing, Tensor | None]:
+        """Where the queries go. If pairs are routed, that is everywhere, with the queries' part of the outputs."""
+        if isinstance(self.gate, PaperGate):
+            outputs = self.gate(self._vectors(queries, relations))
+        else:
+            outputs = inputs and self.gate(inputs)
+        if outputs is None or self.by_pair:
+            return self.everywhere(len(relations)), outputs
+        noise = keyed.normal(batch.noise_key, batch.positions, self.n) if batch else None
+        return self.choose(outputs[:, None], noise), None
+
+    def route_pairs(self, of_queries: Tensor, targets: Side, negatives: Side, batch: Batch) -> tuple[Routing, Routing]:
+        """A routing for each query with its target, and for each query with each negative."""
+        noise = keyed.normal(batch.noise_key, batch.positions, (1 + len(negatives.bags)) * self.n)
+        of_targets, of_negatives = (cast(Tensor, self.candidates(side)) for side in (targets, negatives))
+        own = self.choose((of_queries + of_targets)[:, None], noise[:, : self.n])
+        return own, self.choose(of_queries[:, None] + of_negatives, noise[:, self.n :])
+
+    def candidates(self, side: Side) -> Tensor | None:
+        """[C, 2N]: their part of the outputs, if each pair has its own routing."""
+        return self.gate.candidates(self._vectors(side)) if isinstance(self.gate, PaperGate) and self.by_pair else None
+
+    def choose(self, outputs_BC2N: Tensor, noise: Tensor | None = None) -> Routing:
+        outputs = outputs_BC2N.flatten(0, 1)
+        noise = outputs.new_zeros(len(outputs), self.n) if noise is None else noise.reshape(-1, self.n)
+        return Routing(*noisy_top_k(outputs, noise, self.k))
+
+    def _vectors(self, side: Side, relations: Tensor | None = None) -> list[Tensor]:
+        found = {space: rows for stack in self.stacks for space, rows in stack.vectors(side, relations).items()}
+        return [rows for space in range(self.n) for rows in found[space]]

@@ -1,0 +1,1 @@
+"""Reruns the experiments of the Switch Spaces paper."""
