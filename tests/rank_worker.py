@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from dist_swsp import checkpoint
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.model import scores
+from dist_swsp.model import candidates
 from dist_swsp.ops import backend
 from dist_swsp.parallel import outboxes, placement
 from dist_swsp.parallel.engine_settings import EngineSettings
@@ -99,7 +99,7 @@ def cost(group, spaces, **sizes):
     """The numbers written and the sizes of the matrix products in one step, with every sample in spaces 0 and 1."""
     learner = learner_for(group, f"model.spaces={spaces}", **sizes)
     learner.model.gate.bias.data[:2] = 100
-    with Produced() as produced, patch.object(scores, "products", wraps=scores.products) as products:
+    with Produced() as produced, patch.object(candidates, "products", wraps=candidates.products) as products:
         learner.backward(random_batch(300, rank=group.rank, ranks=group.size))
         learner.update(1, 1.0)
     return produced.numbers, [(*call.args[0].shape, *call.args[1].shape) for call in products.call_args_list]
