@@ -6,11 +6,12 @@ Shapes: M queries sorted by space and relation, G runs of one space and relation
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dist_swsp.ops.distance import closeness, own_closeness
-from dist_swsp.ops.products import dots, products, squares
+from dist_swsp.ops.products import dots, products, squares, transposed
 from dist_swsp.ops.runs import Runs
 from dist_swsp.ops.separations import length, separations
 
@@ -61,7 +62,7 @@ class Shared:
         return squares(self.vectors_SCD)
 
     def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
-        return products(queries_MD, self.vectors_SCD, groups.spaces, self._slots(groups.spaces.keys))
+        return products(queries_MD, self.vectors_SCD, groups.spaces, self._slots(groups.spaces.keys), self._turned)
 
     def squares(self, groups: Groups) -> Tensor:
         return self.squares_SC.index_select(0, groups.spaces.spread(self._slots(groups.spaces.keys)))
@@ -72,6 +73,10 @@ class Shared:
 
     def separations(self, queries_MD: Tensor, groups: Groups, paired: bool) -> Tensor:
         return separations(queries_MD, self.vectors_SCD, groups.spaces.spread(self._slots(groups.spaces.keys)), paired)
+
+    @cached_property
+    def _turned(self) -> np.ndarray | None:
+        return transposed(self.vectors_SCD)
 
     def _slots(self, spaces: Tensor) -> Tensor:
         return torch.searchsorted(self.spaces_S, spaces)

@@ -164,7 +164,10 @@ class Stack:
 
     def _shared(self, spaces_S: Tensor, rows: Tensor, side: Side) -> Shared:
         vectors_SCD = rows.view(len(spaces_S), len(side.bags), self.dim)
-        return Shared(spaces_S, vectors_SCD if side.base is None else vectors_SCD + side.base[:, : self.dim])
+        if side.base is None:
+            return Shared(spaces_S, vectors_SCD)
+        add = vectors_SCD.add if torch.is_grad_enabled() else vectors_SCD.add_  # the rows are a copy of the table's
+        return Shared(spaces_S, add(side.base[:, : self.dim]))
 
 
 def _on_base(rows_MD: Tensor, base: Picked | None) -> Tensor:

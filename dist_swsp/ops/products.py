@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dist_swsp.geometry import dot, square
 from dist_swsp.ops.backend import has_kernels, operation
-from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, lanes, prange
 from dist_swsp.ops.matmul import DEPTH, LANES, matmul
 from dist_swsp.ops.rows import summed
 from dist_swsp.ops.runs import Runs
@@ -54,7 +54,17 @@ def _unproducts(
                 part_slots[run + lane] = slots[run]
 
 
-def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array) -> tuple[Array, Pullback]:
+def transposed(vectors_SCD: Tensor) -> Array | None:
+    """What the kernel makes of the candidates first. Whoever uses them several times can keep it."""
+    if not _by_kernel(vectors_SCD):
+        return None
+    count, candidates, dim = vectors_SCD.shape
+    turned = empty(count, dim, candidates + LANES)  # rows that are a power of two apart would evict one another
+    _transpose_into(array(vectors_SCD), turned)
+    return turned
+
+
+def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array, turned: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
         parts, part_slots = empty(len(slots) + lanes() - 1, candidates, dim), np.full(len(slots) + lanes() - 1, -1)
         _unproducts(grad, queries, vectors, *runs, d_queries := empty(*queries.shape), parts, part_slots)
@@ -63,8 +73,6 @@ def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array) -> tup
         )
 
     runs, (count, candidates, dim) = (spaces.starts.numpy(), slots, lanes()), vectors.shape
-    turned = empty(count, dim, candidates + LANES)  # rows that are a power of two apart would evict one another
-    _transpose_into(vectors, turned)
     _products_into(queries, turned, *runs, out := empty(len(queries), candidates))
     return out, pullback
 
@@ -73,10 +81,14 @@ def _by_kernel(values: Tensor) -> bool:
     return has_kernels(values) and not torch.is_autocast_enabled("cpu")  # it has only float32
 
 
-def products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor) -> Tensor:
+def products(
+    queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor, turned: Array | None = None
+) -> Tensor:
     """[M, C]: each run of queries with the candidates in its slot."""
-    form = differentiable(_products) if _by_kernel(queries_MD) else _batched_products
-    return form(queries_MD, vectors_SCD, spaces, slots)
+    if not _by_kernel(queries_MD):
+        return _batched_products(queries_MD, vectors_SCD, spaces, slots)
+    turned = transposed(vectors_SCD) if turned is None else turned
+    return differentiable(_products)(queries_MD, vectors_SCD, spaces, slots, turned)
 
 
 def _batched_products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor) -> Tensor:
