@@ -98,7 +98,7 @@ def main(scratch, data, *options):
     print(run.dataset.summary())
     print_table(
         [
-            row("Ours, the whole command with its refit", done.seconds, metrics["test"], train_only),
+            row("Ours, the whole command", done.seconds, metrics["test"], train_only),
             peer("EASE", [partial(ease, weight=weight) for weight in (30, 100, 300, 1000)], *splits),
             peer("ALS", [partial(als, weight=w, alpha=a) for w in (10, 30, 60) for a in (1, 3)], *splits),
         ]
