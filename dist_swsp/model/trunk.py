@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dist_swsp.batch import Bags
 from dist_swsp.model.gate import GateInputs
-from dist_swsp.ops.runs import runs_of, sort
+from dist_swsp.ops.runs import distinct
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Rows, Table
 from dist_swsp.settings import ModelSettings
@@ -42,13 +42,12 @@ class Trunk:
         sides = [queries, *candidates]
         if not self.table.fields:
             return None, [self._side(bags, {}, 0) for bags in sides]
-        by_relation = sort(relations if self.gated else relations[:0])
-        distinct = runs_of(by_relation.keys, most=self.relations)
-        relation_rows, *rows = self.table.lookup(Bags(distinct.keys + self.features), *sides)
+        used, relation_B = distinct(relations if self.gated else relations[:0], most=self.relations)
+        relation_rows, *rows = self.table.lookup(Bags(used + self.features), *sides)
         gate_inputs = None
         if self.gated:  # base vectors serve the scores, which suffer if the gate moves them to balance its load
             query_vectors = rows[0]["vector"].detach() if self.settings.trunk else rows[0]["vector"]
-            gate_inputs = GateInputs(relation_rows["vector"], distinct.members[by_relation.inverse], query_vectors)
+            gate_inputs = GateInputs(relation_rows["vector"], relation_B, query_vectors)
         return gate_inputs, list(map(self._side, sides, rows, [0] + [1] * len(candidates)))
 
     def _side(self, bags: Bags, rows: Rows, column: int) -> Side:

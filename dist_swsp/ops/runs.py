@@ -82,6 +82,13 @@ def runs_of(keys: Tensor, most: int | None = None, longest: int = 2**62) -> Runs
     return Runs(keys[starts[:-1].clamp_max(len(keys) - 1)], starts, members)
 
 
+def distinct(keys: Tensor, most: int | None = None) -> tuple[Tensor, Tensor]:
+    """The distinct keys in order, and each key's place among them. `most` is as in `runs_of`."""
+    by_key = sort(keys)
+    runs = runs_of(by_key.keys, most)
+    return runs.keys, runs.members.index_select(0, by_key.inverse)
+
+
 @kernel
 def _cut(keys: Array, longest: int) -> tuple[Array, Array, Array]:
     distinct, starts, members, count = np.empty_like(keys), np.empty(len(keys) + 1, np.int64), np.empty_like(keys), 0

@@ -13,7 +13,7 @@ from dist_swsp import keyed
 from dist_swsp.batch import Bags
 from dist_swsp.ops.pooling import pool
 from dist_swsp.ops.rows import joined, pick
-from dist_swsp.ops.runs import Sorted, runs_of, sort
+from dist_swsp.ops.runs import Sorted, distinct, sort
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement
@@ -107,7 +107,7 @@ class Table:
 
     def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
         """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""
-        wanted = [_distinct(bags) for bags in requests]
+        wanted = [_wanted(bags) for bags in requests]
         ids = joined([some for some, _ in wanted])
         if local or self.group.alone:
             slots, trip = self._slots(ids), None
@@ -165,10 +165,9 @@ class Table:
         return {name: pick(self.arrays[name], slots) for name in self.fields}
 
 
-def _distinct(bags: Bags) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor] | None]:
+def _wanted(bags: Bags) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor] | None]:
     """The ids to read and, unless each is a bag of one, how to pool them. Bags share rows, which are read once."""
     if bags.offsets is None or bags.weights is None:
         return bags.ids, None
-    by_id = sort(bags.ids)
-    runs = runs_of(by_id.keys)
-    return runs.keys, (runs.members.index_select(0, by_id.inverse), bags.offsets, bags.weights)
+    ids, members = distinct(bags.ids)
+    return ids, (members, bags.offsets, bags.weights)
