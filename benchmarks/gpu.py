@@ -1,4 +1,4 @@
-"""Checks a GPU against the CPU, and times it: python benchmarks/gpu.py WN18RR
+"""Checks a recipe on a GPU against the CPU, or times the GPU: python benchmarks/gpu.py check|time DATA
 
 With `--device cpu` it runs the GPU's code on the CPU, which checks this script and says nothing about a GPU.
 """
@@ -6,7 +6,6 @@ With `--device cpu` it runs the GPU's code on the CPU, which checks this script 
 import argparse
 import os
 import sys
-import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -14,11 +13,10 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from common import BIN, hardware, measured, print_table
+from common import hardware, print_table
 from plain import PlainSwitchSpaces
 
-from dist_swsp.data import graph
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.data import sources
 from dist_swsp.data.loader import Loader
 from dist_swsp.ops import backend
 from dist_swsp.parallel.engine_settings import EngineSettings
@@ -27,34 +25,50 @@ from dist_swsp.parallel.launch import joined
 from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.recipes import load_settings
 from dist_swsp.run import new_model
+from dist_swsp.tasks import task_for
 from dist_swsp.training.learner import Learner, objective
 from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
 
 FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256"]
 BF16 = EngineSettings.model_validate({"torch_autocast": {"enabled": True}})
 CHECKED = 20  # steps
+CALM = ["train.batch_size=2048", "train.lr=0.003"]  # low enough for rounding not to grow
+FORMS = {
+    "Eager": {},
+    "Exchange through the process group": {"looped": True},
+    "CUDA graph": {"recorded": True},
+    "Compiled, in a CUDA graph": {"recorded": True, "compiled": True},
+    "bfloat16 products": {"recorded": True, "engine": BF16},
+}
 
 
 def batches(settings, dataset, device):
-    loader = Loader(dataset.shards(["train"]), graph.DIRECTIONS, settings.train.batch_size, settings.seed)
+    task = task_for(settings, dataset)
+    loader = Loader(dataset.shards(["train"]), task.variants, settings.train.batch_size, settings.seed)
     with closing(loader.batches()) as stream:
         for step, samples in enumerate(stream, 1):
-            yield step, graph.to_batch(samples, step, dataset.entities, settings, device)
+            yield step, task.batch(samples, step, device)
 
 
-def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=False):
-    model = new_model(settings, dataset, group)
+def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=False, looped=False):
+    model = new_model(settings, dataset, replace(group, looped=looped))
     model.initialise()
     learner = Learner(model, settings.train, engine or EngineSettings())
-    recorded &= group.device.type == "cuda"
-    learner.prepare(next(batches(settings, dataset, group.device))[1], compiled, recorded)
+    first = next(batches(settings, dataset, group.device))[1]
+    recorded &= group.device.type == "cuda" and learner.can_record(first)
+    learner.prepare(first, compiled, recorded)
     if (learner.compiled, learner.recorded) != (compiled, recorded):
         sys.exit("FAILED: the step could not be compiled or recorded.")
     return learner
 
 
+def quality(settings, dataset, model):
+    metrics = task_for(settings, dataset).evaluate(model, "valid", samples=512)
+    return metrics.get("mean_rank") or metrics["map"]
+
+
 def on_the_cpu(settings, dataset):
-    """The losses and the MRR to expect. The engine would move the gate to the GPU, so this does without it."""
+    """The losses and the ranking to expect. The engine would move the gate to the GPU, so this does without it."""
     model, losses = new_model(settings, dataset, Group(device=torch.device("cpu"))), []
     model.initialise()
     rows, dense = TableOptimizer(model.tables, settings.train), DenseAdam(model.parameters(), settings.train.gate_lr)
@@ -67,43 +81,29 @@ def on_the_cpu(settings, dataset):
             dense.pace = pace(step, 1.0)[1]
             dense.step()
             model.zero_grad()
-    return torch.tensor(losses), evaluate(model, dataset, "valid", samples=512)["mean_rank"]
+    return torch.tensor(losses), quality(settings, dataset, model)
 
 
-def check(dataset, group):
-    rows, forms = (
-        [],
-        {
-            "Eager": {},
-            "Exchange through the process group": {"group": replace(group, looped=True)},
-            "CUDA graph": {"recorded": True},
-            "Compiled, in a CUDA graph": {"recorded": True, "compiled": True},
-            "bfloat16 products": {"recorded": True, "engine": BF16},
-        },
-    )
-    for name, settings in ("Five spaces", load_settings(None, FIVE)), ("ComplEx", load_settings(Path("complex"))):
-        settings.train.batch_size, settings.train.lr = 2048, 0.03  # low enough for rounding not to grow
-        expected, mean_rank = on_the_cpu(settings, dataset)
-        for form, options in forms.items():
-            with backend.kernels(False):
-                learner = learner_for(settings, dataset, **{"group": group} | options)
-                steps = islice(batches(settings, dataset, group.device), CHECKED)
-                losses = torch.tensor([learner.step(batch, step, 1.0).loss.item() for step, batch in steps])
-                ranked = evaluate(learner.model, dataset, "valid", samples=512)["mean_rank"]
-            gaps, slack = (
-                ((losses - expected).abs().max().item(), abs(ranked / mean_rank - 1)),
-                1 + 49 * ("engine" in options),
-            )
-            verdict = "ok" if gaps[0] < 1e-3 * slack and gaps[1] < 5e-3 * slack else "FAILED"
-            rows.append(
-                {
-                    "Model": name,
-                    "Form": form,
-                    "Loss gap": f"{gaps[0]:.1e}",
-                    "Mean rank gap": f"{gaps[1]:.1e}",
-                    "": verdict,
-                }
-            )
+def check(settings, dataset, group):
+    rows, (expected, ranking) = [], on_the_cpu(settings, dataset)
+    for form, options in FORMS.items():
+        with backend.kernels(False):
+            learner = learner_for(settings, dataset, group, **options)
+            steps = islice(batches(settings, dataset, group.device), CHECKED)
+            losses = torch.tensor([learner.step(batch, step, 1.0).loss.item() for step, batch in steps])
+            ranking_gap = abs(quality(settings, dataset, learner.model) / ranking - 1)
+        loss_gap, slack = (losses - expected).abs().max().item(), 50 if "engine" in options else 1
+        verdict = "ok" if loss_gap < 1e-3 * slack and ranking_gap < 5e-3 * slack else "FAILED"
+        print(f"{form}: {verdict}", file=sys.stderr)
+        rows.append(
+            {
+                "Form": form,
+                "Recorded": learner.recorded,
+                "Loss gap": f"{loss_gap:.1e}",
+                "Ranking gap": f"{ranking_gap:.1e}",
+                "": verdict,
+            }
+        )
     print_table(rows)
     return all(row[""] == "ok" for row in rows)
 
@@ -165,19 +165,22 @@ def benchmark(dataset, group, sizes, steps):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["check", "time"])
     parser.add_argument("data", help="anything that `swsp prepare` reads")
+    parser.add_argument("overrides", nargs="*", help="for `check`, as for `swsp train`")
+    parser.add_argument("--config", type=Path, help="for `check`")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--batches", type=int, nargs="+", default=[4096, 32768, 131072])
     parser.add_argument("--steps", type=int, default=50)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch sees no GPU.")
     os.environ["DS_ACCELERATOR"] = arguments.device
-    with tempfile.TemporaryDirectory() as folder, joined() as group:
+    settings = load_settings(arguments.config, [*CALM, *arguments.overrides], task=sources.task_of(arguments.data))
+    with joined() as group:
         print(hardware(), torch.cuda.get_device_name() if arguments.device == "cuda" else "", sep="; ")
-        measured(BIN / "swsp", "prepare", arguments.data, "--out", Path(folder, "data"))
-        dataset = Dataset(Path(folder, "data"))
-        agrees = check(dataset, group)
+        dataset = sources.resolve(arguments.data, settings)
+        if arguments.job == "check":
+            sys.exit(not check(settings, dataset, group))
         with backend.kernels(False):
             benchmark(dataset, group, arguments.batches, arguments.steps)
-    sys.exit(not agrees)

@@ -67,6 +67,7 @@ class Batch:
     positions: Tensor  # each sample's place in the global batch
     size: int  # samples in the global batch
     noise_key: int | Tensor
+    log_odds: tuple[Tensor, ...] = ()  # that the targets and the negatives are drawn, if the loss allows for them
 
     @property
     def of_single_ids(self) -> bool:

@@ -122,7 +122,9 @@ class TrainSettings(Section):
     batch_size: int | None = Field(None, ge=1)
     """Samples per step over all ranks. Unset: a power of two from 256 to 4,096, by the size of the data."""
     negatives: int = Field(128, ge=1)
-    """Negatives scored per sample, drawn uniformly and shared by the whole batch."""
+    """Negatives scored per sample, shared by the whole batch."""
+    popularity: float = Field(0, ge=0, le=1)
+    """A negative is drawn by its count in train to this power, so uniformly at 0. Not for graphs."""
     loss: Literal["adversarial", "logistic", "hinge", "bpr", "softmax", "full_softmax"] = "adversarial"
     """The paper's `logistic` loss or its self-`adversarial` form; a pairwise one; softmax over the negatives or all."""
     margin: float = Field(0.5, gt=0)
@@ -189,6 +191,8 @@ class Settings(Section):
         others = ["holdout", "holdout_limit"] if self.task == "rec" else ["split", "min_rating"]
         for name in set(others) & set(self.data.model_dump(exclude_defaults=True)):
             raise ValueError(f"data.{name} does not apply to --task {self.task}")
+        if self.task == "kg" and self.train.popularity:
+            raise ValueError("train.popularity does not apply to --task kg")
         return self
 
 
@@ -200,5 +204,6 @@ REC_DEFAULTS = {
     "train.lr": 0.05,
     "train.regularization": 0.03,
     "train.negatives": 256,
+    "train.popularity": 0.75,
     "train.epochs": 20,
 }

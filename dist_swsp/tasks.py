@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 import torch
 
 from dist_swsp.batch import Batch
@@ -11,6 +12,7 @@ from dist_swsp.data import graph, interactions
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.interactions import History
 from dist_swsp.data.loader import Samples
+from dist_swsp.data.sampling import Sampler
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking import evaluation, recommendation
 from dist_swsp.settings import Settings
@@ -59,8 +61,12 @@ class Recommendations:
     def trained(self) -> History:
         return History(self.dataset, self.splits)
 
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(np.bincount(self.trained.items, minlength=self.candidates), self.settings)
+
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
-        return interactions.to_batch(samples, step, self.trained, self.settings, device)
+        return interactions.to_batch(samples, step, self.trained, self.sampler, device)
 
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS

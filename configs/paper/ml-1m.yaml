@@ -16,6 +16,7 @@ train:
   margin: 0.5
   regularization: 0.1
   negatives: 50
+  popularity: 0
   batch_size: 1024
   epochs: 100
   balance: 0.001

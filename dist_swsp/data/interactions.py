@@ -12,11 +12,9 @@ from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, Picked, to_device
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Records, Samples
-from dist_swsp.data.sampling import negatives_for
+from dist_swsp.data.sampling import Sampler
 from dist_swsp.ops.jit import Array, kernel, lanes, prange
 from dist_swsp.settings import Settings
-
-CPU = torch.device("cpu")
 
 
 class History:
@@ -74,8 +72,8 @@ def queries_for(users: Array, history: History, settings: Settings, device: torc
     return _bags(history.n_items + history.of(users), sizes, sizes, settings, device)
 
 
-def to_batch(samples: Samples, step: int, history: History, settings: Settings, device: torch.device) -> Batch:
-    (users, items), positions = samples.records.T.copy(), samples.positions
+def to_batch(samples: Samples, step: int, history: History, sampler: Sampler, device: torch.device) -> Batch:
+    (users, items), positions, settings = samples.records.T.copy(), samples.positions, sampler.settings
     if settings.model.user == "id":
         queries = queries_for(users, history, settings, device)
     else:  # a bag never holds the item that it is asked for
@@ -84,7 +82,7 @@ def to_batch(samples: Samples, step: int, history: History, settings: Settings, 
         draws = keyed.uniform(keyed.key(settings.seed, "bags", step), torch.from_numpy(positions), taken.max(initial=0))
         members = _sample_others(history.starts, history.items, users, items, taken, draws.numpy())
         queries = _bags(history.n_items + members, taken, others, settings, device)
-    negatives = negatives_for(step, history.n_items, settings, CPU).numpy()
+    negatives = sampler.draw(step)
     return Batch(
         queries=queries,
         relations=torch.zeros(len(users), dtype=torch.int64, device=device),
@@ -94,6 +92,7 @@ def to_batch(samples: Samples, step: int, history: History, settings: Settings, 
         positions=to_device(positions, device),
         size=samples.size,
         noise_key=keyed.key(settings.seed, "noise", step),
+        log_odds=sampler.odds(items, negatives, device),
     )
 
 

@@ -39,7 +39,10 @@ class Outcome:
 def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Outcome:
     """The global loss. Its gradient on each rank is that of the rank's own samples. Collective."""
     routing, group = scores.routing, model.group
-    loss = LOSSES[settings.loss](scores.target_B, scores.negatives_BC, batch.valid, settings).sum()
+    target_B, negatives_BC = scores.target_B, scores.negatives_BC
+    if batch.log_odds:
+        target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
+    loss = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings).sum()
     if settings.regularization:
         loss = sum((settings.regularization * size(settings.norm) for size in scores.sizes), loss)
     loss = loss / batch.size
@@ -68,12 +71,14 @@ class Learner:
         """Compile all that a step needs, and learn nothing. The options are for a GPU. Collective."""
         with self._compiling():
             self.compiled = compiled and backend.can_compile(self.model.group.device)
-        # Several ranks or stacks must read the sizes of their shares, and so must bags.
-        fixed = self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids
-        self.recorded = recorded and fixed and not self.reports
+        self.recorded = recorded and self.can_record(batch)
         if not self._recording(batch):
             with self._compiling():
                 self._rehearse(batch)
+
+    def can_record(self, batch: Batch) -> bool:
+        """Several ranks or stacks must read the sizes of their shares, and so must bags."""
+        return self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids and not self.reports
 
     def step(self, batch: Batch, number: int, rate: float) -> Outcome:
         """Make step `number`, from 1, at a share `rate` of the learning rates. Collective."""

@@ -33,11 +33,10 @@ class Recording(Generic[T]):
 
     def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
         self.inputs = [values.clone() for values in _tensors(first)]
-        queries, relations, targets, negatives, valid, positions = self.inputs
+        queries, relations, targets, negatives, valid, positions, *log_odds = self.inputs
         self.noise_key = positions.new_zeros(())
-        batch = Batch(
-            Bags(queries), relations, Bags(targets), Bags(negatives), valid, positions, first.size, self.noise_key
-        )
+        sides = Bags(queries), relations, Bags(targets), Bags(negatives)
+        batch = Batch(*sides, valid, positions, first.size, self.noise_key, tuple(log_odds))
         self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
 
     def __call__(self, batch: Batch) -> T:
@@ -49,4 +48,5 @@ class Recording(Generic[T]):
 
 
 def _tensors(batch: Batch) -> list[Tensor]:
-    return [batch.queries.ids, batch.relations, batch.targets.ids, batch.negatives.ids, batch.valid, batch.positions]
+    sides = batch.queries.ids, batch.relations, batch.targets.ids, batch.negatives.ids
+    return [*sides, batch.valid, batch.positions, *batch.log_odds]
