@@ -199,7 +199,7 @@ class Settings(Section):
 # What `--task rec` changes before the recipe is read.
 REC_DEFAULTS = {
     "model.score": "distance",
-    "model.curvature": "space",
+    "model.curvature": "fixed",  # a learned one grows until it undoes the regularisation
     "train.loss": "softmax",
     "train.lr": 0.05,
     "train.regularization": 0.03,

@@ -1,3 +1,3 @@
 # ComplEx with the N3 penalty (Lacroix et al. 2018).
 model: {spaces: E500, score: complex}
-train: {loss: softmax, negatives: 256, lr: 0.05, relation_lr: 0.03, regularization: 0.01, norm: 3}
+train: {loss: softmax, negatives: 256, lr: 0.1, relation_lr: 0.03, regularization: 0.05, norm: 3}

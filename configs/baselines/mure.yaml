@@ -1,3 +1,3 @@
 # MuRE (Balazevic et al. 2019).
 model: {spaces: E500, score: mur}
-train: {lr: 0.03}
+train: {lr: 0.05}

@@ -1,3 +1,3 @@
 # A product space: all five are active, and their scores are summed.
 model: {spaces: 'P100*2,D100*2,E100', k: 5}
-train: {lr: 0.02}
+train: {lr: 0.04}

@@ -1,3 +1,3 @@
 # RotatE (Sun et al. 2019).
 model: {spaces: E500, score: rotate, init_scale: 0.01}
-train: {lr: 0.01, temperature: 1}
+train: {loss: softmax, lr: 0.02, relation_lr: 0.05}

@@ -1,3 +1,3 @@
 # RotE, as the paper's equation 12 in a flat space.
 model: {spaces: E500}
-train: {lr: 0.03}
+train: {lr: 0.05}

@@ -1,3 +1,3 @@
 # The paper's spherical model.
 model: {spaces: D500}
-train: {lr: 0.02}
+train: {lr: 0.04}

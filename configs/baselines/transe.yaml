@@ -1,3 +1,3 @@
 # TransE (Bordes et al. 2013), in the L1 norm.
 model: {spaces: E500, score: transe, init_scale: 0.01}
-train: {lr: 0.01, relation_lr: 0.001, temperature: 1}
+train: {loss: softmax, lr: 0.01, relation_lr: 0.001}

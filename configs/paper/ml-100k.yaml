@@ -14,7 +14,7 @@ model:
 train:
   loss: hinge
   margin: 0.5
-  regularization: 0.1
+  regularization: 0.001  # of its three rates, the best on validation of 100K
   negatives: 50
   popularity: 0
   batch_size: 1024

@@ -1,5 +1,6 @@
 """The paper's gates. They read a query's vectors in all N spaces, so their cost grows with N."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dist_swsp import keyed
+from dist_swsp.ops.products import linear
 
 KERNEL, STRIDE = 5, 3
 
@@ -19,13 +21,13 @@ class PaperGate(nn.Module):
 
     def __init__(self, layer: str, widths: Sequence[int], candidate_width: int, spaces: int, seed: int) -> None:
         super().__init__()
-        self.layer, self.widest = layer, max(widths)
-        shape = (len(widths), self.widest) if layer == "conv2d" else (1, sum(widths))
-        inputs = shape[1]
+        self.layer, self.shape = layer, (len(widths), max(widths)) if layer == "conv2d" else (1, sum(widths))
+        self.mapped = self.shape  # what the linear layer reads
         if layer != "linear":
-            rows, columns = (min(KERNEL, size) for size in shape)
+            rows, columns = (min(KERNEL, size) for size in self.shape)
             self.kernels = nn.Parameter(_initial(seed, "kernels", rows * columns, 2).view(2, 1, rows, columns))
-            inputs = ((shape[0] - rows) // STRIDE + 1) * ((shape[1] - columns) // STRIDE + 1)
+            self.mapped = (self.shape[0] - rows) // STRIDE + 1, (self.shape[1] - columns) // STRIDE + 1
+        inputs = math.prod(self.mapped)
         self.weight = nn.Parameter(F.pad(_initial(seed, "query", inputs, spaces), (0, spaces)))
         self.bias = nn.Parameter(torch.zeros(2 * spaces))
         if candidate_width:
@@ -33,24 +35,27 @@ class PaperGate(nn.Module):
 
     @property
     def work(self) -> int:
-        """The multiplications in a sample's linear layers."""
-        return self.weight.numel()
+        """The multiplications for a sample."""
+        return math.prod(self.shape) * len(self.bias)
 
     def forward(self, vectors: Sequence[Tensor]) -> Tensor:
         """[B, 2N]."""
-        if self.layer == "linear":
-            return (torch.cat(list(vectors), dim=1) @ self.weight).float() + self.bias  # float() ends autocast
-        if self.layer == "conv1d":
-            image = torch.cat(list(vectors), dim=1)[:, None]
-        else:
-            image = torch.stack([F.pad(rows, (0, self.widest - rows.shape[1])) for rows in vectors], dim=1)
-        features = F.conv2d(image[:, None], self.kernels, stride=STRIDE).flatten(2).unbind(1)
-        halves = [found @ weight for found, weight in zip(features, self.weight.chunk(2, dim=1), strict=True)]
-        return torch.cat(halves, dim=1).float() + self.bias
+        if self.layer == "conv2d":
+            vectors = [F.pad(rows, (0, self.shape[1] - rows.shape[1])) for rows in vectors]
+        return linear(torch.cat(list(vectors), dim=1), self._folded()) + self.bias
 
     def candidates(self, vectors: Sequence[Tensor]) -> Tensor:
         """[C, 2N]: what each candidate adds to a query's outputs, in the linear layer that reads both."""
         return (torch.cat(list(vectors), dim=1) @ self.of_candidate).float()
+
+    def _folded(self) -> Tensor:
+        """Both layers are linear, so they make one matrix, and no sample need be convolved."""
+        if self.layer == "linear":
+            return self.weight
+        maps = self.weight.T.reshape(2, -1, *self.mapped).transpose(0, 1)
+        whole = F.conv_transpose2d(maps, self.kernels, stride=STRIDE, groups=2).transpose(0, 1)
+        unread = 0, self.shape[1] - whole.shape[3], 0, self.shape[0] - whole.shape[2]
+        return F.pad(whole, unread).reshape(len(self.bias), -1).T
 
 
 def _initial(seed: int, name: str, inputs: int, outputs: int) -> Tensor:
