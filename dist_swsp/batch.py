@@ -1,5 +1,6 @@
 """What every task hands to the model: queries and targets as bags of feature ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,6 +24,15 @@ class Bags:
     @classmethod
     def ragged(cls, ids: Tensor, lengths: Tensor, weights: Tensor) -> Self:
         return cls(ids, F.pad(lengths.cumsum(0), (1, 0)), weights)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Bags"]) -> "Bags":
+        ids = torch.cat([bags.ids for bags in pieces])
+        if all(bags.offsets is None for bags in pieces):
+            return cls(ids)
+        lengths = [torch.ones_like(bags.ids) if bags.offsets is None else bags.offsets.diff() for bags in pieces]
+        weights = [torch.ones_like(bags.ids).float() if bags.weights is None else bags.weights for bags in pieces]
+        return cls.ragged(ids, torch.cat(lengths), torch.cat(weights))
 
     def take(self, index: Tensor) -> "Bags":
         """The bags at `index`, which may repeat."""
@@ -68,6 +78,7 @@ class Batch:
     size: int  # samples in the global batch
     noise_key: int | Tensor
     log_odds: tuple[Tensor, ...] = ()  # that the targets and the negatives are drawn, if the loss allows for them
+    weights: Tensor | None = None  # of the samples in the loss
 
     @property
     def of_single_ids(self) -> bool:

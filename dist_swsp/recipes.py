@@ -10,9 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from dist_swsp.errors import UserError, suggest
 from dist_swsp.parallel.engine_settings import EngineSettings
-from dist_swsp.settings import REC_DEFAULTS, Settings
+from dist_swsp.settings import TASK_DEFAULTS, Settings
 
 SHIPPED = Path(__file__).parent / "configs"
+VERBATIM = {f"data.{name}" for name in ("delimiter", "label_prefix", "label_separator", "weight_separator")}
 
 
 def load_settings(
@@ -30,9 +31,9 @@ def load_settings(
         key, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
-        flat[key] = text.replace("\\t", "\t") if key == "data.delimiter" else _parse(text, key)
+        flat[key] = text.replace("\\t", "\t") if key in VERBATIM else _parse(text, key)
     task = flat.setdefault("task", task)
-    return settings_from(((REC_DEFAULTS if task == "rec" else {}) | flat).items())
+    return settings_from((TASK_DEFAULTS.get(str(task), {}) | flat).items())
 
 
 def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:

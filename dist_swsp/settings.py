@@ -23,12 +23,12 @@ class DataSettings(Section):
     """Whether `"` encloses names. Unset: yes, except in tab-separated files that do not quote a whole column."""
     header: bool | None = None
     """Whether the first row names the columns. Unset: yes if it has names such as head, relation and tail."""
-    columns: list[str | int] | None = Field(None, min_length=2, max_length=3)
-    """The head, relation and tail columns, or the user and item columns, by name or by position from 1."""
+    columns: list[str | int] | None = Field(None, min_length=1, max_length=3)
+    """The columns of head, relation and tail, user and item, or text and label, by name or by position from 1."""
     holdout: float = Field(0.05, gt=0, lt=0.5)
-    """Share of a single file's entity pairs that goes to validation, and again to test."""
+    """Share of a single file's entity pairs or lines that goes to validation, and again to test."""
     holdout_limit: int = Field(10_000, ge=1)
-    """The share shrinks so that each held-out split has about this many triples at most."""
+    """The share shrinks so that each held-out split has about this many records at most."""
     split: Literal["random", "time", "user_time"] = "random"
     """How interactions are split 70/10/20: each user's at random, all by time, or each user's by time."""
     min_rating: float | None = None
@@ -37,6 +37,44 @@ class DataSettings(Section):
     """For `min_rating`. Unset: the column named like a rating, or without a header the third."""
     time_column: str | int | None = None
     """For a split by time. Unset: the column named like a time, or without a header the fourth."""
+    pairing: Literal["input", "leave_one_out", "keep_one", "any_two", "first_two", "keywords", "words"] = "input"
+    """How a line of text gives a query and a target. This and the rest are for `--task text`."""
+    documents: bool = False
+    """Whether the targets are documents, between tabs or in a second column, and not labels."""
+    tokenizer: Literal["unicode", "spaces", "normalized"] = "unicode"
+    """Lowers Unicode text and splits off punctuation; splits at spaces only; or also does as `-normalizeText`."""
+    label_prefix: str = Field("__label__", min_length=1)
+    """Marks the labels in a line."""
+    label_separator: str | None = Field(None, min_length=1)
+    """Separates several labels in a table's cell. Unset: a cell is one label."""
+    ngrams: int = Field(1, ge=1, le=16)
+    """Runs of up to this many words are features too."""
+    buckets: int = Field(2_000_000, ge=1, le=2**30)
+    """N-grams are hashed to this many. Only those that occur get a row."""
+    min_count: int = Field(1, ge=1)
+    """Words and n-grams that occur less often in train are left out."""
+    min_label_count: int = Field(1, ge=1)
+    """The same for labels."""
+    weighted: bool = False
+    """Whether a token may end in a weight, as in `red:0.5`."""
+    weight_separator: str = Field(":", min_length=1, max_length=1)
+    """Comes before a weight."""
+    keywords: int = Field(5, ge=1)
+    """With `pairing=keywords`, about this many of a line's words are the query."""
+    window: int = Field(5, ge=1, le=100)
+    """With `pairing=words`, a word is predicted from up to this many on each side."""
+    word_weight: float = Field(0, ge=0)
+    """Above 0, words are also predicted beside any other pairing, with this weight."""
+
+    @property
+    def pairs_bags(self) -> bool:
+        """Whether a line needs labels or documents."""
+        return self.pairing not in ("keywords", "words")
+
+    @property
+    def single_targets(self) -> bool:
+        """Whether a target is one label or one word."""
+        return self.pairing == "words" or not (self.documents or self.pairing in ("keep_one", "keywords"))
 
     @field_validator("encoding")
     @classmethod
@@ -55,7 +93,9 @@ class ModelSettings(Section):
     """Signature: `E` Euclidean, `P` Poincaré ball or `D` projected sphere, a dimension, `:score` and `*count`."""
     k: int | None = Field(None, ge=1)
     """Active spaces per sample. Unset: 2, or 1 for a single space."""
-    score: Literal["swise", "mur", "distance", "transe", "rotate", "dot", "distmult", "complex", "quate"] = "swise"
+    score: Literal[
+        "swise", "mur", "distance", "transe", "rotate", "dot", "cosine", "additive", "distmult", "complex", "quate"
+    ] = "swise"
     """Of the spaces that name none. `swise` translates, rotates, translates and takes the squared distance."""
     curvature: Literal["fixed", "space", "relation"] = "relation"
     """Curvature stays fixed, or is learned per space, or per space and relation."""
@@ -81,6 +121,8 @@ class ModelSettings(Section):
     """In recommendation, a user has a vector of their own, or is the bag of their items."""
     bag_power: float = Field(0.75, ge=0, le=1)
     """A bag's sum is divided by its size to this power."""
+    shared_tables: bool = True
+    """With text, whether a feature has the same vector in a query and in a target."""
 
     @property
     def signature(self) -> list[Space]:
@@ -125,10 +167,18 @@ class TrainSettings(Section):
     """Negatives scored per sample, shared by the whole batch."""
     popularity: float = Field(0, ge=0, le=1)
     """A negative is drawn by its count in train to this power, so uniformly at 0. Not for graphs."""
-    loss: Literal["adversarial", "logistic", "hinge", "bpr", "softmax", "full_softmax"] = "adversarial"
+    loss: Literal["adversarial", "logistic", "hinge", "margin", "bpr", "softmax", "full_softmax"] = "adversarial"
     """The paper's `logistic` loss or its self-`adversarial` form; a pairwise one; softmax over the negatives or all."""
     margin: float = Field(0.5, gt=0)
-    """Of the hinge loss."""
+    """Of the `hinge` loss, which averages over the negatives, and of `margin`, which averages over those within it."""
+    scale: float = Field(1, gt=0, le=1e4)
+    """Softmax multiplies the scores by this, which cosines need."""
+    max_norm: float | None = Field(None, gt=0)
+    """After each step, the entity vectors that it touched are cut back to this length."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """With text, the share of a query's features that a step leaves out."""
+    target_dropout: float = Field(0, ge=0, lt=1)
+    """The same for targets and negatives that are bags."""
     regularization: float = Field(0, ge=0)
     """Weight of the penalty on the vectors that a sample uses."""
     norm: Literal[2, 3] = 2
@@ -139,7 +189,7 @@ class TrainSettings(Section):
     """How strongly the adversarial loss favours high-scoring negatives."""
     balance: float = Field(0.3, ge=0)
     """Weight of the importance and load losses. If it is too low, one space takes all the weight."""
-    optimizer: Literal["adagrad", "adam"] = "adagrad"
+    optimizer: Literal["adagrad", "adam", "sgd"] = "adagrad"
     """Row-sparse optimizer of the entity vectors. All else uses Adam."""
     lr: float = Field(0.15, gt=0)
     """Learning rate of the entity vectors."""
@@ -178,8 +228,8 @@ class TrainSettings(Section):
 
 
 class Settings(Section):
-    task: Literal["kg", "rec"] = "kg"
-    """`kg`: link prediction on a knowledge graph. `rec`: recommending items to users, which has its own defaults."""
+    task: Literal["kg", "rec", "text"] = "kg"
+    """Links in a knowledge graph; items for users; or labels and documents for texts. Each has its own defaults."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides all randomness."""
     data: DataSettings = Field(default_factory=lambda: DataSettings.model_validate({}))
@@ -188,22 +238,47 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _suit_the_task(self) -> Self:
-        others = ["holdout", "holdout_limit"] if self.task == "rec" else ["split", "min_rating"]
-        for name in set(others) & set(self.data.model_dump(exclude_defaults=True)):
-            raise ValueError(f"data.{name} does not apply to --task {self.task}")
-        if self.task == "kg" and self.train.popularity:
-            raise ValueError("train.popularity does not apply to --task kg")
+        for key, tasks in ONLY_FOR.items():
+            name, field = key.split(".")
+            section = getattr(self, name)
+            if self.task not in tasks and getattr(section, field) != type(section).model_fields[field].default:
+                raise ValueError(f"{key} does not apply to --task {self.task}")
+        if self.task == "text" and self.train.loss == "full_softmax" and not self.data.single_targets:
+            raise ValueError("train.loss=full_softmax needs targets that are single labels or words")
         return self
 
 
-# What `--task rec` changes before the recipe is read.
-REC_DEFAULTS = {
-    "model.score": "distance",
-    "model.curvature": "fixed",  # a learned one grows until it undoes the regularisation
-    "train.loss": "softmax",
-    "train.lr": 0.05,
-    "train.regularization": 0.03,
-    "train.negatives": 256,
-    "train.popularity": 0.75,
-    "train.epochs": 20,
+_DATA_KEYS = [f"data.{name}" for name in DataSettings.model_fields]
+ONLY_FOR = {
+    **dict.fromkeys(["data.holdout", "data.holdout_limit"], ("kg", "text")),
+    **dict.fromkeys(["data.split", "data.min_rating"], ("rec",)),
+    **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.pairing") :], ("text",)),
+    **dict.fromkeys(["model.shared_tables", "train.dropout", "train.target_dropout"], ("text",)),
+    "train.popularity": ("rec", "text"),
+}
+
+# What a task changes before the recipe is read.
+TASK_DEFAULTS: dict[str, dict[str, object]] = {
+    "rec": {
+        "model.score": "distance",
+        "model.curvature": "fixed",  # a learned one grows until it undoes the regularisation
+        "train.loss": "softmax",
+        "train.lr": 0.05,
+        "train.regularization": 0.08,
+        "train.negatives": 256,
+        "train.popularity": 0.75,
+        "train.history": 32,
+        "train.epochs": 12,
+    },
+    "text": {
+        "model.spaces": "E100:dot",
+        "model.score": "distance",
+        "model.curvature": "fixed",
+        "model.bag_power": 0.5,
+        "train.loss": "softmax",
+        "train.lr": 0.1,
+        "train.negatives": 1024,
+        "train.popularity": 0.75,
+        "train.epochs": 20,
+    },
 }

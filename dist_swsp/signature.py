@@ -23,6 +23,8 @@ SCORE_TRAITS = {
     "transe": Traits(distance=True),
     "rotate": Traits(unit=2, distance=True),
     "dot": Traits(),
+    "cosine": Traits(),
+    "additive": Traits(),
     "distmult": Traits(),
     "complex": Traits(unit=2),
     "quate": Traits(unit=4),

@@ -82,17 +82,34 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """A scratch file that replaces `path` if the block succeeds. A device or a pipe is written directly."""
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    scratch = scratch_name(path := path.resolve())
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
 def write_json(path: Path, content: Any) -> None:
-    scratch = path.with_name(f".{path.name}.new")
-    scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
-    sync(scratch)
-    scratch.replace(path)
+    with new_file(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    return parse_versioned(path.read_bytes(), newest, path)
+
+
+def parse_versioned(text: bytes, newest: int, path: Path) -> dict[str, Any]:
     """A JSON object whose `format` this release can read."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         version = int(content["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or was not written by dist-swsp ({error!r}).") from None

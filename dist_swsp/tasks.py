@@ -1,6 +1,6 @@
 """What a task adds to the one model, trainer and ranker: its sizes, its samples and its metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -16,6 +16,8 @@ from dist_swsp.data.sampling import Sampler
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking import evaluation, recommendation
 from dist_swsp.settings import Settings
+from dist_swsp.text.batches import Batches
+from dist_swsp.text.evaluation import evaluate as evaluate_texts
 
 
 class Task(Protocol):
@@ -78,6 +80,30 @@ class Recommendations:
         )
 
 
+class Texts:
+    variants, metric, relations = 1, "mrr", 1
+
+    def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
+        self.settings, self.dataset, self.batches = settings, dataset, Batches(settings, dataset, splits)
+        self.features = self.batches.vocabulary + self.batches.shift
+        self.candidates = dataset.info["words" if dataset.settings.pairing == "words" else "labels"]
+
+    def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
+        return self.batches(samples, step, device)
+
+    def evaluate(
+        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
+    ) -> dict[str, float]:
+        return evaluate_texts(model, self.dataset, split, samples, self.settings.seed, self.batches.shift)
+
+
+TASKS: dict[str, Callable[[Settings, Dataset, Sequence[str]], Task]] = {
+    "kg": Links,
+    "rec": Recommendations,
+    "text": Texts,
+}
+
+
 def task_for(settings: Settings, dataset: Dataset, splits: Sequence[str] = SPLITS[:1]) -> Task:
     """For a model that trains on `splits`."""
-    return (Links if settings.task == "kg" else Recommendations)(settings, dataset, splits)
+    return TASKS[settings.task](settings, dataset, splits)

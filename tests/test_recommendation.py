@@ -139,7 +139,7 @@ def test_a_batch_has_no_own_item_as_a_negative_and_no_target_in_its_bag(clubs, o
 
 
 def test_a_long_history_is_searched():
-    history = History.of_one(range(0, 1000, 2), 1001)
+    history = History.of_lists(np.array([500]), np.arange(0, 1000, 2), 1001)
     assert history.lacks(np.array([0]), np.array([0, 1, 998, 999, 1000])).tolist() == [[False, True, False, True, True]]
 
 

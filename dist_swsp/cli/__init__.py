@@ -2,7 +2,20 @@
 
 from dist_swsp.cli.base import main
 from dist_swsp.cli.datasets import fetch, inspect, prepare
-from dist_swsp.cli.models import evaluate, predict, train
+from dist_swsp.cli.models import embed, evaluate, predict, train
+from dist_swsp.cli.starspace import starspace
 from dist_swsp.cli.studies import paper, sweep
 
-__all__ = ["evaluate", "fetch", "inspect", "main", "paper", "predict", "prepare", "sweep", "train"]
+__all__ = [
+    "embed",
+    "evaluate",
+    "fetch",
+    "inspect",
+    "main",
+    "paper",
+    "predict",
+    "prepare",
+    "starspace",
+    "sweep",
+    "train",
+]

@@ -17,7 +17,9 @@ from dist_swsp.parallel.launch import TIMEOUT
 PATH = click.Path(path_type=Path)
 recipe_option = click.option("--config", type=PATH, help="A YAML recipe, or a shipped one's name, such as wn18rr.")
 task_option = click.option(
-    "--task", type=click.Choice(["kg", "rec"]), help="kg: links in a graph (the default). rec: items for users."
+    "--task",
+    type=click.Choice(["kg", "rec", "text"]),
+    help="kg: links in a graph (the default). rec: items for users. text: labels or documents for texts.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one line for each result.")
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")

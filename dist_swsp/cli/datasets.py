@@ -24,7 +24,7 @@ from dist_swsp.cli.base import (
 @task_option
 @overrides_argument
 def prepare(path: str, out: Path, config: Path | None, task: str | None, overrides: tuple[str, ...]) -> None:
-    """Turn named triples or interactions into Parquet shards and vocabularies.
+    """Turn named triples, interactions or texts into Parquet shards and vocabularies.
 
     PATH is one file or Parquet table, which is split for you, or a folder of train, valid and test. It may be a URI
     such as s3://bucket/graph.
@@ -69,5 +69,8 @@ def inspect(path: str, config: Path | None, task: str | None, as_json: bool, ove
 
     settings = load_settings(config, with_task(overrides, task), task=sources.task_of(path))
     dataset = sources.resolve(path, settings)
+    if dataset.task == "text":  # it is no graph
+        click.echo(json.dumps(dataset.info, ensure_ascii=False) if as_json else dataset.summary())
+        return
     found = inspection.inspect(dataset, settings.seed)
     click.echo(json.dumps(found, ensure_ascii=False) if as_json else inspection.describe(dataset, found))

@@ -1,6 +1,7 @@
 """The commands that train a model and use it."""
 
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -103,9 +104,11 @@ def evaluate(path: Path, split: str, hide_train_only: bool, as_json: bool, timeo
 @click.option("--tail", help="Ask for the heads of this entity.")
 @click.option("--user", help="Ask for items for this user.")
 @click.option("--item", "items", multiple=True, help="Ask for a new user who has this item. Repeat it for each.")
+@click.option("--text", help="Ask for the labels of this text, or for the documents that match it.")
 @click.option(
-    "--queries", type=PATH, help="A file of users, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
+    "--queries", type=PATH, help="A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
 )
+@click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
 @click.option("--include-known", is_flag=True, help="Also list answers that the data already has.")
 @json_option
@@ -117,7 +120,9 @@ def predict(
     tail: str | None,
     user: str | None,
     items: tuple[str, ...],
+    text: str | None,
     queries: Path | None,
+    documents: Path | None,
     k: int,
     include_known: bool,
     as_json: bool,
@@ -125,17 +130,45 @@ def predict(
 ) -> None:
     """Print the best answers to queries, by name."""
     triple = any([head, relation, tail])
-    if sum(map(bool, [triple, user, items, queries])) != 1 or (triple and (not relation or bool(head) == bool(tail))):
-        raise click.UsageError("Give --head and --relation, or --relation and --tail, or --user, --item or --queries.")
+    ways = sum(map(bool, [triple, user, items, text is not None, queries]))
+    if ways != 1 or (triple and (not relation or bool(head) == bool(tail))):
+        raise click.UsageError(
+            "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
+        )
     with joined(timeout, engine=False) as group:
         from dist_swsp import serving
         from dist_swsp.ranking.prediction import Query
         from dist_swsp.run import Run
 
         asked = queries or (Query(head or None, relation or "", tail) if triple else user or items)
-        for answer in serving.answers(Run(path), group, asked, k, include_known):
+        asked = asked if text is None else serving.Text(text)
+        for answer in serving.answers(Run(path), group, asked, k, include_known, documents):
             if group.rank == 0:
                 click.echo(json.dumps(answer, ensure_ascii=False) if as_json else _listing(answer))
+
+
+@main.command(cls=Command)
+@click.argument("path", metavar="RUN", type=PATH)
+@click.option("--text")
+@click.option("--queries", type=PATH, help="A file of texts, one a line.")
+@click.option("--side", type=click.Choice(["query", "target"]), default="query", show_default=True)
+def embed(path: Path, text: str | None, queries: Path | None, side: str) -> None:
+    """Print a text model's vector for each text, as one line of numbers between tabs."""
+    if (text is None) == (queries is None):
+        raise click.UsageError("Give --text or --queries.")
+
+    import numpy as np
+
+    from dist_swsp.parallel.group import Group
+    from dist_swsp.run import Run
+    from dist_swsp.text import questions
+
+    run = Run(path)
+    if run.dataset.task != "text":
+        raise UserError(f"{path} was trained on {run.dataset.noun}, and only a text model embeds texts.")
+    asked = questions.read(queries or text or "", run.dataset.settings, run.dataset.info["width"])
+    for rows in questions.open_model(run, Group()).embed(asked, side == "query"):
+        np.savetxt(sys.stdout, rows.cpu().numpy(), "%.7g", "\t")
 
 
 def _line(split: str, metrics: Mapping[str, float]) -> str:
@@ -146,6 +179,8 @@ def _line(split: str, metrics: Mapping[str, float]) -> str:
 def _listing(answer: Mapping[str, Any]) -> str:
     if "relation" in answer:
         query = f"({answer['head'] or '?'}, {answer['relation']}, {answer['tail'] or '?'})"
+    elif "text" in answer:
+        query = f"For {answer['text'][:100]!r}" if answer["text"] is not None else "For the next row"
     else:
         query = f"For {answer['user'] or ', '.join(answer['items'])}"
     return "\n".join([query, *(f"{result['score']:10.4f}  {result['name']}" for result in answer["results"])])

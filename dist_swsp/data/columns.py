@@ -16,6 +16,10 @@ TITLES = {
     "tail": "tail object target dst destination to rhs entity2 node2 obj t o",
     "user": "user customer client member reviewer visitor account reader listener player buyer session u",
     "item": "item movie product book song track article asin isbn sku game video film business artist title i",
+    "text": "text sentence content review body message comment question query tweet description title "
+    "features vector embedding",
+    "label": "label labels class category tag tags target topic sentiment intent",
+    "document": "document doc passage answer article",
     "rating": "rating stars score overall",
     "time": "timestamp time datetime date unixtime unixreviewtime createdat ts",
 }
@@ -34,6 +38,8 @@ class Columns:
     @classmethod
     def of(cls, settings: Settings) -> "Columns":
         data = settings.data
+        if settings.task == "text":
+            return cls(("text", "document" if data.documents else "label")[: 1 + data.pairs_bags], (), data)
         numbers = ("rating",) * (data.min_rating is not None) + ("time",) * (data.split != "random")
         return cls(tuple(COLUMNS[settings.task]), numbers, data)
 
@@ -42,7 +48,7 @@ class Columns:
         return self.names + self.numbers
 
     def __str__(self) -> str:
-        return f"{', '.join(self.names[:-1])} and {self.names[-1]}"
+        return " and ".join(filter(None, [", ".join(self.names[:-1]), self.names[-1]]))
 
     def titled(self, cells: Sequence[str]) -> list[int] | None:
         """The columns of names, if the titles tell each of them apart from all others."""
@@ -69,7 +75,7 @@ class Columns:
         chosen = self.settings.columns or []
         positions = [_position(path, cells, column, "data.columns") for column in chosen]
         if not len(chosen) == len(set(positions)) == len(self.names):
-            count = "three" if len(self.names) == 3 else "two"
+            count = ("one", "two", "three")[len(self.names) - 1]
             raise UserError(f"data.columns={chosen} must name {count} different columns: the {self}.")
         return positions
 
@@ -84,14 +90,16 @@ class Columns:
             return positions
         first, extra = filled[: len(self.names)], filled[len(self.names) :]
         rated = len(self.names) == 2 and len(extra) <= 2 and all(re.fullmatch(NUMBER_OR_DATE, cells[i]) for i in extra)
-        if len(first) == len(self.names) and (not extra or (rated and not named)):
+        prose = self.names[0] == "text"  # its order is anyone's guess
+        if len(first) == len(self.names) and not (prose and len(cells) > 1) and (not extra or (rated and not named)):
             swapped = (
                 named and len(first) == 2 and (_titled(cells, "user") == first[1] or _titled(cells, "item") == first[0])
             )
             return first[::-1] if swapped else first
         ratings = _titled(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
+        shown = ", ".join(repr(cell[:40]) for cell in cells[:8])
         raise UserError(
-            f"{path} has {len(cells)} columns ({', '.join(map(repr, cells[:8]))}). Say which are the {self}, by name "
+            f"{path} has {len(cells)} columns ({shown}). Say which are the {self}, by name "
             f"or by position, as in data.columns=[{','.join('123'[: len(self.names)])}]."
             + " If these are users and items, add --task rec."
             * (ratings and len(self.names) == 3)

@@ -1,6 +1,7 @@
 """A prepared dataset: Parquet shards of ids, vocabularies, and dataset.json."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,17 +9,19 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from dist_swsp.errors import UserError, suggest
+from dist_swsp.settings import DataSettings
 from dist_swsp.storage import read_versioned
 
 FORMAT = 1
 SPLITS = ("train", "valid", "test")
-VOCABULARIES = {"kg": ("entities", "relations"), "rec": ("users", "items")}
+VOCABULARIES = {"kg": ("entities", "relations"), "rec": ("users", "items"), "text": ("labels", "words", "ngrams")}
 COLUMNS = {  # of the shards, each with the vocabulary of its ids
     "kg": {"head": "entities", "relation": "relations", "tail": "entities"},
     "rec": {"user": "users", "item": "items"},
 }
 LOW_RATED = "low_rated"  # shards of the pairs below data.min_rating, which are never recommended
-NOUNS = {"kg": "triples", "rec": "interactions"}
+NOUNS = {"kg": "triples", "rec": "interactions", "text": "examples"}
+WINDOWS = "windows"  # begins the names of shards whose examples are words among their neighbours
 
 
 class Dataset:
@@ -39,18 +42,26 @@ class Dataset:
     def relations(self) -> int:
         return self.info["relations"]
 
+    @cached_property
+    def settings(self) -> DataSettings:
+        """Those that it was prepared with."""
+        return DataSettings.model_validate(self.info["settings"])
+
     def summary(self) -> str:
         """What the user should know about their data."""
-        names = ", ".join(f"{self.info[vocabulary]:,} {vocabulary}" for vocabulary in self.vocabularies)
+        names = ", ".join(
+            f"{self.info[vocabulary]:,} {vocabulary}" for vocabulary in self.vocabularies if self.info[vocabulary]
+        )
         sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
         lines, noun = [f"{names}; {self.noun}: {sizes}."], self.noun
+        lines += [f"{reason}." for reason in self.info.get("skipped", [])]
         if self.info["duplicates"]:
             lines.append(f"Repeated {noun} removed: {self.info['duplicates']:,}.")
         if count := self.info.get("below_min_rating"):
             lines.append(f"Left out for their low rating: {count:,}.")
-        if count := self.info["lookalikes"]:
+        if count := self.info.get("lookalikes"):
             lines.append(f"{count:,} of the names differ from another only in spaces or Unicode form; they stay apart.")
-        either = "an entity or relation" if self.task == "kg" else "a user or item"
+        either = {"kg": "an entity or relation", "rec": "a user or item", "text": "a label"}[self.task]
         for split in SPLITS[1:]:
             if count := self.info["with_unseen"][split]:
                 lines.append(f"{count:,} of the {split} {noun} use {either} missing from train; all are ranked.")
@@ -60,9 +71,10 @@ class Dataset:
 
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
-        limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS[self.task].items()}
+        limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS.get(self.task, {}).items()}
+        features = sum(self.info[vocabulary] for vocabulary in self.vocabularies)
         for split, paths in found.items():
-            rows = sum(_checked_rows(path, limits) for path in paths)
+            rows = sum(_checked_rows(path, limits) if limits else _checked_examples(path, features) for path in paths)
             if rows != (size := self.info.get(split, 0) if split == LOW_RATED else self.sizes[split]):
                 raise UserError(f"{self.path / split} has {rows} {self.noun}, not the {size} prepared.")
         return [path for paths in found.values() for path in paths]
@@ -77,6 +89,10 @@ class Dataset:
     def names(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
         """The names in a vocabulary, such as `entities`."""
         return self._vocabulary(vocabulary).take(pa.array(ids, pa.int64()))["name"].to_pylist()
+
+    def column(self, vocabulary: str, name: str) -> pa.Array:
+        """A whole column of a vocabulary."""
+        return self._vocabulary(vocabulary).to_table([name])[name].combine_chunks()
 
     def ids(self, vocabulary: str, names: Sequence[str]) -> list[int]:
         names = [name.encode(errors="backslashreplace").decode() for name in names]  # arguments can be any bytes
@@ -120,4 +136,13 @@ def _checked_rows(shard: Path, limits: dict[str, int]) -> int:
             found = group.column(index).statistics
             if not (found and found.has_min_max and not found.null_count and 0 <= found.min <= found.max < limit):
                 raise UserError(f"{shard} is damaged: not every {name} is known to be an id from 0 to {limit - 1}.")
+    return footer.num_rows
+
+
+def _checked_examples(shard: Path, features: int) -> int:
+    footer = _footer(shard)
+    for column in (footer.row_group(index).column(0) for index in range(footer.num_row_groups)):
+        found, named = column.statistics, column.path_in_schema.startswith("features.")
+        if not (named and found and found.has_min_max and 0 <= found.min <= found.max < features):
+            raise UserError(f"{shard} is damaged: not every feature is known to be an id from 0 to {features - 1}.")
     return footer.num_rows

@@ -32,11 +32,11 @@ class History:
         _sort_each(self.starts, self.items)
 
     @classmethod
-    def of_one(cls, items: Sequence[int], n_items: int) -> "History":
-        """With a single user, number 0."""
+    def of_lists(cls, sizes: Array, items: Array, n_items: int) -> "History":
+        """From each user's number of items, and all of them end to end."""
         history = cls.__new__(cls)
-        history.n_items, history.items = n_items, np.unique(np.array(items, np.int32))
-        history.starts = np.array([0, len(history.items)])
+        history.n_items, history.starts, history.items = n_items, np.append(0, sizes.cumsum()), items.astype(np.int32)
+        _sort_each(history.starts, history.items)
         return history
 
     def sizes(self, users: Array) -> Array:

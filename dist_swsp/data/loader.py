@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import accumulate, count
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ T = TypeVar("T")
 class Samples(NamedTuple):
     """One rank's share of a global batch."""
 
-    records: np.ndarray  # [samples, columns]
+    records: Any  # an array [samples, columns], or a table if they are lines of text
     variants: np.ndarray  # which of its record's samples each one is, such as a triple's direction
     positions: np.ndarray  # in the global batch
     size: int  # of the global batch
@@ -43,7 +43,7 @@ class Records:
         footers = {path: pq.read_metadata(path) for path in shards}
         self.groups = [(path, meta, i) for path, meta in footers.items() for i in range(meta.num_row_groups)]
         self.starts = [0, *accumulate(meta.row_group(i).num_rows for _, meta, i in self.groups)]
-        self.width = self.groups[0][1].num_columns
+        self.width, self.window = self.groups[0][1].num_columns, WINDOW
         self.group = lru_cache(maxsize=16)(self._read_group)  # a small dataset's streams share their row groups
 
     def __len__(self) -> int:
@@ -58,14 +58,48 @@ class Records:
         """All rows, in order."""
         return map(self._read_group, range(len(self.groups)))
 
-    def _read_group(self, index: int) -> np.ndarray:
+    def body(self, rows: np.ndarray) -> Any:
+        """The records themselves, from what `read` gave."""
+        return rows
+
+    def join(self, first: Any, second: Any) -> Any:
+        return np.concatenate([first, second])
+
+    def _read_group(self, index: int) -> Any:
+        return np.stack([column.to_numpy() for column in self._read_table(index).columns], axis=1)
+
+    def _read_table(self, index: int) -> pa.Table:
         path, footer, group = self.groups[index]
         try:
             with pq.ParquetFile(path, metadata=footer, page_checksum_verification=True) as file:
-                columns = file.read_row_group(group, use_threads=False).columns
+                return file.read_row_group(group, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"{path} is damaged: {error}") from None
-        return np.stack([column.to_numpy() for column in columns], axis=1)
+
+
+class ExampleRecords(Records):
+    """Rows of lists. They are shuffled by their numbers, and fetched together. Long ones have smaller row groups."""
+
+    def __init__(self, shards: Sequence[Path]) -> None:
+        super().__init__(shards)
+        self.width, self.window = 1, min(WINDOW, 2 * int(np.diff(self.starts).max()))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.arange(start, stop)[:, None]
+
+    def body(self, rows: np.ndarray) -> pa.Table:
+        starts, numbers = np.array(self.starts), rows[:, 0]
+        group = starts.searchsorted(numbers, side="right") - 1
+        needed = np.bincount(group, minlength=len(self.groups)) > 0
+        unread = (np.diff(starts) * ~needed).cumsum()
+        tables = [self.group(index) for index in np.flatnonzero(needed).tolist() or [0]]
+        return pa.concat_tables(tables).take(numbers - unread[group])
+
+    def join(self, first: pa.Table, second: pa.Table) -> pa.Table:
+        return pa.concat_tables([first, second])
+
+    def _read_group(self, index: int) -> pa.Table:
+        return self._read_table(index)
 
 
 class Loader:
@@ -74,7 +108,8 @@ class Loader:
     def __init__(
         self, shards: Sequence[Path], variants: int, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
     ) -> None:
-        self.records, self.variants, self.batch_size, self.seed = Records(shards), variants, batch_size, seed
+        self.records = (ExampleRecords if pa.types.is_nested(pq.read_schema(shards[0])[0].type) else Records)(shards)
+        self.variants, self.batch_size, self.seed, self.window = variants, batch_size, seed, self.records.window
         self.samples = len(self.records) * variants
         self.steps_per_epoch = -(-self.samples // batch_size)
         self.streams = range(rank, STREAMS, ranks)
@@ -83,43 +118,46 @@ class Loader:
     def batches(self, step: int = 0) -> Generator[Samples, None, None]:
         """Batches without end, after `step` earlier ones. The next windows are read while the last are used."""
         windows = prefetched(self._rounds(step))
-        held, epoch, reached = np.empty((0, self.records.width + 2), np.int64), -1, 0
+        epoch, reached, held, body = next(windows)
         for index in count(step):
             start = index % self.steps_per_epoch * self.batch_size
             stop = min(start + self.batch_size, self.samples)
             while (epoch, reached) < (index // self.steps_per_epoch, stop):
-                epoch, reached, rows = next(windows)
-                held = np.concatenate([held, rows]) if len(held) else rows
+                epoch, reached, rows, more = next(windows)
+                held, body = (
+                    (np.concatenate([held, rows]), self.records.join(body, more)) if len(held) else (rows, more)
+                )
             first, last = bisect_right(held[:, 0], start - 1), bisect_right(held[:, 0], stop - 1)
-            taken, held = held[first:last], held[last:]
-            yield Samples(taken[:, 2:], taken[:, 1], taken[:, 0] - start, stop - start)
+            yield Samples(body[first:last], held[first:last, 1], held[first:last, 0] - start, stop - start)
+            held, body = held[last:], body[last:]
 
-    def _rounds(self, step: int) -> Iterator[tuple[int, int, np.ndarray]]:
-        """One window of each stream, as rows (position, variant, *record), with the epoch and the position reached."""
+    def _rounds(self, step: int) -> Iterator[tuple[int, int, np.ndarray, Any]]:
+        """One window of each stream: the epoch, the position reached, rows (position, variant), and their records."""
         first_epoch, done = divmod(step, self.steps_per_epoch)
-        span = STREAMS * WINDOW
+        span = STREAMS * self.window
         for epoch in count(first_epoch):
             skipped = done * self.batch_size // span if epoch == first_epoch else 0
             for turn in range(skipped, -(-self.samples // span)):
-                depth = min(WINDOW, -(-self.samples // STREAMS) - turn * WINDOW)
+                depth = min(self.window, -(-self.samples // STREAMS) - turn * self.window)
                 rows = np.empty((depth * len(self.streams), self.records.width + 2), np.int64)
                 size = sum(self._fill(rows, column, epoch, stream, turn) for column, stream in enumerate(self.streams))
-                yield epoch, min((turn + 1) * span, self.samples), rows[:size]  # only the last streams are shorter
+                rows = rows[:size]  # only the last streams are shorter
+                yield epoch, min((turn + 1) * span, self.samples), rows[:, :2], self.records.body(rows[:, 2:])
 
     def _fill(self, rows: np.ndarray, column: int, epoch: int, stream: int, turn: int) -> int:
         """Put a stream's window in its places among the other streams', and count its samples."""
         begin, end = self.bounds[stream : stream + 2]
-        window, whole = turn, (end - begin) // WINDOW
+        window, whole = turn, (end - begin) // self.window
         if turn < whole:  # a last, shorter window stays last
             window = int(np.random.default_rng(keyed.key(self.seed, "windows", epoch, stream)).permutation(whole)[turn])
-        start = begin + WINDOW * window
-        size = min(WINDOW, end - start)
+        start = begin + self.window * window
+        size = min(self.window, end - start)
         if size <= 0:
             return 0
         shuffle = np.random.default_rng(keyed.key(self.seed, "samples", epoch, stream, turn)).permutation(size)
         first, skipped = divmod(start, self.variants)
         records = self.records.read(first, (start + size - 1) // self.variants + 1)
-        position = turn * WINDOW * STREAMS + stream
+        position = turn * self.window * STREAMS + stream
         _deal(records, self.variants, skipped + shuffle, position, rows, column, len(self.streams))
         return size
 

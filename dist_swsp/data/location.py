@@ -33,6 +33,9 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         return replace(self, path=self.path / name)
 
+    def beside(self, name: str) -> "Location":
+        return replace(self, path=self.path.with_name(name))
+
     @property
     def _address(self) -> str:
         return str(self.path if self.scheme else Path(self.path).absolute())

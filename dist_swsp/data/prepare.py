@@ -4,6 +4,7 @@ import hashlib
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from types import ModuleType
@@ -46,6 +47,19 @@ Sources = Mapping[str, Sequence[Iterable[pa.Table]]]  # the files of each split
 
 def prepare(sources: Sources, out: Path, settings: Settings, split: bool, generated: bool = False) -> None:
     """Write the records of each named split to `out`. With `split`, hold valid and test out of train."""
+    with workshop(out, settings, split) as (folder, _, db, about):
+        rows, columns = _load(db, sources, settings), ", ".join(f'"{name}"' for name in Columns.of(settings).names)
+        left_out = TABLES[settings.task].build(db, settings, split)
+        duplicates = rows - sum(left_out.values()) - count(db, "SELECT count(*) FROM records WHERE split < 3")
+        about |= {"generated": generated, "duplicates": duplicates, **left_out}
+        about |= {"fingerprint": _write(db, folder, columns, settings), **_describe(db, columns, settings.task)}
+
+
+@contextmanager
+def workshop(
+    out: Path, settings: Settings, split: bool
+) -> Iterator[tuple[Path, Path, duckdb.DuckDBPyConnection, dict[str, Any]]]:
+    """The folder that becomes `out`, one for scratch files, a database, and what dataset.json will say."""
     require_free(out)
     with (
         new_folder(out) as folder,
@@ -53,14 +67,20 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, genera
         duckdb.connect(Path(scratch, "work.duckdb"), config={"memory_limit": MEMORY}) as db,
     ):
         db.execute("SET enable_progress_bar = false; SET preserve_insertion_order = false")
-        rows, columns = _load(db, sources, settings), ", ".join(f'"{name}"' for name in Columns.of(settings).names)
-        left_out = TABLES[settings.task].build(db, settings, split)
-        duplicates = rows - sum(left_out.values()) - count(db, "SELECT count(*) FROM records WHERE split < 3")
-        fingerprint = _write(db, folder, columns, settings)
-        about: dict[str, Any] = {"format": FORMAT, "task": settings.task, "fingerprint": fingerprint}
-        about |= {"generated": generated, "split_by_us": split, "duplicates": duplicates, **left_out}
-        about |= {"seed": settings.seed, "settings": settings.data.model_dump()}
-        write_json(folder / "dataset.json", about | _describe(db, columns, settings.task))
+        about: dict[str, Any] = {"format": FORMAT, "task": settings.task, "generated": False, "split_by_us": split}
+        about |= {"duplicates": 0, "seed": settings.seed, "settings": settings.data.model_dump()}
+        yield folder, Path(scratch), db, about
+        write_json(folder / "dataset.json", about)
+
+
+def write_shards(folder: Path, blocks: Iterable[pa.RecordBatch], prefix: str = "part") -> None:
+    """Each block becomes a row group."""
+    folder.mkdir(exist_ok=True)
+    for (shard, schema), some in groupby(enumerate(blocks), lambda item: (item[0] // SHARD, item[1].schema)):
+        path, lists = folder / f"{prefix}-{shard:05}.parquet", pa.types.is_nested(schema[0].type)
+        with pq.ParquetWriter(path, schema, use_dictionary=lists, write_page_checksum=True) as writer:
+            for _, block in some:
+                writer.write_batch(block)
 
 
 def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -> int:
@@ -107,15 +127,9 @@ def _write(db: duckdb.DuckDBPyConnection, folder: Path, columns: str, settings: 
                 writer.write_batch(block)
                 digest.update("".join(f"{name}\0" for name in block["name"].to_pylist()).encode())
     for number, split in enumerate([*SPLITS, *[LOW_RATED] * (settings.data.min_rating is not None)]):
-        (folder / split).mkdir()
         shuffled = db.sql(SHUFFLED.format(columns=columns), params={"split": number, "seed": settings.seed})
-        records = shuffled.to_arrow_reader(ROW_GROUP)
         digest.update(split.encode())
-        for shard, blocks in groupby(enumerate(hashed(records)), lambda item: item[0] // SHARD):
-            path = folder / split / f"part-{shard:05}.parquet"
-            with pq.ParquetWriter(path, records.schema, use_dictionary=False, write_page_checksum=True) as writer:
-                for _, block in blocks:
-                    writer.write_batch(block)
+        write_shards(folder / split, hashed(shuffled.to_arrow_reader(ROW_GROUP)))
     return digest.hexdigest()
 
 

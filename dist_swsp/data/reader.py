@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from itertools import islice
 
@@ -21,26 +22,34 @@ FIRST_LINES = 200  # decide the layout
 BLOCK = 2**22  # bytes
 
 
+@contextmanager
+def explained(path: Location, encoding: str) -> Iterator[None]:
+    """Turns the libraries' errors about a file into messages."""
+    try:
+        yield
+    except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise UserError(
+                f"{path} is not {encoding.upper()} text. "
+                "Name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
+            ) from None
+        if "straddl" in str(error):
+            error = OSError(f"a quote is not closed, or a line has more than {MAX_LINE:,} characters")
+        raise UserError(f"{path} cannot be read: {error}") from None
+
+
 class RecordFile:
     """Iterating gives tables of text, with a column for each role."""
 
     def __init__(self, path: Location, wanted: Columns, partition: dict[str, str] | None = None) -> None:
         self.path, self.wanted, self.settings = path, wanted, wanted.settings
         self.partition = partition or {}  # columns that a Parquet file has from the names of its folders
+        self.companions: list[Location] = []  # other files that it reads
         self.header_unsure = False  # after iterating: nothing but a guess says that the first row is data
 
     def __iter__(self) -> Iterator[pa.Table]:
-        try:
+        with explained(self.path, self.settings.encoding):
             yield from self._parquet() if self.path.path.suffix.lower() == ".parquet" else self._text()
-        except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
-            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-                raise UserError(
-                    f"{self.path} is not {self.settings.encoding.upper()} text. "
-                    "Name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
-                ) from None
-            if "straddl" in str(error):
-                error = OSError(f"a quote is not closed, or a line has more than {MAX_LINE:,} characters")
-            raise UserError(f"{self.path} cannot be read: {error}") from None
 
     def _parquet(self) -> Iterator[pa.Table]:
         with self.path.open() as source, pq.ParquetFile(source) as file:

@@ -24,16 +24,20 @@ def negatives_for(step: int, candidates: int, settings: Settings, device: torch.
 
 
 class Sampler:
-    """Draws candidates by how often each is a target in training. It stays on the host."""
+    """Draws candidates, on the host, by how often each is a target in training. If they are few, it takes all."""
 
     def __init__(self, counts: np.ndarray, settings: Settings) -> None:
         self.settings, weights = settings, (counts + 1.0) ** settings.train.popularity
-        self.uniform = not settings.train.popularity or settings.train.loss == "full_softmax"
+        few = bool(settings.train.popularity) and len(counts) <= settings.train.negatives
+        self.exhaustive = few or settings.train.loss == "full_softmax"
+        self.uniform = self.exhaustive or not settings.train.popularity
         self.bounds = weights.cumsum() / weights.sum()
         self.log_odds = np.log(weights / weights.mean()).astype(np.float32)
 
     def draw(self, step: int) -> np.ndarray:
         """One from each of some equally likely stretches of the candidates, which varies less than free draws."""
+        if self.exhaustive:
+            return np.arange(len(self.bounds))
         if self.uniform:
             return negatives_for(step, len(self.bounds), self.settings, torch.device("cpu")).numpy()
         stretches = torch.arange(self.settings.train.negatives)

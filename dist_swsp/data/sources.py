@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from dist_swsp.data import synthetic
@@ -15,11 +16,13 @@ from dist_swsp.data.prepare import prepare
 from dist_swsp.data.reader import RecordFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
+from dist_swsp.text.files import TextFile
+from dist_swsp.text.prepare import prepare as prepare_texts
 
 log = logging.getLogger(__name__)
 
 STEMS = {"train": "train(ing)?", "valid": "valid(ation)?|val|dev", "test": "test(ing)?"}
-ENDINGS = r"\.((txt|tsv|csv|dat)(\.gz)?|parquet)"
+ENDINGS = r"\.((txt|tsv|csv|dat)(\.gz)?|parquet|npy)"
 INTERACTIONS = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -29,6 +32,7 @@ class Raw:
 
     def __init__(self, data: str | Path, settings: Settings) -> None:
         self.location, self.settings, self.wanted = Location.parse(data), settings, Columns.of(settings)
+        self.reader: Any = TextFile if settings.task == "text" else RecordFile
         if not data:
             raise UserError("The path of the data is empty.")
         if not (self.location.is_file() or self.location.is_folder()):
@@ -40,16 +44,17 @@ class Raw:
         self.files = {split: self._table(table) for split, table in (given or {"train": self.location}).items()}
 
     def prepare(self, out: Path) -> None:
-        prepare(self.files, out, self.settings, split=self.unsplit)
+        (prepare_texts if self.reader is TextFile else prepare)(self.files, out, self.settings, split=self.unsplit)
 
     def version(self) -> list[object]:
         files = [(split, file) for split, files in self.files.items() for file in files]
-        return [self.unsplit, *((split, f.path.path.suffixes, f.partition, f.path.version()) for split, f in files)]
+        own = [(split, f.path.path.suffixes, f.partition, f.path.version()) for split, f in files]
+        return [self.unsplit, *own, *(other.version() for _, file in files for other in file.companions)]
 
     def _given_splits(self) -> dict[str, Location]:
         entries, given = self.location.entries(), {}
         names = {entry.path.name for entry in entries}
-        if "dataset.json" in names and names & {"entities.parquet", "items.parquet"}:
+        if "dataset.json" in names and names & {"entities.parquet", "items.parquet", "words.parquet"}:
             raise UserError(f"{self.location} is already prepared. Train on it from a local folder.")
         for split, stem in STEMS.items():
             pattern = rf"(\w+=)?({stem})({ENDINGS})?"  # also train/ and split=train/
@@ -63,13 +68,13 @@ class Raw:
                 raise UserError(f"{entry} looks held out. Name it {lost}.txt, .tsv, .csv or .parquet, or move it away.")
         return given
 
-    def _table(self, table: Location) -> list[RecordFile]:
+    def _table(self, table: Location) -> list[Any]:
         """One file, or the parts of a Parquet table, whose folders may be named column=value."""
         if table.is_file():
-            return [RecordFile(table, self.wanted)]
+            return [self.reader(table, self.wanted)]
         own = [entry for entry in table.entries() if re.fullmatch(INTERACTIONS, entry.path.name)]
         if self.settings.task == "rec" and len(own) == 1:
-            return [RecordFile(own[0], self.wanted)]
+            return [self.reader(own[0], self.wanted)]
         parts = [
             entry for entry in table.entries(recursive=True) if entry.path.suffix == ".parquet" and entry.is_file()
         ]
@@ -80,7 +85,7 @@ class Raw:
         for part in parts if table is self.location else []:
             if _held_out(str(part.path.relative_to(table.path).with_suffix(""))):
                 raise UserError(f"{part} looks held out. Put each split's files in its own folder: train, valid, test.")
-        return [RecordFile(part, self.wanted, _partition(part.path.relative_to(table.path).parts)) for part in parts]
+        return [self.reader(part, self.wanted, _partition(part.path.relative_to(table.path).parts)) for part in parts]
 
 
 def _held_out(name: str) -> str | None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dist_swsp.ops.distance import closeness, own_closeness
-from dist_swsp.ops.products import dots, products, squares, transposed
+from dist_swsp.ops.products import dots, products, squares, transposed, unit
 from dist_swsp.ops.runs import Runs
 from dist_swsp.ops.separations import length, separations
 
@@ -37,6 +37,10 @@ class Targets:
 
     vectors_MD: Tensor
 
+    @property
+    def units(self) -> "Targets":
+        return Targets(unit(self.vectors_MD))
+
     def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
         return dots(queries_MD, self.vectors_MD)[0]
 
@@ -56,6 +60,10 @@ class Shared:
 
     spaces_S: Tensor
     vectors_SCD: Tensor
+
+    @cached_property
+    def units(self) -> "Shared":
+        return Shared(self.spaces_S, unit(self.vectors_SCD))
 
     @cached_property
     def squares_SC(self) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_swsp.ops.negatives import logsumexp, mean_softplus
+from dist_swsp.ops.negatives import logsumexp, mean_excess, mean_softplus
 from dist_swsp.settings import TrainSettings
 
 
@@ -31,6 +31,11 @@ def hinge(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: Tr
     return (excess_BC * valid_BC).sum(1) / valid_BC.sum(1).clamp_min(1)
 
 
+def margin(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+    """StarSpace's: the hinge, averaged over the negatives that violate it, so that the last few still count."""
+    return mean_excess(negatives_BC, target_B - settings.margin, valid_BC)
+
+
 def bpr(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
     """Bayesian personalised ranking (Rendle et al. 2009), averaged over the negatives."""
     return mean_softplus(negatives_BC - target_B[:, None], valid_BC, 0.0)
@@ -40,6 +45,7 @@ LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {
     "logistic": logistic,
     "adversarial": adversarial,
     "hinge": hinge,
+    "margin": margin,
     "bpr": bpr,
     "softmax": softmax,
     "full_softmax": softmax,

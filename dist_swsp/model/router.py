@@ -36,7 +36,7 @@ class Router:
     ) -> tuple[Routing, Tensor | None]:
         """Where the queries go. If pairs are routed, that is everywhere, with the queries' part of the outputs."""
         if isinstance(self.gate, PaperGate):
-            outputs = self.gate(self._vectors(queries, relations))
+            outputs = self.gate(self.vectors(queries, relations))
         else:
             outputs = inputs and self.gate(inputs)
         if outputs is None or self.by_pair:
@@ -53,13 +53,14 @@ class Router:
 
     def candidates(self, side: Side) -> Tensor | None:
         """[C, 2N]: their part of the outputs, if each pair has its own routing."""
-        return self.gate.candidates(self._vectors(side)) if isinstance(self.gate, PaperGate) and self.by_pair else None
+        return self.gate.candidates(self.vectors(side)) if isinstance(self.gate, PaperGate) and self.by_pair else None
 
     def choose(self, outputs_BC2N: Tensor, noise: Tensor | None = None) -> Routing:
         outputs = outputs_BC2N.flatten(0, 1)
         noise = outputs.new_zeros(len(outputs), self.n) if noise is None else noise.reshape(-1, self.n)
         return Routing(*noisy_top_k(outputs, noise, self.k))
 
-    def _vectors(self, side: Side, relations: Tensor | None = None) -> list[Tensor]:
+    def vectors(self, side: Side, relations: Tensor | None = None) -> list[Tensor]:
+        """The side's in each space, each followed by those of its relations."""
         found = {space: rows for stack in self.stacks for space, rows in stack.vectors(side, relations).items()}
         return [rows for space in range(self.n) for rows in found[space]]

@@ -13,7 +13,7 @@ from dist_swsp import geometry
 from dist_swsp.geometry import dot, square
 from dist_swsp.model.candidates import Groups, Shared, Targets
 from dist_swsp.ops.distance import shifted_closeness
-from dist_swsp.ops.products import squares
+from dist_swsp.ops.products import squares, unit
 from dist_swsp.ops.rotation import multiply
 from dist_swsp.ops.rows import pick
 from dist_swsp.ops.runs import singles
@@ -26,7 +26,7 @@ Terms = tuple[Tensor, ...]
 class Score:
     """<h, t>, whatever the relation. The other scores replace some of its parts."""
 
-    unit = 1  # neighbouring coordinates that make one number
+    parts = 1  # neighbouring coordinates that make one number
     not_for_gate: tuple[str, ...] = ()  # relation fields that the paper's gates do not read
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
@@ -49,8 +49,28 @@ class Score:
         """For each row, the sum of its numbers' moduli to a power."""
         if power == 2:
             return squares(vectors)
-        moduli = vectors.unflatten(1, (-1, self.unit)).square().sum(2).clamp_min(geometry.FLAT)
+        moduli = vectors.unflatten(1, (-1, self.parts)).square().sum(2).clamp_min(geometry.FLAT)
         return (moduli * moduli.sqrt()).sum(1)
+
+
+class Cosine(Score):
+    """<h, t> / |h| |t|. It is 0 for an empty bag."""
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        return (unit(heads_MD),)
+
+    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+        return candidates.units.inner(queries[0], groups)
+
+
+class Additive(Score):
+    """<h + r, t>: StarSpace's bag of an entity and a relation."""
+
+    def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
+        return {"shift": Field(dim, "relation", spread)}
+
+    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
+        return (heads_MD + pick(relations_G["shift"], groups.runs.members),)
 
 
 class DistMult(Score):
@@ -70,7 +90,7 @@ class DistMult(Score):
 class ComplEx(Score):
     """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
 
-    unit = 2
+    parts = 2
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         return {"real": Field(dim // 2, "relation", 1.0), "imag": Field(dim // 2, "relation", 1.0)}
@@ -143,14 +163,8 @@ class MuR(Score):
         return shifted_closeness(*torch.broadcast_tensors(*by_pair, *scalars))[0]
 
 
-class TransE(Score):
+class TransE(Additive):
     """-|h + r - t|, in the L1 norm."""
-
-    def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
-        return {"shift": Field(dim, "relation", spread)}
-
-    def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
-        return (heads_MD + pick(relations_G["shift"], groups.runs.members),)
 
     def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
         return -candidates.separations(queries[0], groups, paired=False)
@@ -177,6 +191,8 @@ SCORES: dict[str, Score] = {
     "transe": TransE(),
     "rotate": RotatE(),
     "dot": Score(),
+    "cosine": Cosine(),
+    "additive": Additive(),
     "distmult": DistMult(),
     "complex": ComplEx(),
     "quate": QuatE(),

@@ -139,6 +139,10 @@ class SwitchSpaces(nn.Module):
             routing = self.router.choose(encoded.for_gate[:, None] + candidates.for_gate)
         return self._combine(encoded.dispatch, joined(scores), routing, encoded.bias, candidates.bias)
 
+    def vectors(self, bags: Bags) -> list[Tensor]:
+        """In each space, before any relation acts. In a curved one they are tangent at the origin. Collective."""
+        return self.router.vectors(self.trunk.read(Bags(bags.ids[:0]), bags.ids[:0], bags)[1][1])
+
     def allocate(self) -> None:
         """Make room for this rank's rows, to load them."""
         for table in self.tables:

@@ -57,6 +57,41 @@ def mean_softplus(scores_BC: Tensor, valid_BC: Tensor, temperature: float) -> Te
 
 
 @kernel
+def _exceed(scores: Array, bars: Array, valid: Array, counts: Array, out: Array) -> None:
+    for b in prange(len(scores)):
+        bar, count, total = bars[b], ZERO, ZERO
+        for c in range(scores.shape[1]):
+            excess = maximum(scores[b, c] - bar, ZERO) if valid[b, c] else ZERO
+            count += np.float32(excess > 0)
+            total += excess
+        counts[b], out[b] = count, total / maximum(count, 1) + 0 * (bar + scores[b, 0])  # a NaN must show
+
+
+@kernel
+def _unexceed(scores: Array, bars: Array, valid: Array, shares: Array, out: Array) -> None:
+    for b in prange(len(scores)):
+        bar, share = bars[b], shares[b]
+        for c in range(scores.shape[1]):
+            out[b, c] = share if valid[b, c] & (scores[b, c] > bar) else ZERO
+
+
+def _mean_excess(scores: Array, bars: Array, valid: Array) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array, Array]:
+        _unexceed(scores, bars, valid, grad / counts.clip(1), slopes := empty(*scores.shape))
+        return slopes, -grad * (counts > 0)
+
+    _exceed(scores, bars, valid, counts := empty(len(bars)), out := empty(len(bars)))
+    return out, pullback
+
+
+@operation(differentiable(_mean_excess))
+def mean_excess(scores_BC: Tensor, bars_B: Tensor, valid_BC: Tensor) -> Tensor:
+    """By how much the scores that are above their bar exceed it, on average."""
+    excess_BC = (scores_BC - bars_B[:, None]).relu() * valid_BC
+    return excess_BC.sum(1) / (excess_BC > 0).sum(1).clamp_min(1)
+
+
+@kernel
 def _unequal_into(targets: Array, negatives: Array, out: Array) -> None:
     for b in prange(len(targets)):
         for c in range(len(negatives)):

@@ -11,6 +11,8 @@ from dist_swsp.ops.matmul import DEPTH, LANES, matmul
 from dist_swsp.ops.rows import summed
 from dist_swsp.ops.runs import Runs
 
+SHORTEST = 1e-8  # vectors that are shorter have no direction
+
 
 @kernel
 def _transpose_into(vectors: Array, out: Array) -> None:
@@ -151,3 +153,15 @@ def dots(x_MD: Tensor, y_MD: Tensor) -> tuple[Tensor, Tensor]:
 def squares(x: Tensor) -> Tensor:
     """<x, x> along the last axis, which it drops."""
     return square(x).squeeze(-1)
+
+
+def _unit(x: Array) -> tuple[Array, Pullback]:
+    factors = (np.vecdot(x, x) + SHORTEST**2)[..., None] ** -0.5
+    units = x * factors
+    return units, lambda grad: ((grad - np.vecdot(grad, units)[..., None] * units) * factors,)
+
+
+@operation(differentiable(_unit))
+def unit(x: Tensor) -> Tensor:
+    """Scaled to length 1 along the last axis. Zero stays zero."""
+    return x * (square(x) + SHORTEST**2).rsqrt()

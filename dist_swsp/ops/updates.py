@@ -103,6 +103,30 @@ def _run_adam(weights: Array, means: Array, squares: Array, size: np.float32, la
                 weights[row, d], means[row, d], squares[row, d] = found
 
 
+@kernel
+def _run_sgd(weights: Array, size: np.float32, lanes: int, *touched: Any) -> None:
+    rows, starts, order, pieces = touched
+    for lane in prange(lanes):
+        grad = np.empty(weights.shape[1], np.float32)
+        for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
+            _sum_into(grad, pieces, order, starts[run], starts[run + 1])
+            row = rows[run]
+            for d in range(len(grad)):
+                weights[row, d] -= size * grad[d]
+
+
+@kernel
+def _run_clip(weights: Array, rows: Array, limit: np.float32) -> None:
+    for i in prange(len(rows)):
+        row, total = rows[i], ZERO
+        for d in range(weights.shape[1]):
+            total += weights[row, d] * weights[row, d]
+        if total > limit * limit:
+            factor = limit / np.sqrt(total)
+            for d in range(weights.shape[1]):
+                weights[row, d] *= factor
+
+
 def _on_arrays(run: Any) -> Any:
     def call(*arguments: Any) -> None:
         *state, (rows, order), pieces, size = arguments
@@ -133,9 +157,13 @@ def adam(
         values.index_copy_(0, rows, new)
 
 
-def rehearse(device: torch.device) -> None:
-    """Have both steps compiled."""
-    weights, means, squares, grad = torch.zeros(4, 2, 1, device=device)
-    rest = Touched.of(torch.arange(2, device=device), 2), [grad], 0.0
-    adagrad(weights, squares, *rest)
-    adam(weights, means, squares, *rest)
+@operation(_on_arrays(_run_sgd), fusable=False)
+def sgd(weights: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size) -> None:
+    rows = touched.rows.keys
+    weights.index_copy_(0, rows, weights.index_select(0, rows) - size * touched.sums(pieces))
+
+
+@operation(lambda weights, rows, limit: _run_clip(weights.numpy(), rows.numpy(), np.float32(limit)), fusable=False)
+def clip(weights: Tensor, rows: Tensor, limit: float) -> None:
+    """Shorten those of the rows that are longer than the limit."""
+    weights.index_copy_(0, rows, weights.index_select(0, rows).renorm(2, 0, limit))

@@ -39,14 +39,17 @@ def evaluate(
         entities, relations, answers = torch.from_numpy(oriented).to(group.device)
         most = graph.DIRECTIONS * -(-len(triples) // group.size)
         ranker = Ranker(model, Bags(entities), relations, dataset.entities, most)
-        totals += _sums(ranker.ranks(answers, graph.KnownAnswers(dataset, entities, relations, known).mask))
-    queries, *sums = group.sum(totals).tolist()
-    names = ["mrr", "mean_rank", *(f"hits@{k}" for k in HITS)]
+        totals += rank_sums(ranker.ranks(answers, graph.KnownAnswers(dataset, entities, relations, known).mask), HITS)
+    return rank_metrics(group.sum(totals).tolist(), HITS)
+
+
+def rank_sums(ranks: Tensor, hits: Sequence[int]) -> Tensor:
+    return torch.stack([torch.ones_like(ranks), 1 / ranks, ranks, *(ranks <= k for k in hits)]).sum(1)
+
+
+def rank_metrics(totals: Sequence[float], hits: Sequence[int]) -> dict[str, float]:
+    (queries, *sums), names = totals, ["mrr", "mean_rank", *(f"hits@{k}" for k in hits)]
     return {name: total / queries for name, total in zip(names, sums, strict=True)} | {"queries": int(queries)}
-
-
-def _sums(ranks: Tensor) -> Tensor:
-    return torch.stack([torch.ones_like(ranks), 1 / ranks, ranks, *(ranks <= k for k in HITS)]).sum(1)
 
 
 def _chunks(dataset: Dataset, split: str, size: int, samples: int | None, seed: int) -> Iterator[np.ndarray]:

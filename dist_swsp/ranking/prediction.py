@@ -1,7 +1,7 @@
 """Answers queries by name."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,5 +103,9 @@ def named_results(group: Group, dataset: Dataset, vocabulary: str, scores: Tenso
             for row in zip(scores.tolist(), ids.tolist(), strict=True)
         ]
 
-    shares = group.each(name_share)
+    return in_order(group, name_share)
+
+
+def in_order(group: Group, share: Callable[[], list[Results]]) -> list[Results]:
+    shares = group.each(share)
     return [shares[place % group.size][place // group.size] for place in range(sum(map(len, shares)))]

@@ -20,13 +20,17 @@ Hidden = Callable[[int, int], Picked]  # (start, stop) -> [queries, stop - start
 
 
 class Ranker:
-    """Ranks candidates 0 to `candidates` - 1 for this rank's queries. Every method is collective.
+    """Ranks the first `candidates` features, or those bags, for this rank's queries. Every method is collective.
 
     All ranks must pass the same `most`: an upper bound on any rank's number of queries.
     """
 
-    def __init__(self, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int, most: int) -> None:
-        self.model, self.candidates, self.device = model, candidates, relations.device
+    def __init__(
+        self, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int | Bags, most: int
+    ) -> None:
+        self.model, self.device = model, relations.device
+        self.candidates = candidates if isinstance(candidates, int) else len(candidates)
+        self.bags: Callable[[Tensor], Bags] = Bags if isinstance(candidates, int) else candidates.take
         scale = 1 if relations.is_cpu else GPU_SCALE
         self.block = scale * min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
         # A tile of few relations and few spaces has little work per candidate, and large matrix products.
@@ -38,14 +42,22 @@ class Ranker:
         self.encoded = [model.encode(queries.take(tile), relations[tile]) for tile in self.tiles]
         self.size = len(relations)
 
-    def ranks(self, answers: Tensor, hidden: Hidden) -> Tensor:
-        """Each answer's rank from 1 among the candidates that are not hidden. Ties get their mean rank."""
+    def scores(self, targets: Bags) -> Tensor:
+        """Of each query with its own target."""
         own = torch.zeros(self.size, device=self.device)
         for tile, encoded in zip(self.tiles, self.encoded, strict=True):
-            candidates = self.model.candidates(Bags(answers[tile]), [encoded])
+            candidates = self.model.candidates(targets.take(tile), [encoded])
             if len(tile):
                 own[tile] = self.model.compare(encoded, candidates).diagonal()
-        return self._count(self._owned(torch.ones_like(answers)), answers, own, hidden)
+        return own
+
+    def ranks(self, answers: Tensor, hidden: Hidden | None = None, own: Tensor | None = None) -> Tensor:
+        """Each answer's rank from 1 among the candidates that are not hidden. Ties get their mean rank.
+
+        Given their `own` scores, answers need not be candidates; those that are not are -1.
+        """
+        own = self.scores(self.bags(answers)) if own is None else own
+        return self._count(self._owned(torch.ones_like(answers)), answers, own, hidden or self._nothing)
 
     def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
         """As `ranks`, for `sizes` answers of each query, end to end. They are one another's rivals."""
@@ -91,7 +103,7 @@ class Ranker:
         for start in tqdm(starts, "ranking", leave=False, delay=5, unit="block", disable=silent):
             self.model.group.check()
             stop = min(start + self.block, self.candidates)
-            candidates = self.model.candidates(Bags(torch.arange(start, stop, device=self.device)), self.encoded)
+            candidates = self.model.candidates(self.bags(torch.arange(start, stop, device=self.device)), self.encoded)
             mask = (hidden if self.size else self._nothing)(start, stop)
             for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
                 if len(queries):

@@ -40,9 +40,12 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
     """The global loss. Its gradient on each rank is that of the rank's own samples. Collective."""
     routing, group = scores.routing, model.group
     target_B, negatives_BC = scores.target_B, scores.negatives_BC
+    if settings.scale != 1 and settings.loss.endswith("softmax"):
+        target_B, negatives_BC = settings.scale * target_B, settings.scale * negatives_BC
     if batch.log_odds:
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
-    loss = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings).sum()
+    losses_B = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings)
+    loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
     if settings.regularization:
         loss = sum((settings.regularization * size(settings.norm) for size in scores.sizes), loss)
     loss = loss / batch.size
@@ -140,7 +143,7 @@ class Learner:
     def _rehearse(self, batch: Batch) -> None:
         self.backward(batch)
         self._forget()
-        updates.rehearse(self.pace.device)
+        self.rows.rehearse()
 
     def _forget(self) -> None:
         self.model.zero_grad()

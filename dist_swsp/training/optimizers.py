@@ -15,14 +15,28 @@ class Rule(NamedTuple):
     update: Callable[..., None]
     state: dict[str, int]  # the width of each array that it keeps beside the field
     lr: float
+    max_norm: float | None
+
+    def apply(
+        self,
+        weights: Tensor,
+        state: Iterable[Tensor],
+        touched: updates.Touched,
+        grads: list[Tensor],
+        size: updates.Size,
+    ) -> None:
+        self.update(weights, *state, touched, grads, size)
+        if self.max_norm:
+            updates.clip(weights, touched.rows.keys, self.max_norm)
 
 
 def rule_for(field: Field, settings: TrainSettings) -> Rule:
     share = settings.space_lr_share if field.role == "residual" else 1.0
     lr = settings.relation_lr if field.role == "relation" else settings.lr * share
-    if field.role == "relation" or settings.optimizer == "adam":
-        return Rule(updates.adam, {"means": field.width, "squares": field.width}, lr)
-    return Rule(updates.adagrad, {"squares": 1}, lr)
+    name, max_norm = ("adam", None) if field.role == "relation" else (settings.optimizer, settings.max_norm)
+    if name == "adam":
+        return Rule(updates.adam, {"means": field.width, "squares": field.width}, lr, max_norm)
+    return Rule(updates.sgd, {}, lr, max_norm) if name == "sgd" else Rule(updates.adagrad, {"squares": 1}, lr, max_norm)
 
 
 def state_width(field: Field, settings: TrainSettings) -> int:
@@ -52,7 +66,14 @@ class TableOptimizer:
             for name, rule in rules.items():
                 state = (table.arrays[f"{name}.{kept}"] for kept in rule.state)
                 size = rule.lr * (corrected if rule.update is updates.adam else plain)
-                rule.update(table.arrays[name], *state, touched, gradients[name], size)
+                rule.apply(table.arrays[name], state, touched, gradients[name], size)
+
+    def rehearse(self) -> None:
+        """Have every rule compiled."""
+        for table, rules in self.rules.items():
+            for rule in rules.values():
+                weights, grad, *state = torch.zeros(2 + len(rule.state), 2, 1, device=table.group.device)
+                rule.apply(weights, state, updates.Touched.of(torch.arange(2, device=grad.device), 2), [grad], 0.0)
 
 
 class DenseAdam(torch.optim.Optimizer):

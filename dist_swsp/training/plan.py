@@ -53,6 +53,10 @@ def _optional(model: SwitchSpaces, settings: Settings, dataset: Dataset) -> int:
             total += 8 * ID * members + 2 * FLOAT * model.trunk.width * min(
                 members, (1 + model.n) * dataset.info["items"]
             )
+    if settings.task == "text":
+        members = (mine + _negatives(settings, dataset)) * dataset.info["mean_features"] * (1 + model.k)
+        rows = min(members, (1 + model.n) * task_for(settings, dataset).features)
+        total += 8 * ID * members + 2 * FLOAT * max(space.dim for space in model.spaces) * rows
     return total
 
 

@@ -1,0 +1,91 @@
+"""The commands that stand in for the StarSpace program and its companions."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from dist_swsp.cli.base import PATH, Command, main
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.launch import joined
+
+THEIR_FLAGS = {"ignore_unknown_options": True, "help_option_names": []}
+flags_argument = click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+model_argument = click.argument("model")
+
+
+@main.group()
+def starspace() -> None:
+    """Stand in for the StarSpace program, with its flags and files."""
+
+
+@starspace.command(cls=Command, context_settings=THEIR_FLAGS)
+@flags_argument
+def train(arguments: tuple[str, ...]) -> None:
+    """Train on every line of -trainFile, and write -model and its .tsv."""
+    from dist_swsp.starspace.flags import parse
+
+    given = parse(arguments, ["trainFile", "model"])
+    with joined() as group:
+        from dist_swsp.starspace import training
+
+        if group.size > 1:
+            raise UserError("This command runs in one process. On several, use `swsp train --task text`.")
+        training.train(given, group)
+
+
+@starspace.command(cls=Command, context_settings=THEIR_FLAGS)
+@flags_argument
+def test(arguments: tuple[str, ...]) -> None:
+    """Rank the targets of -testFile with -model."""
+    from dist_swsp.starspace.flags import parse
+
+    given = parse(arguments, ["testFile", "model"])
+    from dist_swsp.starspace import testing
+
+    click.echo(testing.test(given))
+
+
+@starspace.command("query_nn", cls=Command)
+@model_argument
+@click.argument("k", type=click.IntRange(min=1), default=5)
+def query_nn(model: str, k: int) -> None:
+    """Print the words and labels nearest to each line of the input."""
+    from dist_swsp.starspace import programs
+
+    _print(programs.query_nn(model, k))
+
+
+@starspace.command("query_predict", cls=Command)
+@model_argument
+@click.argument("k", type=click.IntRange(min=1))
+@click.argument("basedoc", default="")
+def query_predict(model: str, k: int, basedoc: str) -> None:
+    """Print the best labels, or lines of BASEDOC, for each line of the input."""
+    from dist_swsp.starspace import programs
+
+    _print(programs.query_predict(model, k, basedoc))
+
+
+@starspace.command("embed_doc", cls=Command)
+@model_argument
+@click.argument("file", type=PATH, required=False)
+def embed_doc(model: str, file: Path | None) -> None:
+    """Print each line of FILE, or of the input, and then its vector."""
+    from dist_swsp.starspace import programs
+
+    _print(programs.embed_doc(model, file))
+
+
+@starspace.command("print_ngrams", cls=Command)
+@model_argument
+def print_ngrams(model: str) -> None:
+    """Print each phrase of the input with the vector of its n-gram."""
+    from dist_swsp.starspace import programs
+
+    _print(programs.print_ngrams(model))
+
+
+def _print(answers: Iterable[str]) -> None:
+    for text in answers:
+        click.echo(text, nl=False)

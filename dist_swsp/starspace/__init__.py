@@ -1,0 +1,1 @@
+"""The commands of the StarSpace program, on the text task."""

@@ -1,0 +1,133 @@
+"""StarSpace's flags, and the settings that they mean here."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dist_swsp.errors import UserError, suggest
+from dist_swsp.recipes import settings_from
+from dist_swsp.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Flags = dict[str, Any]
+
+DEFAULTS: Flags = {
+    **dict.fromkeys(["trainFile", "testFile", "validationFile", "model", "initModel", "basedoc", "predictionFile"], ""),
+    **{"minCount": 1, "minCountLabel": 1, "ngrams": 1, "bucket": 2_000_000, "label": "__label__"},
+    **{"fileFormat": "fastText", "normalizeText": False, "useWeight": False, "weightSep": ":"},
+    **{"compressFile": "", "numGzFile": 1},
+    **{"dim": 100, "similarity": "cosine", "p": 0.5, "shareEmb": True, "initRandSd": 0.001, "norm": 1.0},
+    **{"trainMode": 0, "lr": 0.01, "termLr": 1e-9, "epoch": 5, "batchSize": 5, "adagrad": True, "loss": "hinge"},
+    **{"margin": 0.05, "negSearchLimit": 50, "maxNegSamples": 10, "dropoutLHS": 0.0, "dropoutRHS": 0.0},
+    **{"ws": 5, "trainWord": False, "wordWeight": 0.5, "maxTrainTime": 8_640_000},
+    **{"validationPatience": 10, "saveEveryEpoch": False, "saveTempModel": False},
+    **{"K": 5, "excludeLHS": False, "thread": 10, "verbose": False, "debug": False, "seed": 0},
+}
+PAIRINGS = "input", "leave_one_out", "keep_one", "any_two", "first_two", "words"  # by trainMode
+CHOICES = {
+    "fileFormat": ("fastText", "labelDoc"),
+    "similarity": ("cosine", "dot"),
+    "loss": ("hinge", "softmax"),
+    "compressFile": ("", "gzip"),
+    "trainMode": range(len(PAIRINGS)),
+}
+SAME = {  # flags that are a setting by another name
+    "minCount": "data.min_count",
+    "minCountLabel": "data.min_label_count",
+    "ngrams": "data.ngrams",
+    "bucket": "data.buckets",
+    "label": "data.label_prefix",
+    "useWeight": "data.weighted",
+    "weightSep": "data.weight_separator",
+    "ws": "data.window",
+    "p": "model.bag_power",
+    "shareEmb": "model.shared_tables",
+    "initRandSd": "model.init_scale",
+    "norm": "train.max_norm",
+    "lr": "train.lr",
+    "epoch": "train.epochs",
+    "margin": "train.margin",
+    "negSearchLimit": "train.negatives",
+    "dropoutLHS": "train.dropout",
+    "dropoutRHS": "train.target_dropout",
+    "seed": "seed",
+}
+SHAPE = "dim", "ngrams", "bucket", "shareEmb"  # a model cannot be used with others than its own
+READING = "trainMode", "useWeight", "weightSep", "fileFormat", "similarity"  # in a test, the model's win too
+STORED = *SHAPE, *READING, "label", "p", "normalizeText", "epoch", "negSearchLimit"
+
+
+def usage() -> str:
+    shown = (f"  -{name} {int(value) if isinstance(value, bool) else value}" for name, value in DEFAULTS.items())
+    return "\n".join(
+        [
+            "Usage: swsp starspace train -trainFile F -model M [-flag value]...",
+            "       swsp starspace test -testFile F -model M [-flag value]...",
+            "The flags are StarSpace's, and -seed. -batchSize, -thread and -maxNegSamples are only hints. Defaults:",
+            *shown,
+        ]
+    )
+
+
+def parse(arguments: Sequence[str], required: Sequence[str]) -> Flags:
+    """The flags that were given."""
+    given = {}
+    for flag, text in zip(arguments[::2], [*arguments[1::2], None], strict=False):
+        name = flag.removeprefix("-").removeprefix("-")
+        if name in ("h", "help"):
+            raise UserError(usage())
+        if name == flag or name not in DEFAULTS:
+            raise UserError(f"Unknown flag {flag!r}.{suggest(name, DEFAULTS)}\n{usage()}")
+        if text is None:
+            raise UserError(f"{flag} needs a value.")
+        given[name] = _value(name, text)
+    for name in required:
+        if not given.get(name):
+            raise UserError(f"-{name} is required.\n{usage()}")
+    return given
+
+
+def _value(name: str, text: str) -> Any:
+    kind = type(DEFAULTS[name])
+    if kind is bool:
+        return text.lower() in ("1", "true")
+    try:
+        value = kind(text)
+    except ValueError:
+        raise UserError(f"-{name} takes {'a whole' if kind is int else 'a'} number, not {text!r}.") from None
+    if name in CHOICES and value not in CHOICES[name]:
+        raise UserError(f"-{name} is one of {', '.join(map(repr, CHOICES[name]))}, not {text!r}.")
+    if kind is not str and not (name in ("dim", "K", "thread", "numGzFile")) <= value < math.inf:
+        raise UserError(f"-{name} cannot be {text}.")
+    return value
+
+
+def resolve(given: Flags, stored: Mapping[str, Any], fixed: Sequence[str]) -> Flags:
+    """A stored model's flags are the defaults, and those that are `fixed` win."""
+    kept = {name: stored[name] for name in fixed if name in stored}
+    for name in (name for name in kept if given.get(name, kept[name]) != kept[name]):
+        log.warning("The model has -%s %s, which replaces %s.", name, kept[name], given[name])
+    return DEFAULTS | dict(stored) | given | kept
+
+
+def settings_for(flags: Flags) -> Settings:
+    values = {key: flags[name] for name, key in SAME.items()} | {
+        "task": "text",
+        "data.pairing": PAIRINGS[flags["trainMode"]],
+        "data.documents": flags["fileFormat"] == "labelDoc",
+        "data.tokenizer": "normalized" if flags["normalizeText"] else "spaces",
+        "data.word_weight": flags["wordWeight"] * (flags["trainWord"] and flags["trainMode"] != 5),
+        "model.spaces": f"E{flags['dim']}:{flags['similarity']}",
+        "train.loss": "margin" if flags["loss"] == "hinge" else "softmax",
+        "train.optimizer": "adagrad" if flags["adagrad"] else "sgd",
+        "train.popularity": 1,
+    }
+    try:
+        return settings_from(values.items())
+    except UserError as error:
+        message = error.message
+        for name, key in SAME.items():
+            message = message.replace(f" {key}=", f" -{name} ")
+        raise UserError(message) from None

@@ -1,0 +1,135 @@
+"""StarSpace's two model files: our Parquet file in place of its binary one, and its `.tsv`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from dist_swsp.data.location import Location
+from dist_swsp.errors import UserError
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.parallel.group import Group
+from dist_swsp.starspace.flags import DEFAULTS, STORED, Flags, settings_for
+from dist_swsp.storage import new_file, parse_versioned
+from dist_swsp.text.files import read_lines
+from dist_swsp.text.model import TextModel
+from dist_swsp.text.tokens import LABEL, NGRAM, WORD
+from dist_swsp.text.vocabulary import Vocabulary
+
+FORMAT = 1
+ORIGINAL = b"STARSPACE-"  # begins the original's binary models
+KEY = b"dist-swsp"
+NUMBERS = 2**20  # written as text at a time
+
+
+@dataclass(frozen=True)
+class Stored:
+    flags: Flags  # those that it fixes
+    names: list[pa.Array]  # of the labels, the words and the n-grams
+    tables: np.ndarray  # [1 or 2, features, dim]: the targets' first, and the queries' last
+
+    @classmethod
+    def of(cls, model: TextModel, flags: Flags) -> Self:
+        tables = _tables(model).cpu().numpy()[:, model.vocabulary.known]
+        return cls({name: flags[name] for name in STORED}, model.vocabulary.names, tables)
+
+    def open(self, flags: Flags) -> TextModel:
+        settings, group = settings_for(flags), Group()
+        vocabulary = Vocabulary(self.names, settings.data)
+        features = vocabulary.size * (2 - settings.model.shared_tables)
+        model = TextModel(SwitchSpaces(settings.model, features, 1, group, settings.seed), vocabulary)
+        model.spaces.allocate()
+        self.fill(model)
+        return model
+
+    def fill(self, model: TextModel) -> None:
+        """The model's names of each kind begin with these."""
+        pieces = np.split(self.tables, np.cumsum(list(map(len, self.names)))[:-1], axis=1)
+        for first, rows in zip(model.vocabulary.first, pieces, strict=True):
+            _tables(model)[:, first : first + rows.shape[1]] = torch.from_numpy(rows)
+
+    def save(self, path: Path) -> None:
+        """Replace the model and the `.tsv` beside it, each in one step."""
+        if not np.isfinite(self.tables).all():
+            raise UserError(f"The model holds a NaN or an infinity, so {path} is not written. Try a lower -lr.")
+        kinds = np.arange(len(self.names)).repeat(list(map(len, self.names)))
+        vectors = [pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1]) for table in self.tables]
+        about = {KEY: json.dumps({"format": FORMAT, "flags": self.flags})}
+        names = ["kind", "name", "vector", "query_vector"][: 2 + len(vectors)]
+        table = pa.table([kinds, pa.concat_arrays(self.names), *vectors], names, metadata=about)
+        with new_file(path) as whole, new_file(Path(f"{path}.tsv")) as text:
+            pq.write_table(table, whole, use_dictionary=False, compression="none", write_page_checksum=True)
+            self._write_tsv(text)
+
+    def _write_tsv(self, path: Path) -> None:
+        labels, words = np.split(self.tables[-1], np.cumsum(list(map(len, self.names))))[:2]
+        tokens = self.names[WORD], pc.binary_join_element_wise(self.flags["label"], self.names[LABEL], "")
+        step = max(NUMBERS // words.shape[1], 1)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            for names, rows in zip(tokens, (words, labels), strict=True):
+                for start in range(0, len(rows), step):
+                    numbers = joined_numbers(rows[start : start + step], "\t")
+                    lines = pc.binary_join_element_wise(names[start : start + step], numbers, "\t")
+                    file.write("\n".join(lines.to_pylist()) + "\n")
+
+
+def joined_numbers(rows: np.ndarray, separator: str) -> pa.Array:
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, pa.array(rows.ravel()).cast(pa.string())), separator)
+
+
+def load(path: Path, given: Flags) -> Stored:
+    if path.suffix == ".tsv":
+        return _read_tsv(path, DEFAULTS | given)
+    with path.open("rb") as file:
+        if file.read(len(ORIGINAL)) == ORIGINAL:
+            raise UserError(f"{path} is a binary model of the original StarSpace. Use the {path}.tsv beside it.")
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as stored:
+            about = parse_versioned((stored.schema_arrow.metadata or {}).get(KEY, b""), FORMAT, path)
+            table = stored.read()
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path} is damaged, or is no model. The name of one in text ends in .tsv. ({error})") from None
+    names = [table["name"].filter(pc.equal(table["kind"], kind)).combine_chunks() for kind in (LABEL, WORD, NGRAM)]
+    tables = np.stack([pc.list_flatten(column).to_numpy() for column in table.columns[2:]])
+    return Stored(about["flags"], names, tables.reshape(len(tables), len(table), -1))
+
+
+def _read_tsv(path: Path, flags: Flags) -> Stored:
+    """The original's may have an empty token, or one with a carriage return beside its twin without."""
+    blocks, vectors, width = [], [], 0
+    for lines, where in read_lines(Location.parse(path)):
+        filled = np.flatnonzero(pc.not_equal(lines := pc.ascii_rtrim_whitespace(lines), ""))
+        if not len(filled):
+            continue
+        cells = pc.split_pattern(pc.replace_substring(lines.take(filled), " ", "\t"), "\t")
+        sizes = pc.list_value_length(cells).to_numpy() - 1
+        width = width or max(sizes[0], 1)
+        for odd in np.flatnonzero(sizes != width)[:1]:
+            raise UserError(f"{where(filled[odd])}: expected a token and {width} numbers, but found {sizes[odd]}.")
+        try:
+            vectors.append(pc.list_slice(cells, 1).flatten().cast(pa.float32()).to_numpy().reshape(-1, width))
+        except pa.ArrowInvalid as error:
+            raise UserError(f"{path} cannot be read: {error}") from None
+        blocks.append(pc.ascii_trim_whitespace(pc.list_element(cells, 0)))
+    if not blocks:
+        raise UserError(f"{path} is empty.")
+    written = pa.concat_arrays(blocks)
+    tokens = written.filter(pc.not_equal(written, "")).unique()
+    rows = pc.index_in(tokens, written)
+    labelled = pc.and_(pc.starts_with(tokens, flags["label"]), flags["fileFormat"] != "labelDoc")
+    names = [pc.utf8_slice_codeunits(tokens.filter(labelled), len(flags["label"])), tokens.filter(pc.invert(labelled))]
+    order = pa.concat_arrays([rows.filter(labelled), rows.filter(pc.invert(labelled))]).to_numpy()
+    return Stored({"dim": int(width)}, [*names, tokens[:0]], np.concatenate(vectors)[None, order])
+
+
+def _tables(model: TextModel) -> Tensor:
+    """A view, shaped as Stored.tables."""
+    return model.spaces.stacks[0].entities.arrays["vector"].unflatten(0, (-1, model.vocabulary.size))

@@ -1,0 +1,103 @@
+"""StarSpace's small programs. Each reads lines, and gives the text to print for each."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from dist_swsp.batch import Bags
+from dist_swsp.data.location import Location
+from dist_swsp.errors import UserError
+from dist_swsp.starspace.models import joined_numbers
+from dist_swsp.starspace.testing import Candidates, open_model
+from dist_swsp.text import tokens
+from dist_swsp.text.files import MAX_LINE, read_lines
+from dist_swsp.text.model import TextModel
+from dist_swsp.text.tokens import WORD, Tokens, Where
+
+log = logging.getLogger(__name__)
+
+PROMPT = "Enter some text: "
+
+
+@torch.no_grad()
+def query_nn(path: str, k: int) -> Iterator[str]:
+    model, _ = open_model({"model": path})
+    names, shift = model.vocabulary.tokens(), model.vocabulary.size * (not model.spaces.settings.shared_tables)
+    everything = Bags(shift + torch.arange(len(names), device=model.spaces.group.device))
+    for scores, ids in _best(model, everything, k):
+        yield "".join(f"{names[i].as_py()} {score:g}\n" for score, i in zip(scores, ids.tolist(), strict=True))
+
+
+@torch.no_grad()
+def query_predict(path: str, k: int, basedoc: str) -> Iterator[str]:
+    model, _ = open_model({"model": path})
+    candidates = Candidates(model, basedoc)
+    for scores, ids in _best(model, candidates.pool, k):
+        found = enumerate(zip(scores, candidates.shown(ids), strict=True))
+        yield "".join(f"{place}[{score:g}]: {text}\n" for place, (score, text) in found) + "\n"
+
+
+@torch.no_grad()
+def embed_doc(path: str, file: Path | None) -> Iterator[str]:
+    model, _ = open_model({"model": path})
+    if not file:
+        yield "Input your sentence / document now:\n"
+    whole = model.vocabulary.tokens()
+    for lines, where in read_lines(Location.parse(file)) if file else _typed():
+        side = model.side(tokens.of_lines(lines, model.vocabulary.settings, where, whole))
+        _report(side.sizes, where)
+        rows = torch.cat(list(model.vectors(model.bags(side, as_query=True)))).cpu().numpy()
+        found = zip(lines.to_pylist(), joined_numbers(rows, " ").to_pylist(), strict=True)
+        yield "".join(f"{line}\n{numbers} \n" for line, numbers in found)
+
+
+@torch.no_grad()
+def print_ngrams(path: str) -> Iterator[str]:
+    model, flags = open_model({"model": path})
+    if flags["ngrams"] == 1:
+        raise UserError(f"{path} has no n-grams.")
+    for lines, where in _typed():
+        found = _tokens(model, lines, where)
+        if np.count_nonzero(found.kinds[found.index] == WORD) > flags["ngrams"]:
+            raise UserError(f"{where(0)}: the model's n-grams have at most {flags['ngrams']} words.")
+        side = model.side(found.take(np.arange(len(found.index))[-1:]))  # the longest comes last
+        _report(side.sizes, where)
+        row = model.spaces.vectors(model.bags(side, as_query=True))[0].cpu().numpy()
+        yield f"{lines[0].as_py()}\t{joined_numbers(row, chr(9))[0].as_py()}\n"
+
+
+def _best(model: TextModel, candidates: int | Bags, k: int) -> Iterator[tuple[list[float], torch.Tensor]]:
+    for lines, where in _typed(PROMPT):
+        side = model.side(_tokens(model, lines, where))
+        _report(side.sizes, where)
+        (scores,), (ids,) = model.ranker(model.bags(side, as_query=True), candidates).best(k, None)
+        yield (scores.tolist(), ids) if side.sizes[0] else ([], ids[:0])
+
+
+def _typed(prompt: str = "") -> Iterator[tuple[pa.Array, Where]]:
+    """Each line of standard input as it comes. An empty one ends the input only at a terminal."""
+    for number in count(1):
+        print(prompt, end="", flush=True)
+        line = sys.stdin.readline(MAX_LINE + 2).encode(errors="replace").decode()
+        if not line or (line == "\n" and sys.stdin.isatty()):
+            return
+        if len(line := line.rstrip("\r\n").lstrip("\ufeff")) > MAX_LINE:
+            raise UserError(f"Line {number}: over {MAX_LINE:,} characters.")
+        yield pa.array([line]), partial("Line {}".format, number)  # whichever line of the block
+
+
+def _tokens(model: TextModel, lines: pa.Array, where: Where) -> Tokens:
+    return tokens.of_lines(lines, model.vocabulary.settings, where)
+
+
+def _report(sizes: np.ndarray, where: Where) -> None:
+    if len(unknown := np.flatnonzero(sizes == 0)):
+        more = f", and so for {len(unknown) - 1:,} of the next lines" * (len(unknown) > 1)
+        log.warning("%s: the model knows nothing in it%s.", where(unknown[0]), more)

@@ -1,0 +1,140 @@
+"""`starspace test`: one random target of each line, ranked among the labels or the base documents, unfiltered."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from dist_swsp import keyed
+from dist_swsp.batch import Bags, to_device
+from dist_swsp.data.location import Location
+from dist_swsp.errors import UserError
+from dist_swsp.ranking.evaluation import rank_metrics, rank_sums
+from dist_swsp.starspace import models
+from dist_swsp.starspace.flags import READING, SHAPE, Flags, resolve, settings_for
+from dist_swsp.starspace.inputs import files
+from dist_swsp.storage import new_file
+from dist_swsp.text import pairs, tokens
+from dist_swsp.text.examples import Examples
+from dist_swsp.text.files import read_lines
+from dist_swsp.text.model import TextModel
+from dist_swsp.text.pairs import Draws, Side
+from dist_swsp.text.skipping import Skipped
+from dist_swsp.text.tokens import LABEL
+
+log = logging.getLogger(__name__)
+
+HITS = 1, 10, 20, 50
+CHUNK = 8192  # lines
+
+
+class Candidates:
+    """The labels, or each distinct base document."""
+
+    def __init__(self, model: TextModel, basedoc: str) -> None:
+        self.vocabulary, self.tokens, settings = model.vocabulary, model.vocabulary.tokens(), model.vocabulary.settings
+        self.pool: int | Bags = len(self.vocabulary.names[LABEL])
+        self.digests: np.ndarray | None = None
+        if basedoc:
+            blocks = read_lines(Location.parse(basedoc))
+            found = model.documents(
+                (some.to_pylist(), tokens.of_lines(some, settings, where)) for some, where in blocks
+            )
+            self.digests, first = np.unique(found.digests, return_index=True)
+            self.pool = found.bags.take(to_device(first, found.bags.ids.device))
+        elif settings.documents or not self.pool:
+            raise UserError("The model has no labels to rank. Give the candidates as a -basedoc, one a line.")
+
+    def places(self, targets: Side) -> np.ndarray:
+        """Of each line's target, or -1. Of several labels, the first is taken."""
+        if self.digests is None:
+            return np.where(targets.sizes > 0, np.append(targets.ids, -1)[targets.sizes.cumsum() - targets.sizes], -1)
+        digests = targets.digests()
+        places = self.digests.searchsorted(digests).clip(max=len(self.digests) - 1)
+        return np.where(self.digests[places] == digests, places, -1)
+
+    def shown(self, places: torch.Tensor) -> list[str]:
+        return self.texts(self.pool.take(places) if isinstance(self.pool, Bags) else Bags(places))
+
+    def texts(self, bags: Bags) -> list[str]:
+        """The known words and labels of each bag, each followed by a space."""
+        ids = bags.ids.cpu().numpy() % self.vocabulary.size
+        named = pc.binary_join_element_wise(self.tokens.take(pa.array(ids, mask=ids >= len(self.tokens))), "", " ")
+        words = named.fill_null("").to_pylist()
+        return words if bags.offsets is None else ["".join(words[a:b]) for a, b in pairwise(bags.offsets.tolist())]
+
+
+def open_model(given: Flags) -> tuple[TextModel, Flags]:
+    stored = models.load(Path(given["model"]), given)
+    flags = resolve(given, stored.flags, SHAPE + READING)
+    return stored.open(flags), flags
+
+
+@torch.no_grad()
+def test(given: Flags) -> str:
+    model, flags = open_model(given)
+    if flags["trainMode"] == 5:
+        raise UserError("A test is not defined in -trainMode 5.")
+    candidates, skipped, totals = Candidates(model, flags["basedoc"]), Skipped(), torch.zeros(3 + len(HITS)).double()
+    with ExitStack() as stack:
+        if flags["predictionFile"]:
+            path = stack.enter_context(new_file(Path(flags["predictionFile"])))
+            out = stack.enter_context(path.open("w", encoding="utf-8"))
+        for numbers, queries, targets, usable in _chunks(model, flags, skipped):
+            asked, wanted = model.bags(queries, as_query=True), model.bags(targets, as_query=False)
+            ranker, places = model.ranker(asked, candidates.pool), candidates.places(targets)
+            own = ranker.scores(wanted)
+            totals += rank_sums(ranker.ranks(to_device(places, ranker.device), own=own).cpu()[usable], HITS)
+            if flags["predictionFile"]:
+                given_labels, everyone = queries.history(model.vocabulary.size), np.arange(len(numbers))
+                hide = flags["excludeLHS"] and not flags["basedoc"]
+                best = ranker.best(
+                    flags["K"] + 1, partial(given_labels.mask, everyone, ranker.device) if hide else None
+                )
+                rivals = _rivals(candidates, *best, places)
+                lines = zip(numbers, candidates.texts(asked), candidates.texts(wanted), rivals, strict=True)
+                for (number, left, right, found), score, sound in zip(lines, own.tolist(), usable, strict=True):
+                    found = sorted(
+                        [(score, "++", right)] * int(sound) + found * bool(left or sound), key=lambda one: -one[0]
+                    )
+                    out.write(f"Example {number}:\nLHS:\n{left}\nRHS: \n{right}\nPredictions: \n")
+                    out.write("".join(f"({sign}) [{s:g}]\t{text}\n" for s, sign, text in found[: flags["K"]]) + "\n")
+    for sentence in skipped.sentences():
+        log.warning("%s.", sentence)
+    if not totals[0]:
+        raise UserError(f"{flags['testFile']} has no example that can be ranked.")
+    metrics = rank_metrics(totals.tolist(), HITS)
+    hits = " ".join(f"hit@{k}: {metrics[f'hits@{k}']:g}" for k in HITS)
+    return f"Evaluation Metrics : \n{hits} mean ranks : {metrics['mean_rank']:g} Total examples : {metrics['queries']}"
+
+
+def _chunks(model: TextModel, flags: Flags, skipped: Skipped) -> Iterator[tuple[np.ndarray, Side, Side, np.ndarray]]:
+    """Lines by their numbers from 0: their queries, their targets, and whether they have both."""
+    settings, done = settings_for(flags), 0
+    for block in chain.from_iterable(files(flags, "testFile", settings)):
+        whole = model.vocabulary.encode(block.tokens)
+        usable, table = skipped.sift(block, whole, settings.data, np.zeros(len(whole), bool)), whole.table()
+        for start in range(0, len(table), CHUNK):
+            examples = Examples.of(table[start : start + CHUNK])
+            numbers = done + start + np.arange(len(examples))
+            sides = pairs.draw(examples, settings.data, Draws(keyed.key(settings.seed, "held out"), numbers))
+            yield numbers, *sides, usable[start : start + CHUNK]
+        done += len(table)
+
+
+def _rivals(
+    candidates: Candidates, scores: torch.Tensor, ids: torch.Tensor, places: np.ndarray
+) -> list[list[tuple[float, str, str]]]:
+    distinct = ids.unique()
+    texts = dict(zip(distinct.tolist(), candidates.shown(distinct), strict=True))
+    return [
+        [(score, "--", texts[i]) for score, i in zip(*row, strict=True) if i != place and score > -torch.inf]
+        for *row, place in zip(scores.tolist(), ids.tolist(), places, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Bags of features: the text task, which covers all that StarSpace embeds."""

@@ -1,0 +1,96 @@
+"""Makes training batches of lines, with negatives that are labels, words, or the targets of other lines."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from dist_swsp import keyed
+from dist_swsp.batch import Bags, Batch, to_device
+from dist_swsp.data.dataset import SPLITS, WINDOWS, Dataset
+from dist_swsp.data.loader import ExampleRecords, Loader, Samples
+from dist_swsp.data.sampling import Sampler
+from dist_swsp.settings import Settings
+from dist_swsp.text import pairs
+from dist_swsp.text.examples import Examples
+from dist_swsp.text.pairs import Draws, Side
+
+
+class Batches:
+    def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
+        self.settings, self.data, self.dataset, self.splits = settings, dataset.settings, dataset, splits
+        self.vocabulary = sum(dataset.info[kind] for kind in dataset.vocabularies)
+        self.shift = 0 if settings.model.shared_tables else self.vocabulary  # of a query's ids
+        self.samplers: dict[str, Sampler] = {}
+        self.others: Iterator[Samples] = iter(())
+        self.step = -1  # that `others` has reached
+
+    def __call__(self, samples: Samples, step: int, device: torch.device) -> Batch:
+        examples, train = Examples.of(samples.records), self.settings.train
+        draws = Draws(keyed.key(self.settings.seed, "pairs", step), samples.positions)
+        queries, targets = pairs.draw(examples, self.data, draws)
+        log_odds: tuple[torch.Tensor, ...] = ()
+        if self.data.single_targets:
+            sampler, own = self._sampler("words" if self.data.pairing == "words" else "labels"), targets.ids
+            drawn = sampler.draw(step)
+            wanted, negatives = Bags(to_device(own, device)), Bags(to_device(drawn, device))
+            valid = Side(examples, examples.bags > 0).history(self.vocabulary).lacks(np.arange(len(examples)), drawn)
+            log_odds = () if self._with_words else sampler.odds(own, drawn, device)
+        else:
+            wanted = targets.thinned(train.target_dropout, draws, "target").bags(self.settings.model, device)
+            negatives, valid = self._targets_of_others(targets, step, device)
+        if self._with_words:  # each kind of sample has its own negatives
+            words, window = self.dataset.info["labels"] + self._sampler("words").draw(step), examples.window[:, None]
+            negatives = Bags.joined([negatives, Bags(to_device(words, device))])
+            last = examples.features[examples.count().cumsum() - 1]
+            valid = np.hstack([valid & ~window, (last[:, None] != words) & window])
+        return Batch(
+            queries=queries.thinned(train.dropout, draws, "query").bags(self.settings.model, device, self.shift),
+            relations=torch.zeros(len(examples), dtype=torch.int64, device=device),
+            targets=wanted,
+            negatives=negatives,
+            valid=to_device(valid, device),
+            positions=to_device(samples.positions, device),
+            size=samples.size,
+            noise_key=keyed.key(self.settings.seed, "noise", step),
+            log_odds=log_odds,
+            weights=None if (examples.weight == 1).all() else to_device(examples.weight.copy(), device),
+        )
+
+    @property
+    def _with_words(self) -> bool:
+        return bool(self.data.word_weight) and self.data.pairing != "words"
+
+    def _sampler(self, kind: str) -> Sampler:
+        if kind not in self.samplers:
+            refit = len(self.splits) == len(SPLITS)
+            counts = self.dataset.column(kind, "total" if refit else "count").to_numpy()
+            self.samplers[kind] = Sampler(
+                counts if refit else counts[: self.dataset.info["in_train"][kind]], self.settings
+            )
+        return self.samplers[kind]
+
+    @cached_property
+    def _loader(self) -> Loader:
+        """Every rank reads the same few lines a step from it."""
+        shards = [shard for shard in self.dataset.shards(self.splits) if not shard.name.startswith(WINDOWS)]
+        lines = len(ExampleRecords(shards))
+        steps = -(-lines // self.settings.train.negatives)  # of equal size, so that none is left with very few
+        return Loader(shards, 1, -(-lines // steps), keyed.key(self.settings.seed, "others"))
+
+    def _targets_of_others(self, targets: Side, step: int, device: torch.device) -> tuple[Bags, np.ndarray]:
+        """A negative is not valid if it equals the target, or comes from a line with the same input."""
+        if step != self.step + 1:
+            self.others = self._loader.batches(step)
+        samples, self.step = next(self.others), step
+        others, draws = (
+            Examples.of(samples.records),
+            Draws(keyed.key(self.settings.seed, "others", step), samples.positions),
+        )
+        negatives = pairs.draw(others, self.data, draws)[1]
+        valid = (targets.digests()[:, None] != negatives.digests()) & (
+            targets.examples.digest[:, None] != others.digest
+        )
+        thinned = negatives.thinned(self.settings.train.target_dropout, draws, "target")
+        return thinned.bags(self.settings.model, device), valid

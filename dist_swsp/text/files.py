@@ -1,0 +1,211 @@
+"""Reads lines, tables and dense vectors as blocks of tokens. Each line or row of a file is one line of a block."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dist_swsp.data.columns import Columns
+from dist_swsp.data.location import Location
+from dist_swsp.data.reader import explained
+from dist_swsp.errors import UserError
+from dist_swsp.text import tokens
+from dist_swsp.text.tokens import Tokens, Where
+
+MAX_LINE = 10_000_000  # characters
+BLOCK = 2**23  # characters, or bytes of vectors
+ROWS = 8192
+
+
+class Block(NamedTuple):
+    tokens: Tokens
+    where: Where
+
+
+def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Array, Where]]:
+    """All lines, also the empty. A carriage return ends one only in a file that has no line feed."""
+    done = 0
+    with explained(path, encoding), _opened(path, encoding, "\n") as file:
+        text = file.read(BLOCK)
+        ending = "\n" if "\n" in text or "\r" not in text else "\r"
+        while text:
+            more = file.read(BLOCK)
+            if "\0" in text:  # UTF-16 without a mark, or not text
+                raise UnicodeError
+            lines = pc.split_pattern(pa.array([text.replace("\ufeff", "")]), ending).flatten()
+            where = _counting(path, "line", done)
+            if (long := pc.index(pc.greater(pc.utf8_length(lines), MAX_LINE), True).as_py()) >= 0:
+                raise UserError(f"{where(long)}: over {MAX_LINE:,} characters.")
+            if more or text.endswith(ending):
+                lines, more = lines[:-1], lines[-1].as_py() + more
+            done, text = done + len(lines), more
+            if len(lines):
+                yield pc.utf8_rtrim(lines, "\r\x1a"), where
+
+
+class TextFile:
+    """Iterating gives Blocks."""
+
+    def __init__(self, path: Location, wanted: Columns, partition: dict[str, str] | None = None) -> None:
+        self.path, self.wanted, self.settings, self.partition = path, wanted, wanted.settings, partition or {}
+        self.width: int | None = None  # after iterating: of its vectors, if it has any
+        self.companions = [self._labels_file()] if path.path.suffix == ".npy" and len(self.wanted.names) > 1 else []
+
+    def __iter__(self) -> Iterator[Block]:
+        with explained(self.path, self.settings.encoding):
+            yield from {".parquet": self._parquet, ".npy": self._array}.get(self.path.path.suffix.lower(), self._text)()
+
+    def _text(self) -> Iterator[Block]:
+        with _opened(self.path, self.settings.encoding, "") as file:
+            first = next((line for line in iter(lambda: file.readline(BLOCK), "") if line.strip()), "")
+        if "\0" in first:
+            raise UnicodeError
+        delimiter = self.settings.delimiter or max("\t,;|", key=first.count)
+        titled = self.wanted.titled([cell.strip('" \r\n') for cell in first[:10_000].split(delimiter)])
+        is_csv = ".csv" in self.path.path.name.lower() and self.settings.label_prefix not in first
+        if self.settings.columns or is_csv or (titled and delimiter in first):
+            return self._table(delimiter)
+        return self._lines()
+
+    def _lines(self) -> Iterator[Block]:
+        for lines, where in read_lines(self.path, self.settings.encoding):
+            yield Block(tokens.of_lines(lines, self.settings, where), where)
+
+    def _table(self, delimiter: str) -> Iterator[Block]:
+        rows = self._rows(delimiter)
+        if not (top := next(rows, None)):
+            return
+        cells, named = [cell.strip() for cell in top[1]], self.settings.header
+        if named is None:
+            named = bool(self.wanted.titled(cells)) or str in map(type, self.settings.columns or [])
+        columns = self.wanted.find(self.path, cells, list(range(len(cells))), named)
+        rows = (row for row in rows if row[1] != top[1]) if named else chain([top], rows)  # joined files repeat it
+        while some := list(islice(rows, ROWS)):
+            where = _Numbered(str(self.path), "line", [number for number, _ in some])
+            yield self._block([pa.array([row[column] for _, row in some]) for column in columns], where)
+
+    def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        """With the line that each starts on. Being strict stops a stray quote from swallowing later rows."""
+        quoted = delimiter != "\t" if self.settings.quoted is None else self.settings.quoted
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        lines = chain.from_iterable(
+            pc.binary_join_element_wise(some, "", "\n").to_pylist()
+            for some, _ in read_lines(self.path, self.settings.encoding)
+        )
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        reader, number, width = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True), 1, 0
+        advice = f"If quotes {'are only text' if quoted else 'enclose cells'}, set data.quoted={not quoted}."
+        try:
+            for row in reader:
+                if any(map(str.strip, row)):
+                    if len(row) != (width := width or len(row)):
+                        raise csv.Error(f"expected {width} columns separated by {delimiter!r}, but found {len(row)}")
+                    yield number, row
+                number = reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(f"{self.path}, line {number}: {error}. {advice}") from None
+
+    def _parquet(self) -> Iterator[Block]:
+        with self.path.open() as source, pq.ParquetFile(source) as file:
+            stored, done = file.schema_arrow.names, 0
+            names = stored + [name for name in self.partition if name not in stored]
+            columns = [names[i] for i in self.wanted.find(self.path, names, list(range(len(names))), named=True)]
+            for batch in file.iter_batches(ROWS, columns=[column for column in columns if column in stored]):
+                cells = [batch[c] if c in stored else pa.repeat(self.partition[c], len(batch)) for c in columns]
+                yield self._block(cells, _counting(self.path, "row", done))
+                done += len(batch)
+
+    def _array(self) -> Iterator[Block]:
+        rows = _load(self.path)
+        if rows.ndim < 2 or rows.dtype.kind not in "biuf":
+            raise UserError(f"{self.path} should hold a row of numbers for each example.")
+        columns = [self._labels(companion, len(rows)) for companion in self.companions]
+        step = max(BLOCK // 4 // max(rows[:1].size, 1), 1)
+        for start in range(0, len(rows), step):
+            some = np.asarray(rows[start : start + step])
+            cells = [some.reshape(len(some), -1), *(labels[start : start + step] for labels in columns)]
+            yield self._block(cells, _counting(self.path, "row", start))
+
+    def _labels_file(self) -> Location:
+        names = [f"{self.path.path.stem}.labels.{ending}" for ending in ("npy", "txt")]
+        found = [path for name in names if (path := self.path.beside(name)).is_file()]
+        if len(found) != 1:
+            raise UserError(f"{self.path} needs the labels of its rows beside it, in either {' or '.join(names)}.")
+        return found[0]
+
+    def _labels(self, path: Location, rows: int) -> pa.Array:
+        if path.path.suffix == ".npy":
+            labels = pa.array(_load(path).ravel())
+        else:
+            labels = pa.chunked_array([some for some, _ in read_lines(path, self.settings.encoding)], pa.string())
+            labels = labels.combine_chunks()
+        if len(labels) != rows:
+            raise UserError(f"{path} has {len(labels):,} labels, but {self.path} has {rows:,} rows.")
+        return labels
+
+    def _block(self, cells: list[pa.Array | np.ndarray], where: Where) -> Block:
+        found = self._input(cells[0], where)
+        for other in cells[1:]:
+            documents = self.settings.documents
+            found += self._document(other, 1, where) if documents else tokens.of_labels(other, self.settings)
+        return Block(found, where)
+
+    def _input(self, cells: pa.Array | np.ndarray, where: Where) -> Tokens:
+        if not isinstance(cells, np.ndarray):
+            if not pa.types.is_nested(cells.type):
+                return self._document(cells, 0, where)
+            sizes = pc.list_value_length(cells).fill_null(0)
+            if not (pa.types.is_floating(kind := cells.type.value_type) or pa.types.is_integer(kind)):
+                raise UserError(f"{self.path}: the text column holds lists of {kind}, not text or lists of numbers.")
+            if (odd := pc.index(pc.not_equal(sizes, width := self.width or sizes[0].as_py()), True).as_py()) >= 0:
+                raise UserError(f"{where(odd)}: {sizes[odd]} numbers, where the first row has {width}.")
+            cells = cells.flatten().cast(pa.float64(), safe=False).to_numpy(False).reshape(len(sizes), width)
+        self.width = cells.shape[1]
+        return tokens.of_vectors(cells, where)
+
+    def _document(self, cells: pa.Array, bag: int, where: Where) -> Tokens:
+        texts = cells.cast(pa.string())
+        if (long := pc.index(pc.greater(pc.utf8_length(texts), MAX_LINE), True).as_py()) >= 0:
+            raise UserError(f"{where(long)}: over {MAX_LINE:,} characters.")
+        return tokens.of_texts(texts, bag, self.settings, where)
+
+
+class LineFile(TextFile):
+    """Never a table, whatever its name and its first line."""
+
+    def __iter__(self) -> Iterator[Block]:
+        return self._lines()
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    """A Where that can be set aside with its block."""
+
+    path: str
+    unit: str
+    numbers: range | list[int]
+
+    def __call__(self, line: int) -> str:
+        return f"{self.path}, {self.unit} {self.numbers[line]}"
+
+
+def _counting(path: Location, unit: str, done: int) -> Where:
+    return _Numbered(str(path), unit, range(done + 1, 2**62))
+
+
+def _opened(path: Location, encoding: str, newline: str) -> IO[str]:
+    return io.TextIOWrapper(path.stream(), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
+
+
+def _load(path: Location) -> np.ndarray:
+    try:
+        return np.load(io.BytesIO(path.open().read())) if path.scheme else np.load(path.path, mmap_mode="r")
+    except (ValueError, EOFError) as error:
+        raise UserError(f"{path} is not a plain .npy array: {error}") from None

@@ -1,0 +1,145 @@
+"""A trained text model, asked about texts that it has not seen."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dist_swsp.batch import Bags, to_device
+from dist_swsp.errors import UserError
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ranking.prediction import chunk_size, in_order
+from dist_swsp.ranking.ranker import Ranker
+from dist_swsp.text.pairs import Side
+from dist_swsp.text.tokens import LABEL, WORD, Tokens
+from dist_swsp.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+EMBEDDED = 4096  # lines at a time
+
+Asked = Iterable[tuple[list[str | None], Tokens]]  # blocks of lines, as they are shown and as tokens
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Candidates that are bags. Those of which the model knows nothing are not among them."""
+
+    bags: Bags
+    names: list[str]
+    lines: list[int]  # from 1
+    digests: np.ndarray
+
+
+@dataclass(frozen=True)
+class TextModel:
+    """Its methods are collective."""
+
+    spaces: SwitchSpaces
+    vocabulary: Vocabulary
+
+    def side(self, tokens: Tokens) -> Side:
+        """Each whole line as one bag."""
+        examples = self.vocabulary.encode(tokens)
+        return Side(examples, np.ones(len(examples.line), bool))
+
+    def bags(self, side: Side, as_query: bool) -> Bags:
+        shifted = as_query and not self.spaces.settings.shared_tables
+        return side.bags(self.spaces.settings, self.spaces.group.device, shifted * self.vocabulary.size)
+
+    def ranker(self, queries: Bags, candidates: int | Bags) -> Ranker:
+        """For this rank's share of the queries."""
+        group = self.spaces.group
+        mine = torch.arange(len(queries), device=group.device)[group.rank :: group.size]
+        return Ranker(self.spaces, queries.take(mine), 0 * mine, candidates, -(-len(queries) // group.size))
+
+    def documents(self, blocks: Asked) -> Documents:
+        found, names, lines, digests, done = [], [], [], [], 0
+        for shown, tokens in blocks:
+            side = self.side(tokens)
+            known = np.flatnonzero(side.sizes)
+            found.append(self.bags(side, as_query=False).take(to_device(known, self.spaces.group.device)))
+            names += [shown[line] or "" for line in known]
+            lines += (done + 1 + known).tolist()
+            digests.append(side.digests()[known])
+            done += len(shown)
+        if not lines:
+            raise UserError("None of the documents has a word that the model knows.")
+        if len(lines) < done:
+            log.warning("%d of the documents have no word that the model knows, and are left out.", done - len(lines))
+        return Documents(Bags.joined(found), names, lines, np.concatenate(digests))
+
+    @torch.no_grad()
+    def predict(
+        self, asked: Asked, k: int, documents: Documents | None, include_known: bool
+    ) -> Iterator[dict[str, Any]]:
+        """One answer for each line. Labels in a line are its query if the model pairs labels, and else are ignored."""
+        settings, group, unknown = self.vocabulary.settings, self.spaces.group, 0
+        names = self.vocabulary.names[WORD if settings.pairing == "words" else LABEL]
+        if not documents and not len(names):
+            raise UserError("This model ranks documents. Give them with --documents, one a line.")
+        size = chunk_size(group, k, len(documents.names if documents else names))
+        for shown, tokens in asked:
+            side = self.side(self._query(tokens))
+            queries, sizes = self.bags(side, as_query=True), side.sizes
+            known = replace(side, chosen=side.examples.bags > 0).history(self.vocabulary.size)
+            unknown += int((sizes == 0).sum())
+            for start in range(0, len(shown), size):
+                chunk = np.arange(start, min(start + size, len(shown)))
+                ranker = self.ranker(
+                    queries.take(to_device(chunk, group.device)), documents.bags if documents else len(names)
+                )
+                hidden = partial(known.mask, chunk[group.rank :: group.size].copy(), group.device)
+                scores, ids = ranker.best(k, None if include_known or documents else hidden)
+                for line, results in zip(
+                    chunk, in_order(group, partial(_named, scores, ids, documents or names)), strict=True
+                ):
+                    yield {"text": shown[line], "untrained": not sizes[line], "results": results if sizes[line] else []}
+        _report(unknown, "get no results")
+
+    @torch.no_grad()
+    def embed(self, asked: Asked, as_query: bool) -> Iterator[Tensor]:
+        """Blocks with a row for each line: its vectors in all spaces, side by side."""
+        unknown = 0
+        for _, tokens in asked:
+            side = self.side(self._query(tokens) if as_query else tokens)
+            unknown += int((side.sizes == 0).sum())
+            yield from self.vectors(self.bags(side, as_query))
+        _report(unknown, "get zeros")
+
+    @torch.no_grad()
+    def vectors(self, bags: Bags) -> Iterator[Tensor]:
+        for some in torch.arange(len(bags), device=bags.ids.device).split(EMBEDDED):
+            found = zip(self.spaces.spaces, self.spaces.vectors(bags.take(some)), strict=True)
+            yield torch.cat([F.normalize(rows) if space.score == "cosine" else rows for space, rows in found], dim=1)
+
+    def _query(self, tokens: Tokens) -> Tokens:
+        settings = self.vocabulary.settings
+        return tokens if settings.pairs_bags and settings.pairing != "input" else tokens.without(LABEL)
+
+
+def _named(scores: Tensor, ids: Tensor, candidates: Documents | pa.Array) -> list[list[dict[str, Any]]]:
+    distinct = ids.unique().tolist()
+    if isinstance(candidates, Documents):
+        about = {i: {"name": candidates.names[i], "line": candidates.lines[i]} for i in distinct}
+    else:
+        about = {
+            i: {"name": name}
+            for i, name in zip(distinct, candidates.take(pa.array(distinct, pa.int64())).to_pylist(), strict=True)
+        }
+    return [
+        [{**about[i], "score": score} for score, i in zip(*row, strict=True) if score > -torch.inf]
+        for row in zip(scores.tolist(), ids.tolist(), strict=True)
+    ]
+
+
+def _report(unknown: int, outcome: str) -> None:
+    if unknown:
+        log.warning("%d of the lines are empty or have nothing that the model knows. They %s.", unknown, outcome)

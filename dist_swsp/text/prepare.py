@@ -1,0 +1,202 @@
+"""Turns texts into a prepared dataset. Tokens wait on disk while DuckDB counts them, and it shuffles the examples."""
+
+import hashlib
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
+
+from dist_swsp.data.dataset import SPLITS, WINDOWS
+from dist_swsp.data.prepare import ROW_GROUP, workshop, write_shards
+from dist_swsp.data.queries import count
+from dist_swsp.errors import UserError
+from dist_swsp.settings import DataSettings, Settings
+from dist_swsp.text.examples import SCHEMA, Examples
+from dist_swsp.text.files import Block, TextFile
+from dist_swsp.text.skipping import Skipped
+from dist_swsp.text.tokens import LABEL, MIXER, NGRAM, WORD
+from dist_swsp.text.vocabulary import KINDS, Vocabulary
+
+FEATURES = 2**18  # in a row group, on average, if lines are long
+NAMES = """
+SELECT name, sum(train)::BIGINT AS count, sum(train + held)::BIGINT AS total FROM counts WHERE kind = $kind
+GROUP BY name HAVING count >= $least OR ($unseen AND count = 0 AND total >= $least) ORDER BY count DESC, name
+"""
+SHUFFLED = f"""
+SELECT {", ".join(f'"{name}"' for name in SCHEMA.names)} FROM examples WHERE split = $split AND "window" = $window
+ORDER BY md5_number_lower(concat_ws(' ', $seed, number)), number
+"""
+ALSO_IN_TRAIN = (
+    "SELECT count(*) FROM (FROM examples WHERE split = ?) SEMI JOIN (FROM examples WHERE split = 0) USING (digest)"
+)
+
+Sources = Mapping[str, Sequence[TextFile]]
+Waiting = list[tuple[int, Path]]  # the split of each block, and its file
+
+
+def prepare(sources: Sources, out: Path, settings: Settings, split: bool, fixed: Vocabulary | None = None) -> None:
+    """As for other tasks. Words and labels that a `fixed` vocabulary lacks are left out."""
+    with workshop(out, settings, split) as (folder, scratch, db, about):
+        waiting, digests = _set_aside(sources, scratch, settings.data)
+        share = _share(digests, settings) if split else 0
+        counted = _count(db, _blocks(waiting, share, settings), settings.data, split, fixed)
+        names = [table["name"].combine_chunks() for table in counted]
+        trained = {
+            kind: len(table) if fixed else int(np.count_nonzero(table["count"]))
+            for kind, table in zip(KINDS, counted, strict=True)
+        }
+        skipped = _encode(db, _blocks(waiting, share, settings), Vocabulary(names, settings.data), trained)
+        sizes = {s: count(db, "SELECT count(*) FROM examples WHERE split = ?", [i]) for i, s in enumerate(SPLITS)}
+        if not sizes["train"]:
+            reasons = "".join(f" {reason}." for reason in skipped)
+            raise UserError(f"{sources['train'][0].path} has no examples.{reasons}{_advice(settings.data)}")
+        held_out = {name: number for number, name in enumerate(SPLITS) if number}
+        unseen = "SELECT count(*) FROM examples WHERE split = ? AND unseen"
+        about |= {kind: len(some) for kind, some in zip(KINDS, names, strict=True)} | {
+            "splits": sizes,
+            "in_train": trained,
+            "skipped": skipped,
+            "width": _width(sources),
+            "with_unseen": {name: count(db, unseen, [number]) for name, number in held_out.items()},
+            "also_in_train": {name: count(db, ALSO_IN_TRAIN, [number]) for name, number in held_out.items()},
+            "mean_features": count(db, "SELECT ceil(avg(len(features)))::INT FROM examples WHERE split = 0"),
+        }
+        about["fingerprint"] = _write(db, folder, counted, about)
+
+
+def _set_aside(sources: Sources, scratch: Path, settings: DataSettings) -> tuple[Waiting, np.ndarray]:
+    waiting: Waiting = []
+    digests = [np.zeros(0, np.int64)]
+    for split, files in sources.items():
+        for file in files:
+            for tokens, where in file:
+                if not settings.pairs_bags:
+                    tokens = tokens.without(LABEL)
+                    tokens = tokens.without(NGRAM) if settings.pairing == "words" else tokens
+                digests.append(tokens.digests())
+                waiting.append((SPLITS.index(split), scratch / f"{len(waiting)}.block"))
+                waiting[-1][1].write_bytes(pickle.dumps((Block(tokens, where), digests[-1])))
+    return waiting, np.concatenate(digests)
+
+
+def _drawn_splits(digests: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Lines with the same input go together, and stay there when the data grows."""
+    mixed = (digests.view(np.uint64) ^ np.uint64(seed)) * MIXER
+    draws = (mixed ^ mixed >> np.uint64(29)) * MIXER / 2.0**64
+    return 1 * (draws < share) + 2 * (1 - draws < share)
+
+
+def _share(digests: np.ndarray, settings: Settings) -> float:
+    digests = digests[digests != 0]
+    share = min(settings.data.holdout, settings.data.holdout_limit / max(len(digests), 1))
+    return share * (2 * np.count_nonzero(_drawn_splits(digests, share, settings.seed)) < len(digests))
+
+
+def _blocks(waiting: Waiting, share: float, settings: Settings) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
+    """Each with its lines' digests and splits."""
+    for split, path in waiting:
+        block, digests = pickle.loads(path.read_bytes())
+        yield block, digests, split + _drawn_splits(digests, share, settings.seed)
+
+
+def _count(
+    db: DuckDBPyConnection,
+    blocks: Iterator[tuple[Block, np.ndarray, np.ndarray]],
+    settings: DataSettings,
+    refits: bool,
+    fixed: Vocabulary | None,
+) -> list[pa.Table]:
+    """Each kind's names, with their counts in train and in all. Words that train lacks are kept only for a refit."""
+    db.execute("CREATE TABLE counts (name TEXT, kind TINYINT, train BIGINT, held BIGINT)")
+    for (tokens, _), _, splits in blocks:
+        held = splits[tokens.line] > 0
+        counts = (np.bincount(tokens.index[chosen], minlength=len(tokens.names)) for chosen in (~held, held))
+        db.from_arrow(pa.table([tokens.names, tokens.kinds, *counts], list("abcd"))).insert_into("counts")
+    found = []
+    for kind in LABEL, WORD, NGRAM:
+        least = 1 if fixed and kind != NGRAM else settings.min_label_count if kind == LABEL else settings.min_count
+        table = db.sql(NAMES, params={"kind": kind, "least": least, "unseen": refits or kind == LABEL}).to_arrow_table()
+        if fixed:
+            given = pa.table({"name": fixed.names[kind], "place": np.arange(len(fixed.names[kind]))})
+            table = given.join(table, "name", join_type="full outer" if kind == NGRAM else "left outer")
+            table = table.sort_by([("place", "ascending"), ("name", "ascending")])  # new n-grams come last
+            table = pa.table({name: table[name].fill_null(0) for name in ("count", "total")} | {"name": table["name"]})
+        found.append(table)
+    return found
+
+
+def _encode(
+    db: DuckDBPyConnection,
+    blocks: Iterator[tuple[Block, np.ndarray, np.ndarray]],
+    vocabulary: Vocabulary,
+    trained: dict[str, int],
+) -> list[str]:
+    """Fill the table `examples`. Returns a sentence for each reason why lines were left out."""
+    settings, skipped, done = vocabulary.settings, Skipped(), 0
+    labels, words = range(trained["labels"], vocabulary.first[WORD]), range(*vocabulary.first[WORD:])
+    extra = [("unseen", pa.bool_()), ("split", pa.int64()), ("number", pa.int64())]
+    db.from_arrow(pa.schema([*SCHEMA, *extra]).empty_table()).create("examples")
+    for block, digests, splits in blocks:
+        lines = replace(vocabulary.encode(block.tokens), digest=digests)
+        usable = skipped.sift(block, lines, settings, splits > 0)
+        kinds = [] if settings.pairing == "words" else [(lines, splits, usable)]
+        if settings.pairing == "words" or settings.word_weight:
+            plain = lines.keep(lines.among(words))
+            windows, by_word = plain.windows(settings.window, settings.word_weight or 1), splits[plain.line]
+            kinds.append((windows, by_word, (windows.count() > 1) & ((by_word == 0) | (settings.pairing == "words"))))
+        for examples, split, chosen in kinds:
+            numbers = done + chosen.cumsum()
+            table = examples.table()
+            for (name, _), values in zip(
+                extra, [examples.count(examples.among(labels)) > 0, split, numbers], strict=True
+            ):
+                table = table.append_column(name, pa.array(values))
+            db.from_arrow(table.filter(chosen)).insert_into("examples")
+            done += int(chosen.sum())
+    return skipped.sentences()
+
+
+def _write(db: DuckDBPyConnection, folder: Path, counted: list[pa.Table], about: dict[str, Any]) -> str:
+    """Returns a hash of the content."""
+    digest, rows = hashlib.sha256(), min(max(FEATURES // about["mean_features"], 16), ROW_GROUP)
+
+    def hashed(blocks: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        for block in blocks:
+            for values in vars(Examples.of(pa.table(block))).values():
+                digest.update(np.ascontiguousarray(values).data)
+            yield block
+
+    for kind, table in zip(KINDS, counted, strict=True):
+        pq.write_table(
+            table.add_column(0, "id", pa.array(np.arange(len(table), dtype=np.int32))), folder / f"{kind}.parquet"
+        )
+        digest.update("\0".join([kind, *table["name"].to_pylist()]).encode())
+    for number, split in enumerate(SPLITS):
+        digest.update(split.encode())
+        for window, prefix in enumerate(["part", WINDOWS]):
+            parameters = {"split": number, "window": bool(window), "seed": about["seed"]}
+            write_shards(folder / split, hashed(db.sql(SHUFFLED, params=parameters).to_arrow_reader(rows)), prefix)
+    return digest.hexdigest()
+
+
+def _width(sources: Sources) -> int | None:
+    widths = {file.width: file.path for files in sources.values() for file in files}
+    if len(widths) > 1:
+        found = (f"{path} has {f'{width} numbers a row' if width else 'text'}" for width, path in widths.items())
+        raise UserError(f"The files differ: {', and '.join(found)}.")
+    return next(iter(widths))
+
+
+def _advice(settings: DataSettings) -> str:
+    if settings.pairing != "input" or settings.documents:
+        return ""
+    return (
+        f" A line needs words and a label such as {settings.label_prefix}sport, and a table needs a header that names "
+        "its text and label columns, or data.columns. For plain text, use --config starspace/words."
+    )

@@ -1,0 +1,58 @@
+"""The features of a text model: labels, then words, then the buckets of n-grams that occur."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dist_swsp.data.dataset import VOCABULARIES, Dataset
+from dist_swsp.settings import DataSettings
+from dist_swsp.text.examples import Examples
+from dist_swsp.text.tokens import LABEL, WORD, Tokens
+
+KINDS = VOCABULARIES["text"]
+
+
+class Vocabulary:
+    """With `trained`, only that many names at the start of each kind are known, but ids still count them all."""
+
+    def __init__(
+        self, names: Sequence[pa.Array], settings: DataSettings, trained: Mapping[str, int] | None = None
+    ) -> None:
+        self.settings, self.all_names = settings, names
+        self.names = [some[: trained[kind]] if trained else some for kind, some in zip(KINDS, names, strict=True)]
+        *self.first, self.size = 0, *accumulate(map(len, names))
+
+    @classmethod
+    def of(cls, dataset: Dataset, refitted: bool = False) -> "Vocabulary":
+        names = [dataset.column(kind, "name") for kind in KINDS]
+        return cls(names, dataset.settings, None if refitted else dataset.info["in_train"])
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """For each id."""
+        return np.concatenate([np.arange(len(a)) < len(b) for a, b in zip(self.all_names, self.names, strict=True)])
+
+    def tokens(self) -> pa.Array:
+        """The labels and the words, as a line would have them."""
+        labels = pc.binary_join_element_wise(self.settings.label_prefix, self.all_names[LABEL], "")
+        return pa.concat_arrays([labels, self.all_names[WORD]])
+
+    def encode(self, tokens: Tokens) -> Examples:
+        """Without the tokens that it does not know. A label counts once in a line, unless its place matters."""
+        ids = np.full(len(tokens.names), -1)
+        for kind, names in enumerate(self.names):
+            found = pc.index_in(tokens.names.filter(tokens.kinds == kind), names)
+            ids[tokens.kinds == kind] = pc.add(found, self.first[kind]).fill_null(-1).to_numpy()
+        tokens = tokens.take(np.argsort(tokens.line << 32 | tokens.bag, kind="stable"))
+        features = ids[tokens.index]
+        chosen = features >= 0
+        if self.settings.pairing != "first_two":
+            labels = np.flatnonzero(chosen & (tokens.kinds[tokens.index] == LABEL))
+            chosen[labels] = False
+            chosen[labels[np.unique(tokens.line[labels] << 32 | features[labels], return_index=True)[1]]] = True
+        by_line = np.zeros(len(tokens), np.int64), tokens.line_weights, np.zeros(len(tokens), bool)
+        return Examples(tokens.line, features, tokens.bag, tokens.weights, *by_line).keep(chosen)
