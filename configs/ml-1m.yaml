@@ -1,9 +1,10 @@
 # MovieLens 1M. docs/benchmarks.md has its results.
 task: rec
 model:
+  spaces: E256
   user: id
 train:
-  epochs: 40
+  epochs: 18
   batch_size: 8192
-  lr: 0.02
-  regularization: 0.08
+  lr: 0.1
+  regularization: 0.055

@@ -55,6 +55,8 @@ class DataSettings(Section):
     """Words and n-grams that occur less often in train are left out."""
     min_label_count: int = Field(1, ge=1)
     """The same for labels."""
+    favour_rare: bool = False
+    """Whether a word weighs less the more common it is in train, which helps search on small collections."""
     weighted: bool = False
     """Whether a token may end in a weight, as in `red:0.5`."""
     weight_separator: str = Field(":", min_length=1, max_length=1)
@@ -266,7 +268,7 @@ TASK_DEFAULTS: dict[str, dict[str, object]] = {
         "train.lr": 0.05,
         "train.regularization": 0.08,
         "train.negatives": 256,
-        "train.popularity": 0.75,
+        "train.popularity": 0.5,
         "train.history": 32,
         "train.epochs": 12,
     },
@@ -279,6 +281,7 @@ TASK_DEFAULTS: dict[str, dict[str, object]] = {
         "train.lr": 0.1,
         "train.negatives": 1024,
         "train.popularity": 0.75,
-        "train.epochs": 20,
+        "train.dropout": 0.15,
+        "train.epochs": 15,
     },
 }

@@ -24,9 +24,9 @@ ENTITIES, RELATIONS = 50, 6
 CPU = torch.device("cpu")
 
 
-def swsp(*args, fails=False):
+def swsp(*args, fails=False, typed=None):
     """Run a command in this process. A failure must be a message, not an exception."""
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    result = CliRunner().invoke(main, list(map(str, args)), typed, catch_exceptions=False)
     assert bool(result.exit_code) == fails, result.output
     return result
 
@@ -131,3 +131,14 @@ def weights(model):
 def stored_arrays(out):
     """Every array of a run's last checkpoint, optimizer state included."""
     return {file.name: torch.from_numpy(np.load(file)) for file in newest(out / "checkpoints").path.glob("*.npy")}
+
+
+def write_lines(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path
+
+
+def about(topic, rng, words=6):
+    """A text on one of some topics, each of which has its own 15 words."""
+    return " ".join(f"t{topic}w{word}" if word < 15 else "the" for word in rng.integers(20, size=words))

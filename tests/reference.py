@@ -50,6 +50,10 @@ def quaternions(x):
 def flat_score(name, head, tail, relation):
     if name == "complex":
         return complex_score(head, tail, relation("real"), relation("imag"))
+    if name == "cosine":  # the gradient skips the division, as StarSpace's does
+        head, tail = (x + (x / norm(x) - x).detach() for x in (head, tail))
+    if name == "additive":
+        head = head + relation("shift")
     if name == "transe":
         return -(head + relation("shift") - tail).abs().sum(-1)
     if name == "rotate":
@@ -165,9 +169,12 @@ def sample_loss(target, negatives, settings):
         return -logsigmoid(target[0]) - (hardness * logsigmoid(-negatives)).sum()
     if settings.loss == "hinge":  # equation 16
         return (settings.margin - target + negatives).clamp_min(0).sum() / max(len(negatives), 1)
+    if settings.loss == "margin":
+        violating = negatives[negatives > target - settings.margin]
+        return (settings.margin - target + violating).sum() / max(len(violating), 1)
     if settings.loss == "bpr":
         return -logsigmoid(target - negatives).sum() / max(len(negatives), 1)
-    return torch.cat([target, negatives]).logsumexp(0) - target[0]
+    return (settings.scale * torch.cat([target, negatives])).logsumexp(0) - settings.scale * target[0]
 
 
 def scores_and_loss(w, spaces, batch, noise, settings):

@@ -31,6 +31,8 @@ VARIANTS = [
     *(f"model.spaces=E8,E4 model.score={score}" for score in ("transe", "rotate", "dot", "quate")),
     "model.spaces=E8,E4 model.score=distmult train.regularization=0.1 train.norm=3",
     "model.spaces=E8*3 model.score=complex train.regularization=0.1 train.norm=3 train.loss=bpr",
+    "model.spaces=E8:cosine train.loss=margin",
+    "model.spaces=E8:cosine*2,E4:additive train.loss=softmax train.scale=3",
     f"{MIXED} model.score=mur",
     f"{MIXED} model.score=distance train.loss=hinge train.regularization=0.1",
     "model.spaces=P8,E8:complex,D8:mur,E5:transe,E8:rotate",

@@ -14,14 +14,15 @@ pytestmark = pytest.mark.usefixtures("either_form")
 
 @pytest.mark.parametrize(
     ("name", "oracle", "width"),
-    [("adam", torch.optim.SparseAdam, 4), ("adagrad", torch.optim.Adagrad, 1)],  # at width 1, row-wise is element-wise
+    [("adam", torch.optim.SparseAdam, 4), ("adagrad", torch.optim.Adagrad, 1), ("sgd", torch.optim.SGD, 4)],
+    # at width 1, row-wise is element-wise
 )
 def test_updates_match_torch(name, oracle, width):
     table = Table([Part("rows", 30, range(1))], {"w": Field(width, "entity", 1.0)}, Group(device=CPU))
     table.initialise(seed=0)
     ours = TableOptimizer([table], TrainSettings(optimizer=name, lr=0.1))
     embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"].clone(), freeze=False, sparse=name == "adam")
-    theirs = oracle(embedding.parameters(), lr=0.1, eps=EPS)
+    theirs = oracle(embedding.parameters(), lr=0.1, **{} if name == "sgd" else {"eps": EPS})
     generator = torch.Generator().manual_seed(0)
     for step in range(1, 11):
         ids = torch.randint(30, (12,), generator=generator)  # some repeat, and most rows rest
@@ -41,3 +42,13 @@ def test_adagrad_keeps_one_number_for_each_row():
     optimizer.step(*pace(1, 0.5))
     torch.testing.assert_close(table.arrays["w.squares"], torch.tensor([[0.0], [25.0], [0.0]]))
     torch.testing.assert_close(table.arrays["w"], torch.tensor([[0, 0], [-0.1, -0.7], [0, 0]]))
+
+
+def test_the_norm_limit_shortens_only_long_rows_that_the_step_touched():
+    table = Table([Part("rows", 3, range(1))], {"w": Field(2, "entity")}, Group(device=CPU))
+    table.initialise(seed=0)
+    table.arrays["w"] += torch.tensor([[3.0, 4.0], [0.3, 0.4], [6.0, 8.0]])
+    optimizer = TableOptimizer([table], TrainSettings(max_norm=2))
+    (0 * table.lookup(Bags(torch.tensor([0, 1])))[0]["w"]).sum().backward()
+    optimizer.step(*pace(1, 1.0))
+    torch.testing.assert_close(table.arrays["w"], torch.tensor([[1.2, 1.6], [0.3, 0.4], [6.0, 8.0]]))

@@ -14,6 +14,7 @@ from dist_swsp.batch import Bags
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.interactions import History, queries_for
 from dist_swsp.data.loader import Loader
+from dist_swsp.data.sampling import Sampler
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking import ranker, recommendation
 from dist_swsp.recipes import load_settings
@@ -225,3 +226,21 @@ def test_two_ranks_train_rank_and_recommend_as_one_does(clubs, tmp_path):
     assert two["train"]["loss"] == pytest.approx(one["train"]["loss"], abs=1e-4)
     assert two["test"] == pytest.approx(one["test"], abs=5e-3)
     assert Run(tmp_path / "two").settings.task == "rec"
+
+
+def test_negatives_follow_popularity_and_the_softmax_is_told_their_odds():
+    counts = np.array([0, 8, 99, 3, 24, 0])
+    sampler = Sampler(counts, load_settings(None, ["train.negatives=4", "train.popularity=0.5"], task="rec"))
+    drawn, expected = np.concatenate([sampler.draw(step) for step in range(2000)]), np.array([1, 3, 10, 2, 5, 1]) / 22
+    assert np.bincount(drawn) / len(drawn) == pytest.approx(expected, abs=0.01)
+    assert sampler.odds(drawn[:0], np.arange(6), CPU)[1].exp().numpy() == pytest.approx(6 * expected)
+
+
+def test_the_softmax_allows_for_popular_negatives(tmp_path):
+    """Nobody's items say anything about their others, so the best advice is the most popular."""
+    rng = np.random.default_rng(0)
+    rows = [(f"u{u}", f"i{i}") for u in range(1500) for i in np.flatnonzero(rng.random(40) < 0.6 / np.arange(1, 41))]
+    options = ["model.spaces=E4", "train.negatives=8", "train.popularity=1", "train.epochs=10", "train.refit=false"]
+    swsp("train", "--task", "rec", "--data", write_triples(tmp_path / "a.tsv", rows), "--out", tmp_path / "r", *options)
+    found = json.loads(swsp("predict", tmp_path / "r", "--item", "i30", "-k", 2, "--json").stdout)["results"]
+    assert [result["name"] for result in found] == ["i0", "i1"]

@@ -46,7 +46,9 @@ def test_overrides_beat_the_recipe(tmp_path):
 @pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("**/*.yaml")), ids=lambda path: path.stem)
 def test_shipped_recipes_train_from_any_folder(tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)
-    data = INPUTS / ("ratings-header.csv" if load_settings(recipe).task == "rec" else "unseen")
+    settings, lines = load_settings(recipe), Path("lines.txt")
+    lines.write_text("__label__a __label__b one two\tthree one\n" * 5)
+    data = {"kg": INPUTS / "unseen", "rec": INPUTS / "ratings-header.csv", "text": lines}[settings.task]
     swsp("train", "--config", recipe.relative_to(ROOT), "--data", data, "train.max_steps=2")
     (run,) = Path("runs").iterdir()
     assert metrics(run)["train"]["steps"] == 2

@@ -22,6 +22,8 @@ from dist_swsp.cli.base import (
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.launch import joined
 
+BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers end a line of JSON at these
+
 
 @main.command(cls=Command)
 @click.option("--data", help="A prepared dataset, or anything that `prepare` reads. Default: a generated graph.")
@@ -144,7 +146,7 @@ def predict(
         asked = asked if text is None else serving.Text(text)
         for answer in serving.answers(Run(path), group, asked, k, include_known, documents):
             if group.rank == 0:
-                click.echo(json.dumps(answer, ensure_ascii=False) if as_json else _listing(answer))
+                click.echo(json.dumps(answer, ensure_ascii=False).translate(BREAKS) if as_json else _listing(answer))
 
 
 @main.command(cls=Command)

@@ -155,13 +155,11 @@ def squares(x: Tensor) -> Tensor:
     return square(x).squeeze(-1)
 
 
-def _unit(x: Array) -> tuple[Array, Pullback]:
-    factors = (np.vecdot(x, x) + SHORTEST**2)[..., None] ** -0.5
-    units = x * factors
-    return units, lambda grad: ((grad - np.vecdot(grad, units)[..., None] * units) * factors,)
-
-
-@operation(differentiable(_unit))
+@operation(differentiable(lambda x: (x * (np.vecdot(x, x) + SHORTEST**2)[..., None] ** -0.5, lambda grad: (grad,))))
 def unit(x: Tensor) -> Tensor:
-    """Scaled to length 1 along the last axis. Zero stays zero."""
-    return x * (square(x) + SHORTEST**2).rsqrt()
+    """Scaled to length 1 along the last axis. Zero stays zero.
+
+    As in StarSpace, the gradient passes unchanged. The true one is huge while vectors are short, and stalls Adagrad.
+    """
+    still = x.detach()
+    return still * (square(still) + SHORTEST**2).rsqrt() + (x - still)

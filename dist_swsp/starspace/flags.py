@@ -123,6 +123,7 @@ def settings_for(flags: Flags) -> Settings:
         "train.loss": "margin" if flags["loss"] == "hinge" else "softmax",
         "train.optimizer": "adagrad" if flags["adagrad"] else "sgd",
         "train.popularity": 1,
+        "train.scale": 5,  # scores of vectors no longer than 1 are too flat for a softmax
     }
     try:
         return settings_from(values.items())

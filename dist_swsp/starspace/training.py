@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 STEPS = 100  # in an epoch, unless that makes the batch too small or too large
 SMALLEST, LARGEST = 8, 2048
+SPARE, MOST = 2**16, 256  # scores that cost a step next to nothing, and the most negatives that are drawn to use them
 
 
 def train(given: Flags, group: Group) -> None:
@@ -61,13 +62,14 @@ def train(given: Flags, group: Group) -> None:
 def _take_hints(flags: Flags, settings: Settings, examples: int) -> None:
     train = settings.train
     train.batch_size = max(min(max(examples // STEPS, SMALLEST), LARGEST), min(flags["batchSize"], examples))
+    # The original draws anew for every five examples. A larger batch that shares as few learns less.
+    train.negatives = max(train.negatives, min(SPARE // train.batch_size, MOST))
     train.lr *= train.batch_size if train.optimizer == "sgd" else 1  # its rate is for one example, and not for a mean
     torch.set_num_threads(min(flags["thread"], torch.get_num_threads()))
     log.info(
-        "-batchSize, -thread and -maxNegSamples are hints: the batch is %d, on %d thread(s), and all negatives within "
-        "the margin count.",
-        train.batch_size,
-        torch.get_num_threads(),
+        "-batchSize, -thread and -maxNegSamples are hints, and -negSearchLimit is a minimum: batches of %d share %d "
+        "negatives, on %d thread(s).",
+        *(train.batch_size, train.negatives, torch.get_num_threads()),
     )
 
 

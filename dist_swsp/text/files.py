@@ -206,6 +206,6 @@ def _opened(path: Location, encoding: str, newline: str) -> IO[str]:
 
 def _load(path: Location) -> np.ndarray:
     try:
-        return np.load(io.BytesIO(path.open().read())) if path.scheme else np.load(path.path, mmap_mode="r")
+        return np.load(io.BytesIO(path.open().read())) if path.scheme else np.load(str(path.path), mmap_mode="r")
     except (ValueError, EOFError) as error:
         raise UserError(f"{path} is not a plain .npy array: {error}") from None

@@ -51,7 +51,8 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, fixed:
             kind: len(table) if fixed else int(np.count_nonzero(table["count"]))
             for kind, table in zip(KINDS, counted, strict=True)
         }
-        skipped = _encode(db, _blocks(waiting, share, settings), Vocabulary(names, settings.data), trained)
+        vocabulary = Vocabulary(names, settings.data, None, np.concatenate([table["count"] for table in counted]))
+        skipped = _encode(db, _blocks(waiting, share, settings), vocabulary, trained)
         sizes = {s: count(db, "SELECT count(*) FROM examples WHERE split = ?", [i]) for i, s in enumerate(SPLITS)}
         if not sizes["train"]:
             reasons = "".join(f" {reason}." for reason in skipped)

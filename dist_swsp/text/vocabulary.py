@@ -11,25 +11,37 @@ import pyarrow.compute as pc
 from dist_swsp.data.dataset import VOCABULARIES, Dataset
 from dist_swsp.settings import DataSettings
 from dist_swsp.text.examples import Examples
-from dist_swsp.text.tokens import LABEL, WORD, Tokens
+from dist_swsp.text.tokens import LABEL, NGRAM, WORD, Tokens
 
 KINDS = VOCABULARIES["text"]
+COMMON = 1e-3  # the share of a text at which a word has half its weight
 
 
 class Vocabulary:
-    """With `trained`, only that many names at the start of each kind are known, but ids still count them all."""
+    """With `trained`, only that many names at the start of each kind are known, but ids still count them all.
+
+    `counts` are those of all names in train, end to end.
+    """
 
     def __init__(
-        self, names: Sequence[pa.Array], settings: DataSettings, trained: Mapping[str, int] | None = None
+        self,
+        names: Sequence[pa.Array],
+        settings: DataSettings,
+        trained: Mapping[str, int] | None = None,
+        counts: np.ndarray | None = None,
     ) -> None:
         self.settings, self.all_names = settings, names
         self.names = [some[: trained[kind]] if trained else some for kind, some in zip(KINDS, names, strict=True)]
         *self.first, self.size = 0, *accumulate(map(len, names))
+        self.factors = None
+        if settings.favour_rare and counts is not None:  # the smooth inverse frequency of Arora et al. (2017)
+            self.factors = (COMMON / (COMMON + counts / counts[self.first[WORD] : self.first[NGRAM]].sum())).astype("f")
+            self.factors[: self.first[WORD]] = 1
 
     @classmethod
     def of(cls, dataset: Dataset, refitted: bool = False) -> "Vocabulary":
-        names = [dataset.column(kind, "name") for kind in KINDS]
-        return cls(names, dataset.settings, None if refitted else dataset.info["in_train"])
+        names, counts = ([dataset.column(kind, column) for kind in KINDS] for column in ("name", "count"))
+        return cls(names, dataset.settings, None if refitted else dataset.info["in_train"], np.concatenate(counts))
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -54,5 +66,6 @@ class Vocabulary:
             labels = np.flatnonzero(chosen & (tokens.kinds[tokens.index] == LABEL))
             chosen[labels] = False
             chosen[labels[np.unique(tokens.line[labels] << 32 | features[labels], return_index=True)[1]]] = True
+        weights = tokens.weights if self.factors is None else tokens.weights * self.factors[features]
         by_line = np.zeros(len(tokens), np.int64), tokens.line_weights, np.zeros(len(tokens), bool)
-        return Examples(tokens.line, features, tokens.bag, tokens.weights, *by_line).keep(chosen)
+        return Examples(tokens.line, features, tokens.bag, weights, *by_line).keep(chosen)
