@@ -9,7 +9,8 @@ from helpers import about, swsp, write_lines
 
 from dist_swsp.starspace import models
 
-LINE = r"Evaluation Metrics : \nhit@1: (\S+) hit@10: (\S+) hit@20: (\S+) hit@50: (\S+) mean ranks : (\S+) Total examples : (\d+)\n"
+HITS = r"hit@1: (\S+) hit@10: (\S+) hit@20: (\S+) hit@50: (\S+)"
+LINE = rf"Evaluation Metrics : \n{HITS} mean ranks : (\S+) Total examples : (\d+)\n"
 
 
 def starspace(*args, **options):
