@@ -157,6 +157,7 @@ def benchmark(dataset, group, sizes, steps):
                 lambda batch, step, learner=learner: learner.step(batch, step, 1.0), stream, device, steps
             )
         rates["Bandwidth limit"] = bandwidth_limit(settings, device)
+        print(size, rates, file=sys.stderr)
         rows.append({"Samples/s at a batch of": f"{size:,}"} | {name: f"{found:,.0f}" for name, found in rates.items()})
     print_table(rows)
     seconds = [timed(lambda: evaluate(learner.model, dataset, "test"), device)[0] for _ in range(2)]

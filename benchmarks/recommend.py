@@ -31,14 +31,25 @@ def matrix(history):
 
 
 def measure(scores, hidden, wanted):
-    order = np.where(hidden.toarray() > 0, np.inf, -scores).argsort(1, kind="stable")
-    ranks, sizes = order.argsort(1)[wanted.nonzero()] + 1.0, np.diff(wanted.indptr).astype(np.int64)
+    shown, sizes = np.where(hidden.toarray() > 0, np.inf, -scores).astype(np.float32), np.diff(wanted.indptr)
+    ranks = np.concatenate(  # ties get their mean rank
+        [
+            (sum(order.searchsorted(row[items], side) for side in ("left", "right")) + 1) / 2
+            for row, order, items in zip(
+                shown, np.sort(shown), np.split(wanted.indices, wanted.indptr[1:-1]), strict=True
+            )
+        ]
+    )
+    sizes = sizes.astype(np.int64)
     sums = metric_sums(torch.from_numpy(ranks), torch.from_numpy(sizes))
     return dict(zip(METRICS, (sums / np.count_nonzero(sizes)).tolist(), strict=True))
 
 
 def ease(seen, weight):
-    """Steck (2019)."""
+    """Steck (2019). With fewer users than items, the Woodbury identity gives the same from a smaller inverse."""
+    if seen.shape[0] < seen.shape[1]:
+        solved = np.linalg.inv((seen @ seen.T).toarray() + weight * np.eye(seen.shape[0])) @ seen
+        return seen.toarray() - weight * solved / (1 - np.asarray(seen.multiply(solved).sum(0)))
     inverse = np.linalg.inv((seen.T @ seen).toarray() + weight * np.eye(seen.shape[1]))
     return seen @ (np.eye(len(inverse)) - inverse / inverse.diagonal())
 
@@ -100,7 +111,7 @@ def main(scratch, data, *options):
         [
             row("Ours, the whole command", done.seconds, metrics["test"], train_only),
             peer("EASE", [partial(ease, weight=weight) for weight in (30, 100, 300, 1000)], *splits),
-            peer("ALS", [partial(als, weight=w, alpha=a) for w in (10, 30, 60) for a in (1, 3)], *splits),
+            peer("ALS", [partial(als, weight=w, alpha=a) for w in (10, 30, 60) for a in (1, 3, 10, 30)], *splits),
         ]
     )
     print_table([serving(run, model, histories[0])])

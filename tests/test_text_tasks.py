@@ -11,7 +11,14 @@ from helpers import about, launch, metrics, stored_arrays, swsp, write_lines, wr
 from sklearn.datasets import load_digits
 
 TOPICS = 8
-SMALL = ["model.spaces=E32:cosine", "train.lr=0.1", "train.scale=3", "train.epochs=20", "train.valid_every=20", "train.refit=false"]
+SMALL = [
+    "model.spaces=E32:cosine",
+    "train.lr=0.1",
+    "train.scale=3",
+    "train.epochs=20",
+    "train.valid_every=20",
+    "train.refit=false",
+]
 
 
 def train(folder, lines, recipe, *options):

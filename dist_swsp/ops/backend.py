@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Callable[..., Any])
 
 _now = {"kernels": True, "compiling": False}
+# With it, summing a large gradient by rows and by columns took half of a step on an H100.
+OPTIONS: dict[str, Any] = {"triton.mix_order_reduction": False}
 
 
 def kernels(enabled: bool) -> AbstractContextManager[None]:
@@ -52,7 +54,7 @@ def operation(on_cpu: Callable[..., Any], fusable: bool = True) -> Callable[[F],
     """Gives a definition its CPU form. The first argument's device decides between them."""
 
     def decorate(definition: F) -> F:
-        compiled = cache(lambda: torch.compile(definition))
+        compiled = cache(lambda: torch.compile(definition, options=OPTIONS))
 
         @wraps(definition)
         def call(first: Tensor, *rest: Any) -> Any:
