@@ -2,6 +2,8 @@
 
 import hashlib
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from dist_swsp.ops import random
@@ -15,6 +17,11 @@ def key(*labels: object) -> int:
 def integers(key: random.Key, index: Tensor, high: int) -> Tensor:
     """One integer in [0, high) for each index."""
     return random.integers(index, key, high)
+
+
+def fractions(key: int, index: np.ndarray) -> np.ndarray:
+    """On the host, a float64 in [0, 1) for each index."""
+    return random.integers(torch.from_numpy(index), key, 2**40).numpy() / 2**40
 
 
 def uniform(key: random.Key, rows: Tensor, width: int) -> Tensor:

@@ -121,7 +121,7 @@ class ModelSettings(Section):
     """Standard deviation of the initial vectors."""
     user: Literal["id", "bag"] = "bag"
     """In recommendation, a user has a vector of their own, or is the bag of their items."""
-    bag_power: float = Field(0.75, ge=0, le=1)
+    bag_power: float = Field(0.75, ge=0, le=4)
     """A bag's sum is divided by its size to this power."""
     shared_tables: bool = True
     """With text, whether a feature has the same vector in a query and in a target."""
@@ -171,7 +171,7 @@ class TrainSettings(Section):
     """A negative is drawn by its count in train to this power, so uniformly at 0. Not for graphs."""
     loss: Literal["adversarial", "logistic", "hinge", "margin", "bpr", "softmax", "full_softmax"] = "adversarial"
     """The paper's `logistic` loss or its self-`adversarial` form; a pairwise one; softmax over the negatives or all."""
-    margin: float = Field(0.5, gt=0)
+    margin: float = Field(0.5, ge=0)
     """Of the `hinge` loss, which averages over the negatives, and of `margin`, which averages over those within it."""
     scale: float = Field(1, gt=0, le=1e4)
     """Softmax multiplies the scores by this, which cosines need."""

@@ -88,6 +88,8 @@ def new_file(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         yield path
         return
+    if not path.parent.is_dir():
+        raise UserError(f"{path} cannot be written: there is no folder {path.parent}.")
     scratch = scratch_name(path := path.resolve())
     try:
         yield scratch

@@ -233,7 +233,7 @@ def test_negatives_follow_popularity_and_the_softmax_is_told_their_odds():
     sampler = Sampler(counts, load_settings(None, ["train.negatives=4", "train.popularity=0.5"], task="rec"))
     drawn, expected = np.concatenate([sampler.draw(step) for step in range(2000)]), np.array([1, 3, 10, 2, 5, 1]) / 22
     assert np.bincount(drawn) / len(drawn) == pytest.approx(expected, abs=0.01)
-    assert sampler.odds(drawn[:0], np.arange(6), CPU)[1].exp().numpy() == pytest.approx(6 * expected)
+    assert np.exp(sampler.odds(np.arange(6))) == pytest.approx(6 * expected)
 
 
 def test_the_softmax_allows_for_popular_negatives(tmp_path):

@@ -157,6 +157,15 @@ def test_init_model_keeps_its_tokens_and_their_vectors(folder, tmp_path, name):
     assert [token for token in before if "label" not in token and (before[token] != after[token]).any()] == ["t1w1"]
 
 
+def test_words_are_learned_first_and_labels_later(folder, tmp_path):
+    common = "train -dim 16 -trainFile", folder / "train.txt", "-model"
+    starspace(*common, tmp_path / "words.tsv", "-trainMode 5 -epoch 1 -minCount 0")
+    untouched = [vector for token, vector in rows(tmp_path / "words.tsv.tsv").items() if "label" in token]
+    assert len(untouched) == 12 and np.abs(untouched).max() < 0.002
+    starspace(*common, tmp_path / "m", "-trainMode 0 -initModel", tmp_path / "words.tsv")
+    assert measured(tmp_path / "m", folder / "test.txt")[0] > 0.6
+
+
 def test_shards_validation_and_saving_each_epoch(folder, tmp_path):
     for shard in range(2):
         (tmp_path / f"a0{shard}.gz").write_bytes(gzip.compress(f"w{shard} __label__{shard}\n".encode() * 20))

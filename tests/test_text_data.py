@@ -124,6 +124,7 @@ ROWS = [['so "good" , really', "__label__a b"], ["two lines", "__label__7"]]
     [
         ("a.csv", 'id,Label,Text\r\n1,a b,"So ""good"", really"\r\n,,\r\n2,7,"two\r\nlines"\r\n3,,none\r\n', []),
         ("a.csv", '\ufefftext;class\n"So ""good"", really";a b\ntext;class\ntwo lines; 7', []),
+        ("a.tsv", 'Export\n\n"text"\t"label"\n"So ""good"", really"\t"a b"\n"two\nlines"\t7\n', []),
         ("a.tsv.gz", 'text\tlabel\nSo "good", really\t__label__a b\ntwo lines\t7\n', []),
         ("a.tsv", 'a b\tSo "good", really\r7\ttwo lines\r', ["data.columns=[2,1]"]),
     ],
@@ -148,6 +149,8 @@ def test_several_labels_in_a_cell_or_a_list(tmp_path):
         ("a.csv", b"text,label\none,a\none, two,b\n", "line 3: expected 2 columns"),
         ("a.txt", "__label__a café\n".encode("cp1252"), "data.encoding"),
         ("a.txt", "__label__a cafe\n".encode("utf-16-le"), "data.encoding"),
+        ("a.csv", b'__label__x,"a b"\n', "Say which are the text and label"),
+        ("a.txt", b"__label__x a\nb\0", "line 2: a NUL"),
         ("a.txt", b"just words\n", "starspace/words"),
         ("a.txt", b"", "has no examples"),
         ("a.npy", b"", "needs the labels"),
@@ -259,3 +262,21 @@ def test_long_lines_stream_in_small_windows_and_each_comes_once(tmp_path, monkey
 
     assert len({digest for *_, digest in epoch(ranks, 0)}) == 4500
     assert epoch(ranks, 2) == epoch(1, 0)[1500:]
+
+
+def test_a_word_that_all_lines_share_does_not_make_them_one(tmp_path):
+    lines = [f"en __label__a{i} __label__b{i} __label__c{i}" for i in range(200)]
+    dataset = prepared(write_lines(tmp_path / "a.txt", lines), "data.pairing=keep_one")
+    assert all(dataset.sizes.values()) and all(len(negatives) > 100 for *_, negatives in batches(dataset, 2))
+
+
+def test_prose_with_commas_is_no_table(tmp_path):
+    dataset = from_lines(tmp_path, ["like, comment, share", "__weight__: x"], "data.pairing=keywords")
+    assert named(dataset) == [["__weight__ : x"], ["like , comment , share"]]
+
+
+def test_missing_and_one_hot_labels(tmp_path):
+    pq.write_table(pa.table({"text": ["a", "b"], "label": [1.0, float("nan")]}), tmp_path / "a.parquet")
+    assert named(prepared(tmp_path / "a.parquet")) == [["a", "__label__1"]]
+    pq.write_table(pa.table({"text": ["a", "b"], "label": [[0, 1], [1, 0]]}), tmp_path / "a.parquet")
+    assert "one-hot" in refusal(tmp_path / "a.parquet")

@@ -91,6 +91,13 @@ def test_every_line_gets_its_own_answer(tagger, tmp_path):
     assert "ask it with --text" in swsp("predict", tagger, "--user", "u", fails=True).stderr
 
 
+def test_every_row_of_a_table_gets_its_own_answer(tagger, tmp_path):
+    table = write_lines(tmp_path / "q.csv", ["id,text", '1,"t1w1\nt1w2"', "2,", ",", "4,t3w1"])
+    assert names(tagger, "--queries", table, "-k", 1) == [["T1"], [], [], ["T3"]]
+    pq.write_table(pa.table({"text": ["t1w1", None, "t2w2"]}), tmp_path / "d.parquet")
+    assert names(tagger, "--text", "t2w3", "--documents", tmp_path / "d.parquet") == [["t2w2", "t1w1"]]
+
+
 def test_the_test_file_has_no_say_in_the_weights(tagger, tmp_path):
     write_lines(tmp_path / "raw/train.txt", tagged(400))
     write_lines(tmp_path / "raw/test.txt", ["__label__NEW t1w1 other words"])

@@ -182,7 +182,7 @@ def _listing(answer: Mapping[str, Any]) -> str:
     if "relation" in answer:
         query = f"({answer['head'] or '?'}, {answer['relation']}, {answer['tail'] or '?'})"
     elif "text" in answer:
-        query = f"For {answer['text'][:100]!r}" if answer["text"] is not None else "For the next row"
+        query = f"For {answer['text'][:100]!r}"
     else:
         query = f"For {answer['user'] or ', '.join(answer['items'])}"
     return "\n".join([query, *(f"{result['score']:10.4f}  {result['name']}" for result in answer["results"])])

@@ -12,7 +12,7 @@ from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, Picked, to_device
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Records, Samples
-from dist_swsp.data.sampling import Sampler
+from dist_swsp.data.sampling import Sampler, corrections
 from dist_swsp.ops.jit import Array, kernel, lanes, prange
 from dist_swsp.settings import Settings
 
@@ -92,7 +92,7 @@ def to_batch(samples: Samples, step: int, history: History, sampler: Sampler, de
         positions=to_device(positions, device),
         size=samples.size,
         noise_key=keyed.key(settings.seed, "noise", step),
-        log_odds=sampler.odds(items, negatives, device),
+        log_odds=corrections(settings, device, sampler.odds(items), sampler.odds(negatives)),
     )
 
 

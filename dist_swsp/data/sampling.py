@@ -8,8 +8,6 @@ from dist_swsp import keyed
 from dist_swsp.batch import to_device
 from dist_swsp.settings import Settings
 
-RESOLUTION = 2**40  # of a draw between 0 and 1
-
 
 def count_negatives(candidates: int, settings: Settings) -> int:
     return candidates if settings.train.loss == "full_softmax" else settings.train.negatives
@@ -26,26 +24,29 @@ def negatives_for(step: int, candidates: int, settings: Settings, device: torch.
 class Sampler:
     """Draws candidates, on the host, by how often each is a target in training. If they are few, it takes all."""
 
-    def __init__(self, counts: np.ndarray, settings: Settings) -> None:
-        self.settings, weights = settings, (counts + 1.0) ** settings.train.popularity
-        few = bool(settings.train.popularity) and len(counts) <= settings.train.negatives
-        self.exhaustive = few or settings.train.loss == "full_softmax"
-        self.uniform = self.exhaustive or not settings.train.popularity
-        self.bounds = weights.cumsum() / weights.sum()
-        self.log_odds = np.log(weights / weights.mean()).astype(np.float32)
+    def __init__(self, counts: np.ndarray, settings: Settings, first: int = 0) -> None:
+        """`first` is the id of the first candidate."""
+        self.settings, self.first, train = settings, first, settings.train
+        self.exhaustive = train.loss == "full_softmax" or (train.popularity > 0 and len(counts) <= train.negatives)
+        weights = (counts + 1.0) ** (0 if self.exhaustive else train.popularity)
+        self.bounds, self.log_odds = weights.cumsum() / weights.sum(), np.log(weights / weights.mean(), dtype="f")
 
     def draw(self, step: int) -> np.ndarray:
-        """One from each of some equally likely stretches of the candidates, which varies less than free draws."""
+        """By popularity, one from each of some equally likely stretches, which varies less than free draws."""
         if self.exhaustive:
-            return np.arange(len(self.bounds))
-        if self.uniform:
-            return negatives_for(step, len(self.bounds), self.settings, torch.device("cpu")).numpy()
-        stretches = torch.arange(self.settings.train.negatives)
-        within = keyed.integers(keyed.key(self.settings.seed, "negatives", step), stretches, RESOLUTION).numpy()
-        return self.bounds[:-1].searchsorted((stretches.numpy() + within / RESOLUTION) / len(stretches))
+            return self.first + np.arange(len(self.bounds))
+        if not self.settings.train.popularity:
+            return self.first + negatives_for(step, len(self.bounds), self.settings, torch.device("cpu")).numpy()
+        stretches = np.arange(self.settings.train.negatives)
+        within = keyed.fractions(keyed.key(self.settings.seed, "negatives", step), stretches)
+        return self.first + self.bounds[:-1].searchsorted((stretches + within) / len(stretches))
 
-    def odds(self, targets: np.ndarray, negatives: np.ndarray, device: torch.device) -> tuple[Tensor, ...]:
-        """The logarithms of their odds of being drawn. Softmax must allow for them, or it learns to shun the common."""
-        if self.uniform or self.settings.train.loss != "softmax":
-            return ()
-        return to_device(self.log_odds[targets], device), to_device(self.log_odds[negatives], device)
+    def odds(self, ids: np.ndarray) -> np.ndarray:
+        """The logarithms of their odds of being drawn."""
+        return self.log_odds.take(ids - self.first, mode="clip")
+
+
+def corrections(settings: Settings, device: torch.device, *log_odds: np.ndarray) -> tuple[Tensor, ...]:
+    """For a batch. A softmax must allow for the odds, or it learns to shun the popular."""
+    needed = settings.train.loss == "softmax" and any(odds.any() for odds in log_odds)
+    return tuple(to_device(odds, device) for odds in log_odds) if needed else ()

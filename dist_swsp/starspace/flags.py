@@ -99,7 +99,8 @@ def _value(name: str, text: str) -> Any:
         raise UserError(f"-{name} takes {'a whole' if kind is int else 'a'} number, not {text!r}.") from None
     if name in CHOICES and value not in CHOICES[name]:
         raise UserError(f"-{name} is one of {', '.join(map(repr, CHOICES[name]))}, not {text!r}.")
-    if kind is not str and not (name in ("dim", "K", "thread", "numGzFile")) <= value < math.inf:
+    least = 1 if name in ("dim", "K", "thread", "numGzFile") else 0
+    if kind is not str and not least <= value < math.inf:
         raise UserError(f"-{name} cannot be {text}.")
     return value
 
@@ -125,6 +126,8 @@ def settings_for(flags: Flags) -> Settings:
         "train.popularity": 1,
         "train.scale": 5,  # scores of vectors no longer than 1 are too flat for a softmax
     }
+    for key in "data.min_count", "data.min_label_count", "train.epochs":  # 0 is no limit, or no training
+        values[key] = max(values[key], 1)
     try:
         return settings_from(values.items())
     except UserError as error:

@@ -37,7 +37,7 @@ class Stored:
 
     @classmethod
     def of(cls, model: TextModel, flags: Flags) -> Self:
-        tables = _tables(model).cpu().numpy()[:, model.vocabulary.known]
+        tables = _tables(model).cpu().numpy()[:, model.vocabulary.known()]
         return cls({name: flags[name] for name in STORED}, model.vocabulary.names, tables)
 
     def open(self, flags: Flags) -> TextModel:
@@ -86,11 +86,12 @@ def joined_numbers(rows: np.ndarray, separator: str) -> pa.Array:
 
 
 def load(path: Path, given: Flags) -> Stored:
-    if path.suffix == ".tsv":
-        return _read_tsv(path, DEFAULTS | given)
     with path.open("rb") as file:
-        if file.read(len(ORIGINAL)) == ORIGINAL:
-            raise UserError(f"{path} is a binary model of the original StarSpace. Use the {path}.tsv beside it.")
+        start = file.read(len(ORIGINAL))
+    if start == ORIGINAL:
+        raise UserError(f"{path} is a binary model of the original StarSpace. Use the {path}.tsv beside it.")
+    if path.suffix == ".tsv" and not start.startswith(b"PAR1\x15"):  # `train -model x.tsv` writes Parquet there too
+        return _read_tsv(path, DEFAULTS | given)
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as stored:
             about = parse_versioned((stored.schema_arrow.metadata or {}).get(KEY, b""), FORMAT, path)

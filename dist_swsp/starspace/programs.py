@@ -17,8 +17,9 @@ from dist_swsp.errors import UserError
 from dist_swsp.starspace.models import joined_numbers
 from dist_swsp.starspace.testing import Candidates, open_model
 from dist_swsp.text import tokens
-from dist_swsp.text.files import MAX_LINE, read_lines
+from dist_swsp.text.files import MAX_LINE, read_lines, require_short
 from dist_swsp.text.model import TextModel
+from dist_swsp.text.pairs import query_shift
 from dist_swsp.text.tokens import WORD, Tokens, Where
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ PROMPT = "Enter some text: "
 @torch.no_grad()
 def query_nn(path: str, k: int) -> Iterator[str]:
     model, _ = open_model({"model": path})
-    names, shift = model.vocabulary.tokens(), model.vocabulary.size * (not model.spaces.settings.shared_tables)
+    names, shift = model.vocabulary.tokens(), query_shift(model.spaces.settings, model.vocabulary.size)
     everything = Bags(shift + torch.arange(len(names), device=model.spaces.group.device))
     for scores, ids in _best(model, everything, k):
         yield "".join(f"{names[i].as_py()} {score:g}\n" for score, i in zip(scores, ids.tolist(), strict=True))
@@ -88,9 +89,8 @@ def _typed(prompt: str = "") -> Iterator[tuple[pa.Array, Where]]:
         line = sys.stdin.readline(MAX_LINE + 2).encode(errors="replace").decode()
         if not line or (line == "\n" and sys.stdin.isatty()):
             return
-        if len(line := line.rstrip("\r\n").lstrip("\ufeff")) > MAX_LINE:
-            raise UserError(f"Line {number}: over {MAX_LINE:,} characters.")
-        yield pa.array([line]), partial("Line {}".format, number)  # whichever line of the block
+        where = partial("Line {}".format, number)  # whichever line of the block
+        yield require_short(pa.array([line.rstrip("\r\n").lstrip("\ufeff")]), where), where
 
 
 def _tokens(model: TextModel, lines: pa.Array, where: Where) -> Tokens:

@@ -14,6 +14,7 @@ import torch
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, to_device
+from dist_swsp.data.columns import Columns
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
 from dist_swsp.ranking.evaluation import rank_metrics, rank_sums
@@ -21,9 +22,9 @@ from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import READING, SHAPE, Flags, resolve, settings_for
 from dist_swsp.starspace.inputs import files
 from dist_swsp.storage import new_file
-from dist_swsp.text import pairs, tokens
+from dist_swsp.text import pairs
 from dist_swsp.text.examples import Examples
-from dist_swsp.text.files import read_lines
+from dist_swsp.text.files import LineFile
 from dist_swsp.text.model import TextModel
 from dist_swsp.text.pairs import Draws, Side
 from dist_swsp.text.skipping import Skipped
@@ -43,10 +44,8 @@ class Candidates:
         self.pool: int | Bags = len(self.vocabulary.names[LABEL])
         self.digests: np.ndarray | None = None
         if basedoc:
-            blocks = read_lines(Location.parse(basedoc))
-            found = model.documents(
-                (some.to_pylist(), tokens.of_lines(some, settings, where)) for some, where in blocks
-            )
+            file = LineFile(Location.parse(basedoc), Columns(("text",), (), settings))
+            found = model.documents(([""] * len(block.tokens), block.tokens) for block in file)
             self.digests, first = np.unique(found.digests, return_index=True)
             self.pool = found.bags.take(to_device(first, found.bags.ids.device))
         elif settings.documents or not self.pool:

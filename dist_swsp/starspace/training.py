@@ -46,7 +46,14 @@ def train(given: Flags, group: Group) -> None:
     inputs = {"train": "trainFile", "valid": "validationFile"}
     sources = {split: files(flags, flag, settings) for split, flag in inputs.items() if flags[flag]}
     with tempfile.TemporaryDirectory() as scratch:
-        prepare(sources, Path(scratch), settings, False, Vocabulary(initial.names, settings.data) if initial else None)
+        prepare(
+            sources,
+            Path(scratch),
+            settings,
+            False,
+            Vocabulary(initial.names, settings.data) if initial else None,
+            labels=True,
+        )
         dataset = Dataset(Path(scratch))
         log.info("%s", dataset.summary())
         _take_hints(flags, settings, dataset.sizes["train"])

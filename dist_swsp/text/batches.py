@@ -10,7 +10,7 @@ from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, to_device
 from dist_swsp.data.dataset import SPLITS, WINDOWS, Dataset
 from dist_swsp.data.loader import ExampleRecords, Loader, Samples
-from dist_swsp.data.sampling import Sampler
+from dist_swsp.data.sampling import Sampler, corrections
 from dist_swsp.settings import Settings
 from dist_swsp.text import pairs
 from dist_swsp.text.examples import Examples
@@ -21,7 +21,7 @@ class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
         self.settings, self.data, self.dataset, self.splits = settings, dataset.settings, dataset, splits
         self.vocabulary = sum(dataset.info[kind] for kind in dataset.vocabularies)
-        self.shift = 0 if settings.model.shared_tables else self.vocabulary  # of a query's ids
+        self.shift = pairs.query_shift(settings.model, self.vocabulary)
         self.samplers: dict[str, Sampler] = {}
         self.others: Iterator[Samples] = iter(())
         self.step = -1  # that `others` has reached
@@ -30,21 +30,26 @@ class Batches:
         examples, train = Examples.of(samples.records), self.settings.train
         draws = Draws(keyed.key(self.settings.seed, "pairs", step), samples.positions)
         queries, targets = pairs.draw(examples, self.data, draws)
-        log_odds: tuple[torch.Tensor, ...] = ()
         if self.data.single_targets:
             sampler, own = self._sampler("words" if self.data.pairing == "words" else "labels"), targets.ids
             drawn = sampler.draw(step)
             wanted, negatives = Bags(to_device(own, device)), Bags(to_device(drawn, device))
             valid = Side(examples, examples.bags > 0).history(self.vocabulary).lacks(np.arange(len(examples)), drawn)
-            log_odds = () if self._with_words else sampler.odds(own, drawn, device)
+            odds = sampler.odds(own), sampler.odds(drawn)
         else:
             wanted = targets.thinned(train.target_dropout, draws, "target").bags(self.settings.model, device)
             negatives, valid = self._targets_of_others(targets, step, device)
-        if self._with_words:  # each kind of sample has its own negatives
-            words, window = self.dataset.info["labels"] + self._sampler("words").draw(step), examples.window[:, None]
-            negatives = Bags.joined([negatives, Bags(to_device(words, device))])
-            last = examples.features[examples.count().cumsum() - 1]
-            valid = np.hstack([valid & ~window, (last[:, None] != words) & window])
+            odds = np.zeros(len(wanted), np.float32), np.zeros(len(negatives), np.float32)
+        if self.data.word_weight and self.data.pairing != "words":  # each kind of sample has its own negatives
+            sampler, window, own = (
+                self._sampler("words"),
+                examples.window,
+                examples.features[examples.count().cumsum() - 1],
+            )
+            drawn = sampler.draw(step)
+            negatives = Bags.joined([negatives, Bags(to_device(drawn, device))])
+            valid = np.hstack([valid & ~window[:, None], (own[:, None] != drawn) & window[:, None]])
+            odds = np.where(window, sampler.odds(own), odds[0]), np.append(odds[1], sampler.odds(drawn))
         return Batch(
             queries=queries.thinned(train.dropout, draws, "query").bags(self.settings.model, device, self.shift),
             relations=torch.zeros(len(examples), dtype=torch.int64, device=device),
@@ -54,21 +59,16 @@ class Batches:
             positions=to_device(samples.positions, device),
             size=samples.size,
             noise_key=keyed.key(self.settings.seed, "noise", step),
-            log_odds=log_odds,
+            log_odds=corrections(self.settings, device, *odds),
             weights=None if (examples.weight == 1).all() else to_device(examples.weight.copy(), device),
         )
 
-    @property
-    def _with_words(self) -> bool:
-        return bool(self.data.word_weight) and self.data.pairing != "words"
-
     def _sampler(self, kind: str) -> Sampler:
         if kind not in self.samplers:
-            refit = len(self.splits) == len(SPLITS)
+            refit, info = len(self.splits) == len(SPLITS), self.dataset.info
             counts = self.dataset.column(kind, "total" if refit else "count").to_numpy()
-            self.samplers[kind] = Sampler(
-                counts if refit else counts[: self.dataset.info["in_train"][kind]], self.settings
-            )
+            trained = counts if refit else counts[: info["in_train"][kind]]
+            self.samplers[kind] = Sampler(trained, self.settings, info["labels"] * (kind == "words"))
         return self.samplers[kind]
 
     @cached_property
@@ -80,7 +80,7 @@ class Batches:
         return Loader(shards, 1, -(-lines // steps), keyed.key(self.settings.seed, "others"))
 
     def _targets_of_others(self, targets: Side, step: int, device: torch.device) -> tuple[Bags, np.ndarray]:
-        """A negative is not valid if it equals the target, or comes from a line with the same input."""
+        """A negative is not valid if it equals the target, or comes from a line with the same digest."""
         if step != self.step + 1:
             self.others = self._loader.batches(step)
         samples, self.step = next(self.others), step

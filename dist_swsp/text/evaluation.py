@@ -14,6 +14,7 @@ from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.text import pairs
 from dist_swsp.text.examples import Examples
 from dist_swsp.text.pairs import Draws, Side
+from dist_swsp.text.vocabulary import KINDS, known_ids
 
 CHUNK = 10_000  # lines; a document's rivals are the other targets of these
 HITS = 1, 3, 10, 20
@@ -26,9 +27,7 @@ def evaluate(
     """Of a split, or of its first `samples` lines, which are a random sample. Collective."""
     records, group = ExampleRecords(dataset.shards([split])), model.group
     lines, totals = min(len(records), samples or len(records)), torch.zeros(4 + len(HITS), device=group.device).double()
-    known = np.concatenate(
-        [np.arange(dataset.info[kind]) < dataset.info["in_train"][kind] for kind in dataset.vocabularies]
-    )
+    known = known_ids([dataset.info[kind] for kind in KINDS], [dataset.info["in_train"][kind] for kind in KINDS])
     for numbers in np.array_split(np.arange(lines), -(-lines // CHUNK)):
         examples = Examples.of(records.body(numbers[:, None]))
         queries, targets = pairs.draw(examples, dataset.settings, Draws(keyed.key(seed, "held out"), numbers))

@@ -27,7 +27,7 @@ class Examples:
     features: np.ndarray
     bags: np.ndarray
     weights: np.ndarray
-    digest: np.ndarray  # of each line's input
+    digest: np.ndarray  # of each line, or of its input if that is the query
     weight: np.ndarray  # of each line in the loss
     window: np.ndarray  # whether each line is a word among its neighbours
 
@@ -67,11 +67,11 @@ class Examples:
         renumbered = passed - (passed - begins)[first]
         return replace(self, line=line, features=self.features[chosen], bags=renumbered, weights=self.weights[chosen])
 
-    def windows(self, reach: int, weight: float) -> "Examples":
-        """A line for each feature, whose input is the features within `reach` in its bag."""
-        places = np.arange(len(self.line))[:, None] + np.array([*range(-reach, 0), *range(1, reach + 1), 0])
-        near = places.clip(0, max(len(self.line) - 1, 0))
-        inside = (near == places) & (self.line[near] == self.line[:, None]) & (self.bags[near] == self.bags[:, None])
+    def windows(self, centres: np.ndarray, reach: int, weight: float) -> "Examples":
+        """A line for each of these features, whose input is the features within `reach` in its bag."""
+        places, source = centres[:, None] + np.array([*range(-reach, 0), *range(1, reach + 1), 0]), self.line[centres]
+        near = places.clip(0, len(self.line) - 1)
+        inside = (near == places) & (self.line[near] == source[:, None]) & (self.bags[near] == self.bags[centres, None])
         (line, column), members = inside.nonzero(), near[inside]
-        by_line = self.digest[self.line], weight * self.weight[self.line], np.ones(len(self.line), bool)
+        by_line = self.digest[source], weight * self.weight[source], np.ones(len(source), bool)
         return Examples(line, self.features[members], 1 * (column == 2 * reach), self.weights[members], *by_line)

@@ -22,11 +22,13 @@ from dist_swsp.text.tokens import Tokens, Where
 MAX_LINE = 10_000_000  # characters
 BLOCK = 2**23  # characters, or bytes of vectors
 ROWS = 8192
+TITLES, HEADER = 10, 100_000  # a header is among so many first lines, and has at most so many characters
 
 
 class Block(NamedTuple):
     tokens: Tokens
     where: Where
+    texts: pa.Array | None = None  # as they were written
 
 
 def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Array, Where]]:
@@ -37,17 +39,23 @@ def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Arr
         ending = "\n" if "\n" in text or "\r" not in text else "\r"
         while text:
             more = file.read(BLOCK)
-            if "\0" in text:  # UTF-16 without a mark, or not text
-                raise UnicodeError
             lines = pc.split_pattern(pa.array([text.replace("\ufeff", "")]), ending).flatten()
             where = _counting(path, "line", done)
-            if (long := pc.index(pc.greater(pc.utf8_length(lines), MAX_LINE), True).as_py()) >= 0:
-                raise UserError(f"{where(long)}: over {MAX_LINE:,} characters.")
+            if "\0" in text:
+                line = text.count(ending, 0, text.index("\0"))
+                raise UserError(f"{where(line)}: a NUL character. If the file is UTF-16, set data.encoding=utf-16.")
+            require_short(lines, where)
             if more or text.endswith(ending):
                 lines, more = lines[:-1], lines[-1].as_py() + more
             done, text = done + len(lines), more
             if len(lines):
                 yield pc.utf8_rtrim(lines, "\r\x1a"), where
+
+
+def require_short(texts: pa.Array, where: Where) -> pa.Array:
+    if (long := pc.index(pc.greater(pc.utf8_length(texts), MAX_LINE), True).as_py()) >= 0:
+        raise UserError(f"{where(long)}: over {MAX_LINE:,} characters.")
+    return texts
 
 
 class TextFile:
@@ -63,44 +71,56 @@ class TextFile:
             yield from {".parquet": self._parquet, ".npy": self._array}.get(self.path.path.suffix.lower(), self._text)()
 
     def _text(self) -> Iterator[Block]:
-        with _opened(self.path, self.settings.encoding, "") as file:
-            first = next((line for line in iter(lambda: file.readline(BLOCK), "") if line.strip()), "")
-        if "\0" in first:
-            raise UnicodeError
-        delimiter = self.settings.delimiter or max("\t,;|", key=first.count)
-        titled = self.wanted.titled([cell.strip('" \r\n') for cell in first[:10_000].split(delimiter)])
-        is_csv = ".csv" in self.path.path.name.lower() and self.settings.label_prefix not in first
-        if self.settings.columns or is_csv or (titled and delimiter in first):
-            return self._table(delimiter)
+        with _opened(self.path, self.settings.encoding, None) as file:
+            lines = [file.readline(HEADER) for _ in range(TITLES)]
+        name, first = self.path.path.name.lower(), next(filter(str.strip, lines), "")
+        if len(self.wanted.names) > 1:  # one title could be a word of prose
+            for number, line in enumerate(lines):
+                if self._is_header(line) and self.settings.label_prefix not in "".join(lines[:number]):
+                    return self._table(line, number)
+        labels = [word for word in first.split() if self.settings.label_prefix in word]
+        is_csv = ".csv" in name and (not labels or self._delimiter(first) in "".join(labels))  # or fastText's, misnamed
+        if self.settings.columns or is_csv or (".tsv" in name and self._is_header(first)):
+            return self._table(first, 0)
         return self._lines()
+
+    def _delimiter(self, line: str) -> str:
+        return self.settings.delimiter or max("\t,;|", key=line.count)
+
+    def _is_header(self, line: str) -> bool:
+        return bool(self.wanted.titled(line.split(self._delimiter(line))))
 
     def _lines(self) -> Iterator[Block]:
         for lines, where in read_lines(self.path, self.settings.encoding):
-            yield Block(tokens.of_lines(lines, self.settings, where), where)
+            yield Block(tokens.of_lines(lines, self.settings, where), where, lines)
 
-    def _table(self, delimiter: str) -> Iterator[Block]:
-        rows = self._rows(delimiter)
+    def _table(self, first: str, skip: int) -> Iterator[Block]:
+        delimiter, quoted = self._delimiter(first), self.settings.quoted
+        rows = self._rows(delimiter, delimiter != "\t" or first.startswith('"') if quoted is None else quoted, skip)
         if not (top := next(rows, None)):
             return
         cells, named = [cell.strip() for cell in top[1]], self.settings.header
         if named is None:
             named = bool(self.wanted.titled(cells)) or str in map(type, self.settings.columns or [])
         columns = self.wanted.find(self.path, cells, list(range(len(cells))), named)
-        rows = (row for row in rows if row[1] != top[1]) if named else chain([top], rows)  # joined files repeat it
+        if named:  # files that were joined repeat the header
+            rows = ((number, [""] * len(row) if row == top[1] else row) for number, row in rows)
+        else:
+            rows = chain([top], rows)
         while some := list(islice(rows, ROWS)):
             where = _Numbered(str(self.path), "line", [number for number, _ in some])
             yield self._block([pa.array([row[column] for _, row in some]) for column in columns], where)
 
-    def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, delimiter: str, quoted: bool, skip: int) -> Iterator[tuple[int, list[str]]]:
         """With the line that each starts on. Being strict stops a stray quote from swallowing later rows."""
-        quoted = delimiter != "\t" if self.settings.quoted is None else self.settings.quoted
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         lines = chain.from_iterable(
             pc.binary_join_element_wise(some, "", "\n").to_pylist()
             for some, _ in read_lines(self.path, self.settings.encoding)
         )
         quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        reader, number, width = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True), 1, 0
+        reader = csv.reader(islice(lines, skip, None), delimiter=delimiter, quoting=quoting, strict=True)
+        number, width = skip + 1, 0
         advice = f"If quotes {'are only text' if quoted else 'enclose cells'}, set data.quoted={not quoted}."
         try:
             for row in reader:
@@ -108,7 +128,9 @@ class TextFile:
                     if len(row) != (width := width or len(row)):
                         raise csv.Error(f"expected {width} columns separated by {delimiter!r}, but found {len(row)}")
                     yield number, row
-                number = reader.line_num + 1
+                elif width:
+                    yield number, [""] * width
+                number = skip + reader.line_num + 1
         except csv.Error as error:
             raise UserError(f"{self.path}, line {number}: {error}. {advice}") from None
 
@@ -154,8 +176,8 @@ class TextFile:
         found = self._input(cells[0], where)
         for other in cells[1:]:
             documents = self.settings.documents
-            found += self._document(other, 1, where) if documents else tokens.of_labels(other, self.settings)
-        return Block(found, where)
+            found += self._document(other, 1, where) if documents else tokens.of_labels(other, self.settings, where)
+        return Block(found, where, None if self.width else pc.cast(cells[0], pa.string()).fill_null(""))
 
     def _input(self, cells: pa.Array | np.ndarray, where: Where) -> Tokens:
         if not isinstance(cells, np.ndarray):
@@ -171,10 +193,7 @@ class TextFile:
         return tokens.of_vectors(cells, where)
 
     def _document(self, cells: pa.Array, bag: int, where: Where) -> Tokens:
-        texts = cells.cast(pa.string())
-        if (long := pc.index(pc.greater(pc.utf8_length(texts), MAX_LINE), True).as_py()) >= 0:
-            raise UserError(f"{where(long)}: over {MAX_LINE:,} characters.")
-        return tokens.of_texts(texts, bag, self.settings, where)
+        return tokens.of_texts(require_short(cells.cast(pa.string()), where), bag, self.settings, where)
 
 
 class LineFile(TextFile):
@@ -200,7 +219,7 @@ def _counting(path: Location, unit: str, done: int) -> Where:
     return _Numbered(str(path), unit, range(done + 1, 2**62))
 
 
-def _opened(path: Location, encoding: str, newline: str) -> IO[str]:
+def _opened(path: Location, encoding: str, newline: str | None) -> IO[str]:
     return io.TextIOWrapper(path.stream(), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
 
 

@@ -17,7 +17,7 @@ from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking.prediction import chunk_size, in_order
 from dist_swsp.ranking.ranker import Ranker
-from dist_swsp.text.pairs import Side
+from dist_swsp.text.pairs import Side, query_shift
 from dist_swsp.text.tokens import LABEL, WORD, Tokens
 from dist_swsp.text.vocabulary import Vocabulary
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 EMBEDDED = 4096  # lines at a time
 
-Asked = Iterable[tuple[list[str | None], Tokens]]  # blocks of lines, as they are shown and as tokens
+Asked = Iterable[tuple[list[str], Tokens]]  # blocks of lines, as they are shown and as tokens
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class TextModel:
         return Side(examples, np.ones(len(examples.line), bool))
 
     def bags(self, side: Side, as_query: bool) -> Bags:
-        shifted = as_query and not self.spaces.settings.shared_tables
-        return side.bags(self.spaces.settings, self.spaces.group.device, shifted * self.vocabulary.size)
+        shift = query_shift(self.spaces.settings, self.vocabulary.size)
+        return side.bags(self.spaces.settings, self.spaces.group.device, as_query * shift)
 
     def ranker(self, queries: Bags, candidates: int | Bags) -> Ranker:
         """For this rank's share of the queries."""
@@ -66,7 +66,7 @@ class TextModel:
             side = self.side(tokens)
             known = np.flatnonzero(side.sizes)
             found.append(self.bags(side, as_query=False).take(to_device(known, self.spaces.group.device)))
-            names += [shown[line] or "" for line in known]
+            names += [shown[line] for line in known]
             lines += (done + 1 + known).tolist()
             digests.append(side.digests()[known])
             done += len(shown)

@@ -13,8 +13,6 @@ from dist_swsp.settings import DataSettings, ModelSettings
 from dist_swsp.text.examples import Examples
 from dist_swsp.text.tokens import within
 
-FINE = 2**40  # the outcomes of a draw
-
 
 class Draws(NamedTuple):
     """Random numbers from 0 to 1, which depend only on a key and on the lines' positions."""
@@ -29,7 +27,7 @@ class Draws(NamedTuple):
         return self._at(use, self.positions[examples.line] << 32 | within(examples.line))
 
     def _at(self, use: str, index: np.ndarray) -> np.ndarray:
-        return keyed.integers(keyed.key(self.key, use), torch.from_numpy(index), FINE).numpy() / FINE
+        return keyed.fractions(keyed.key(self.key, use), index)
 
 
 @dataclass(frozen=True)
@@ -69,6 +67,11 @@ class Side:
 
     def history(self, features: int) -> History:
         return History.of_lists(self.sizes, self.ids, features)
+
+
+def query_shift(model: ModelSettings, vocabulary: int) -> int:
+    """What is added to a feature's id in a query."""
+    return 0 if model.shared_tables else vocabulary
 
 
 def draw(examples: Examples, settings: DataSettings, draws: Draws) -> tuple[Side, Side]:

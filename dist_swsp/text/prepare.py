@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,15 @@ Sources = Mapping[str, Sequence[TextFile]]
 Waiting = list[tuple[int, Path]]  # the split of each block, and its file
 
 
-def prepare(sources: Sources, out: Path, settings: Settings, split: bool, fixed: Vocabulary | None = None) -> None:
-    """As for other tasks. Words and labels that a `fixed` vocabulary lacks are left out."""
+def prepare(
+    sources: Sources, out: Path, settings: Settings, split: bool, fixed: Vocabulary | None = None, labels: bool = False
+) -> None:
+    """As for other tasks. Words and labels that a `fixed` vocabulary lacks are left out.
+
+    With `labels`, the vocabulary has them even if the pairing has no use for them.
+    """
     with workshop(out, settings, split) as (folder, scratch, db, about):
-        waiting, digests = _set_aside(sources, scratch, settings.data)
+        waiting, digests = _set_aside(sources, scratch, settings.data, labels or settings.data.pairs_bags)
         share = _share(digests, settings) if split else 0
         counted = _count(db, _blocks(waiting, share, settings), settings.data, split, fixed)
         names = [table["name"].combine_chunks() for table in counted]
@@ -56,7 +62,8 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, fixed:
         sizes = {s: count(db, "SELECT count(*) FROM examples WHERE split = ?", [i]) for i, s in enumerate(SPLITS)}
         if not sizes["train"]:
             reasons = "".join(f" {reason}." for reason in skipped)
-            raise UserError(f"{sources['train'][0].path} has no examples.{reasons}{_advice(settings.data)}")
+            advice = " Only the initial model's tokens count." if fixed else _advice(settings.data)
+            raise UserError(f"{sources['train'][0].path} has no examples.{reasons}{advice}")
         held_out = {name: number for number, name in enumerate(SPLITS) if number}
         unseen = "SELECT count(*) FROM examples WHERE split = ? AND unseen"
         about |= {kind: len(some) for kind, some in zip(KINDS, names, strict=True)} | {
@@ -71,23 +78,22 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, fixed:
         about["fingerprint"] = _write(db, folder, counted, about)
 
 
-def _set_aside(sources: Sources, scratch: Path, settings: DataSettings) -> tuple[Waiting, np.ndarray]:
+def _set_aside(sources: Sources, scratch: Path, settings: DataSettings, labels: bool) -> tuple[Waiting, np.ndarray]:
     waiting: Waiting = []
     digests = [np.zeros(0, np.int64)]
     for split, files in sources.items():
         for file in files:
-            for tokens, where in file:
-                if not settings.pairs_bags:
-                    tokens = tokens.without(LABEL)
-                    tokens = tokens.without(NGRAM) if settings.pairing == "words" else tokens
-                digests.append(tokens.digests())
+            for tokens, where, _ in file:
+                tokens = tokens if labels else tokens.without(LABEL)
+                tokens = tokens.without(NGRAM) if settings.pairing == "words" else tokens
+                digests.append(tokens.digests(of_input=settings.pairing == "input"))
                 waiting.append((SPLITS.index(split), scratch / f"{len(waiting)}.block"))
                 waiting[-1][1].write_bytes(pickle.dumps((Block(tokens, where), digests[-1])))
     return waiting, np.concatenate(digests)
 
 
 def _drawn_splits(digests: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Lines with the same input go together, and stay there when the data grows."""
+    """Lines with the same digest go together, and stay there when the data grows."""
     mixed = (digests.view(np.uint64) ^ np.uint64(seed)) * MIXER
     draws = (mixed ^ mixed >> np.uint64(29)) * MIXER / 2.0**64
     return 1 * (draws < share) + 2 * (1 - draws < share)
@@ -115,7 +121,7 @@ def _count(
 ) -> list[pa.Table]:
     """Each kind's names, with their counts in train and in all. Words that train lacks are kept only for a refit."""
     db.execute("CREATE TABLE counts (name TEXT, kind TINYINT, train BIGINT, held BIGINT)")
-    for (tokens, _), _, splits in blocks:
+    for (tokens, *_), _, splits in blocks:
         held = splits[tokens.line] > 0
         counts = (np.bincount(tokens.index[chosen], minlength=len(tokens.names)) for chosen in (~held, held))
         db.from_arrow(pa.table([tokens.names, tokens.kinds, *counts], list("abcd"))).insert_into("counts")
@@ -140,18 +146,14 @@ def _encode(
 ) -> list[str]:
     """Fill the table `examples`. Returns a sentence for each reason why lines were left out."""
     settings, skipped, done = vocabulary.settings, Skipped(), 0
-    labels, words = range(trained["labels"], vocabulary.first[WORD]), range(*vocabulary.first[WORD:])
+    labels = range(trained["labels"], vocabulary.first[WORD])
     extra = [("unseen", pa.bool_()), ("split", pa.int64()), ("number", pa.int64())]
     db.from_arrow(pa.schema([*SCHEMA, *extra]).empty_table()).create("examples")
     for block, digests, splits in blocks:
         lines = replace(vocabulary.encode(block.tokens), digest=digests)
         usable = skipped.sift(block, lines, settings, splits > 0)
-        kinds = [] if settings.pairing == "words" else [(lines, splits, usable)]
-        if settings.pairing == "words" or settings.word_weight:
-            plain = lines.keep(lines.among(words))
-            windows, by_word = plain.windows(settings.window, settings.word_weight or 1), splits[plain.line]
-            kinds.append((windows, by_word, (windows.count() > 1) & ((by_word == 0) | (settings.pairing == "words"))))
-        for examples, split, chosen in kinds:
+        whole = [] if settings.pairing == "words" else [(lines, splits, usable)]
+        for examples, split, chosen in chain(whole, _windows(lines, splits, vocabulary)):
             numbers = done + chosen.cumsum()
             table = examples.table()
             for (name, _), values in zip(
@@ -161,6 +163,22 @@ def _encode(
             db.from_arrow(table.filter(chosen)).insert_into("examples")
             done += int(chosen.sum())
     return skipped.sentences()
+
+
+def _windows(
+    lines: Examples, splits: np.ndarray, vocabulary: Vocabulary
+) -> Iterator[tuple[Examples, np.ndarray, np.ndarray]]:
+    """Some at a time, with their splits and which to keep. Beside another pairing, they are only for training."""
+    settings, only = vocabulary.settings, vocabulary.settings.pairing == "words"
+    if only or settings.word_weight:
+        plain, step = lines.keep(lines.among(range(*vocabulary.first[WORD:]))), FEATURES // settings.window + 1
+        for start in range(0, len(plain.line), step):
+            centres = np.arange(start, min(start + step, len(plain.line)))
+            windows, split = (
+                plain.windows(centres, settings.window, settings.word_weight or 1),
+                splits[plain.line[centres]],
+            )
+            yield windows, split, (windows.count() > 1) & ((split == 0) | only)
 
 
 def _write(db: DuckDBPyConnection, folder: Path, counted: list[pa.Table], about: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Reads what a stored text run is asked: one text, a file of lines, or a file of vectors."""
+"""Reads what a stored text run is asked: one text, a file of lines, a table, or vectors."""
 
 from pathlib import Path
 
@@ -11,9 +11,11 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.run import Run
 from dist_swsp.settings import DataSettings
 from dist_swsp.text import tokens
-from dist_swsp.text.files import TextFile, read_lines
+from dist_swsp.text.files import LineFile, TextFile
 from dist_swsp.text.model import Asked, TextModel
 from dist_swsp.text.vocabulary import Vocabulary
+
+TABLES = {".csv", ".tsv", ".parquet", ".npy"}
 
 
 def open_model(run: Run, group: Group) -> TextModel:
@@ -24,20 +26,17 @@ def open_model(run: Run, group: Group) -> TextModel:
 
 def read(asked: str | Path, settings: DataSettings, width: int | None = None) -> Asked:
     """`width` is that of the vectors that the model was trained on, if it was."""
-    if isinstance(asked, Path) and asked.suffix.lower() in (".npy", ".parquet"):
-        columns = settings.columns and settings.columns[:1]
-        file = TextFile(Location.parse(asked), Columns(("text",), (), settings.model_copy(update={"columns": columns})))
-        for block, _ in file:
-            _require_width(file.width, width)
-            yield [None] * len(block), block
-        return
-    _require_width(None, width)
     if isinstance(asked, str):
+        _require_width(None, width)
         text = asked.encode(errors="replace").decode()  # arguments can be any bytes
         yield [text], tokens.of_lines(pa.array([text]), settings, lambda _: "The text")
         return
-    for lines, where in read_lines(Location.parse(asked), settings.encoding):
-        yield lines.to_pylist(), tokens.of_lines(lines, settings, where)
+    settings = settings.model_copy(update={"columns": settings.columns and settings.columns[:1]})
+    reader = TextFile if TABLES.intersection(map(str.lower, asked.suffixes)) else LineFile
+    file = reader(Location.parse(asked), Columns(("text",), (), settings))
+    for found, where, texts in file:
+        _require_width(file.width, width)
+        yield [where(row) for row in range(len(found))] if texts is None else texts.to_pylist(), found
 
 
 def _require_width(given: int | None, width: int | None) -> None:

@@ -56,12 +56,12 @@ class Tokens:
         """Of each token's name."""
         return np.fromiter(map(zlib.crc32, self.names.cast(pa.binary()).to_pylist()), np.uint64)[self.index]
 
-    def digests(self) -> np.ndarray:
-        """A hash of each line's input, or of all its tokens if it has none."""
+    def digests(self, of_input: bool) -> np.ndarray:
+        """A hash of each line, or only of its input."""
         mixed = (self.hashes << np.uint64(32) | self.weights.view(np.uint32)) * MIXER
-        mixed, sums = (mixed ^ mixed >> np.uint64(29)) * MIXER, np.zeros((2, len(self)), np.uint64)
-        np.add.at(sums.ravel(), (self.bag > 0) * len(self) + self.line, mixed)
-        return np.where(sums[0] > 0, sums[0], sums[1]).view(np.int64)
+        mixed, sums = (mixed ^ mixed >> np.uint64(29)) * MIXER, np.zeros(len(self), np.uint64)
+        np.add.at(sums, self.line, mixed * (self.bag == 0) if of_input else mixed)
+        return sums.view(np.int64)
 
 
 _BY_TOKEN = "index", "line", "bag", "weights"
@@ -83,12 +83,16 @@ def of_texts(texts: pa.Array, bag: int, settings: DataSettings, where: Where) ->
     return _features(_weighed(tokens, settings, where, None), settings)
 
 
-def of_labels(labels: pa.Array, settings: DataSettings) -> Tokens:
+def of_labels(labels: pa.Array, settings: DataSettings, where: Where) -> Tokens:
     """From a list of labels for each line, or from a cell with one or several."""
+    if pa.types.is_floating(labels.type):
+        labels = pc.if_else(pc.is_nan(labels), None, labels)
     if not pa.types.is_nested(labels.type):
-        cells = labels.cast(pa.string())
-        labels = pc.split_pattern(cells, settings.label_separator or "\0")
+        labels = pc.split_pattern(labels.cast(pa.string()), settings.label_separator or "\0")
     names, line = _flat(labels)
+    flags = set(names.cast(pa.string()).unique().to_pylist()) in ({"0", "1"}, {"false", "true"})
+    if flags and np.bincount(line, minlength=len(labels)).min() > 1:
+        raise UserError(f"{where(0)}: the labels look one-hot. List each row's own labels, by name or by number.")
     tokens = _named(pc.utf8_trim_whitespace(names.cast(pa.string())), line, 1 + within(line), len(labels))
     names = _without_prefix(tokens.names, settings.label_prefix)
     return replace(tokens, names=names, kinds=np.full(len(names), LABEL))
@@ -133,6 +137,7 @@ def _weighed(tokens: Tokens, settings: DataSettings, where: Where, whole: pa.Arr
     stems, rest = pc.list_element(halves, 0), pc.utf8_slice_codeunits(pc.list_element(halves, 1), 0, -1)
     numbers = _numpy(pc.if_else(pc.match_substring_regex(rest, NUMBER), rest, "nan").cast(pa.float64()))
     sound = np.abs(numbers) <= HEAVIEST
+    special &= sound | settings.weighted
     cut = special | (settings.weighted & _numpy(pc.greater(pc.find_substring(names, mark), 0)))
     if whole is not None:
         cut |= sound & ~_numpy(pc.is_in(names, whole))

@@ -1,7 +1,6 @@
 """The features of a text model: labels, then words, then the buckets of n-grams that occur."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -15,6 +14,11 @@ from dist_swsp.text.tokens import LABEL, NGRAM, WORD, Tokens
 
 KINDS = VOCABULARIES["text"]
 COMMON = 1e-3  # the share of a text at which a word has half its weight
+
+
+def known_ids(sizes: Sequence[int], trained: Sequence[int]) -> np.ndarray:
+    """For each id, whether it is among the trained names of its kind."""
+    return np.concatenate([np.arange(size) < some for size, some in zip(sizes, trained, strict=True)])
 
 
 class Vocabulary:
@@ -43,10 +47,8 @@ class Vocabulary:
         names, counts = ([dataset.column(kind, column) for kind in KINDS] for column in ("name", "count"))
         return cls(names, dataset.settings, None if refitted else dataset.info["in_train"], np.concatenate(counts))
 
-    @cached_property
     def known(self) -> np.ndarray:
-        """For each id."""
-        return np.concatenate([np.arange(len(a)) < len(b) for a, b in zip(self.all_names, self.names, strict=True)])
+        return known_ids(list(map(len, self.all_names)), list(map(len, self.names)))
 
     def tokens(self) -> pa.Array:
         """The labels and the words, as a line would have them."""
