@@ -133,32 +133,23 @@ def ranks_of(model, test, known):
 
 
 def graph(data, scratch, original):
-    """Rates come from whole commands of 1 and of 2 or 11 epochs, so that reading the file is left out of both."""
+    """The original gets its default of 10 threads, with which it is faster on 2 cores than with 2 or 3."""
     facts, known = {s: corpora.facts(data / "fb15k", s) for s in ("train", "valid", "test")}, defaultdict(set)
     for head, relation, answer in (row.split() for rows in facts.values() for row in rows):
         known[head, relation].add(answer)
     common = "train", "-trainFile", write(scratch / "fit", facts["train"]), "-model", scratch / "m", *FB15K.split()
 
-    def seconds(program, epochs, negatives=50, threads=2):
-        given = "-epoch", epochs, "-negSearchLimit", negatives, "-maxNegSamples", negatives, "-thread", threads
-        return measured("timeout", 900, *program, *common, *given).seconds
-
     rows = []
-    for system, program, threads, epochs in [
-        ("Original, `-thread 2`", (original,), 2, 2),
-        ("Original, `-thread 3`", (original,), 3, 2),  # one of its threads only limits norms
-        ("Original, `-thread 10`", (original,), 10, 2),
-        ("Ours", OURS, 2, 11),
-    ]:
-        one, more = (seconds(program, count, threads=threads) for count in (1, epochs))
-        rate = len(facts["train"]) * (epochs - 1) / (more - one)
-        rows.append({"System": system, "Samples/s": f"{rate:,.0f}", "One epoch, whole command, s": f"{one:.1f}"})
-    print_table(rows)
-    rows = []
-    for system, program, epochs in [("Original", (original,), 2), ("Ours", OURS, 2), ("Ours", OURS, 69)]:
-        took = seconds(program, epochs, threads=3)
-        ranks = ranks_of(scratch / "m.tsv", facts["test"], known)
-        rows.append({"System": system, "Epochs": epochs, "Seconds": f"{took:.0f}", **ranks})
+    for system, program, lengths in ("Original", (original,), (2,)), ("Ours", OURS, (2, 69)):
+        command = "timeout", 900, *program, *common, "-maxNegSamples", 50, "-epoch"
+        first = measured(*command, 1).seconds  # a rate is that of the later epochs, which leaves out reading the file
+        for epochs in lengths:
+            took = measured(*command, epochs).seconds
+            rate = f"{len(facts['train']) * (epochs - 1) / (took - first):,.0f}"
+            ranks = ranks_of(scratch / "m.tsv", facts["test"], known)
+            rows.append(
+                {"System": system, "Epochs": epochs, "Whole command, s": f"{took:.0f}", "Samples/s": rate, **ranks}
+            )
     print_table(rows)
 
 

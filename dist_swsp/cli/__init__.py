@@ -2,16 +2,19 @@
 
 from dist_swsp.cli.base import main
 from dist_swsp.cli.datasets import fetch, inspect, prepare
-from dist_swsp.cli.models import embed, evaluate, predict, train
+from dist_swsp.cli.models import evaluate, predict, train
 from dist_swsp.cli.starspace import starspace
 from dist_swsp.cli.studies import paper, sweep
+from dist_swsp.cli.vectors import embed, export, neighbors
 
 __all__ = [
     "embed",
     "evaluate",
+    "export",
     "fetch",
     "inspect",
     "main",
+    "neighbors",
     "paper",
     "predict",
     "prepare",

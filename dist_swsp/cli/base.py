@@ -2,10 +2,11 @@
 
 import atexit
 import gc
+import json
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from dist_swsp.errors import UserError
 from dist_swsp.parallel.launch import TIMEOUT
 
 PATH = click.Path(path_type=Path)
+BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers end a line of JSON at these
+run_argument = click.argument("path", metavar="RUN", type=PATH)
 recipe_option = click.option("--config", type=PATH, help="A YAML recipe, or a shipped one's name, such as wn18rr.")
 task_option = click.option(
     "--task",
@@ -62,3 +65,11 @@ def main() -> None:
 
 def with_task(overrides: tuple[str, ...], task: str | None) -> tuple[str, ...]:
     return (*overrides, f"task={task}") if task else overrides
+
+
+def json_line(answer: Mapping[str, Any]) -> str:
+    return json.dumps(answer, ensure_ascii=False).translate(BREAKS)
+
+
+def listing(title: str, results: Iterable[Mapping[str, Any]]) -> str:
+    return "\n".join([title, *(f"{result['score']:10.4f}  {result['name']}" for result in results)])

@@ -1,7 +1,6 @@
 """The commands that train a model and use it."""
 
 import json
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,19 @@ import click
 from dist_swsp.cli.base import (
     PATH,
     Command,
+    json_line,
     json_option,
     launcher_options,
+    listing,
     main,
     overrides_argument,
     recipe_option,
+    run_argument,
     task_option,
     with_task,
 )
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.launch import joined
-
-BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers end a line of JSON at these
 
 
 @main.command(cls=Command)
@@ -73,7 +73,7 @@ def train(
 
 
 @main.command("eval", cls=Command)
-@click.argument("path", metavar="RUN", type=PATH)
+@run_argument
 @click.option("--split", type=click.Choice(["train", "valid", "test"]), default="test", show_default=True)
 @click.option("--hide-train-only", is_flag=True, help="Leave the other held-out answers among the rivals.")
 @json_option
@@ -100,7 +100,7 @@ def evaluate(path: Path, split: str, hide_train_only: bool, as_json: bool, timeo
 
 
 @main.command(cls=Command)
-@click.argument("path", metavar="RUN", type=PATH)
+@run_argument
 @click.option("--head", help="Ask for the tails of this entity.")
 @click.option("--relation")
 @click.option("--tail", help="Ask for the heads of this entity.")
@@ -146,31 +146,7 @@ def predict(
         asked = asked if text is None else serving.Text(text)
         for answer in serving.answers(Run(path), group, asked, k, include_known, documents):
             if group.rank == 0:
-                click.echo(json.dumps(answer, ensure_ascii=False).translate(BREAKS) if as_json else _listing(answer))
-
-
-@main.command(cls=Command)
-@click.argument("path", metavar="RUN", type=PATH)
-@click.option("--text")
-@click.option("--queries", type=PATH, help="A file of texts, one a line.")
-@click.option("--side", type=click.Choice(["query", "target"]), default="query", show_default=True)
-def embed(path: Path, text: str | None, queries: Path | None, side: str) -> None:
-    """Print a text model's vector for each text, as one line of numbers between tabs."""
-    if (text is None) == (queries is None):
-        raise click.UsageError("Give --text or --queries.")
-
-    import numpy as np
-
-    from dist_swsp.parallel.group import Group
-    from dist_swsp.run import Run
-    from dist_swsp.text import questions
-
-    run = Run(path)
-    if run.dataset.task != "text":
-        raise UserError(f"{path} was trained on {run.dataset.noun}, and only a text model embeds texts.")
-    asked = questions.read(queries or text or "", run.dataset.settings, run.dataset.info["width"])
-    for rows in questions.open_model(run, Group()).embed(asked, side == "query"):
-        np.savetxt(sys.stdout, rows.cpu().numpy(), "%.7g", "\t")
+                click.echo(json_line(answer) if as_json else _listing(answer))
 
 
 def _line(split: str, metrics: Mapping[str, float]) -> str:
@@ -185,4 +161,4 @@ def _listing(answer: Mapping[str, Any]) -> str:
         query = f"For {answer['text'][:100]!r}"
     else:
         query = f"For {answer['user'] or ', '.join(answer['items'])}"
-    return "\n".join([query, *(f"{result['score']:10.4f}  {result['name']}" for result in answer["results"])])
+    return listing(query, answer["results"])

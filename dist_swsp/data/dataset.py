@@ -1,6 +1,6 @@
 """A prepared dataset: Parquet shards of ids, vocabularies, and dataset.json."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -89,6 +89,11 @@ class Dataset:
     def names(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
         """The names in a vocabulary, such as `entities`."""
         return self._vocabulary(vocabulary).take(pa.array(ids, pa.int64()))["name"].to_pylist()
+
+    def name_blocks(self, vocabulary: str, size: int) -> Iterator[pa.Array]:
+        """All its names in order, at most `size` at a time."""
+        with pq.ParquetFile(self._vocabulary(vocabulary).files[0]) as file:
+            yield from (block["name"] for block in file.iter_batches(size, columns=["name"]))
 
     def column(self, vocabulary: str, name: str) -> pa.Array:
         """A whole column of a vocabulary."""

@@ -139,6 +139,9 @@ class Stack:
         sizes = torch.zeros(len(self.ids), device=table.group.device)
         if "log_curvature" not in table.fields:
             return self.signs_S1[:, 0] * self.initial_curvature
+        if table.read:  # it holds no rows
+            stored = table.read("log_curvature", torch.arange(sum(table.held), device=sizes.device))
+            return self.signs_S1[:, 0] * stored.exp().view(len(sizes), -1).mean(1)
         for part, values in table.shards("log_curvature"):
             sizes[table.parts.index(part)] = values.exp().sum() / part.rows
         return self.signs_S1[:, 0] * table.group.sum(sizes)

@@ -22,6 +22,7 @@ from dist_swsp.text.files import read_lines
 from dist_swsp.text.model import TextModel
 from dist_swsp.text.tokens import LABEL, NGRAM, WORD
 from dist_swsp.text.vocabulary import Vocabulary
+from dist_swsp.vectors.numbers import joined_numbers
 
 FORMAT = 1
 ORIGINAL = b"STARSPACE-"  # begins the original's binary models
@@ -78,11 +79,6 @@ class Stored:
                     numbers = joined_numbers(rows[start : start + step], "\t")
                     lines = pc.binary_join_element_wise(names[start : start + step], numbers, "\t")
                     file.write("\n".join(lines.to_pylist()) + "\n")
-
-
-def joined_numbers(rows: np.ndarray, separator: str) -> pa.Array:
-    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, pa.array(rows.ravel()).cast(pa.string())), separator)
 
 
 def load(path: Path, given: Flags) -> Stored:

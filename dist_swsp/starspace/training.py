@@ -32,8 +32,11 @@ from dist_swsp.training.learner import Learner, objective
 log = logging.getLogger(__name__)
 
 STEPS = 100  # in an epoch, unless that makes the batch too small or too large
-SMALLEST, LARGEST = 8, 2048
-SPARE, MOST = 2**16, 256  # scores that cost a step next to nothing, and the most negatives that are drawn to use them
+SMALLEST, LARGEST = 8, 1024
+SPARE, MOST = (
+    50 * LARGEST,
+    256,
+)  # scores that cost a step next to nothing, and the most negatives that are drawn to use them
 
 
 def train(given: Flags, group: Group) -> None:
@@ -56,7 +59,7 @@ def train(given: Flags, group: Group) -> None:
         )
         dataset = Dataset(Path(scratch))
         log.info("%s", dataset.summary())
-        _take_hints(flags, settings, dataset.sizes["train"])
+        _take_hints(flags, settings, dataset)
         model = TextModel(new_model(settings, dataset, group), Vocabulary.of(dataset))
         model.spaces.initialise()
         if initial:
@@ -66,12 +69,14 @@ def train(given: Flags, group: Group) -> None:
     models.Stored.of(model, flags).save(out)
 
 
-def _take_hints(flags: Flags, settings: Settings, examples: int) -> None:
-    train = settings.train
+def _take_hints(flags: Flags, settings: Settings, dataset: Dataset) -> None:
+    train, examples = settings.train, dataset.sizes["train"]
     train.batch_size = max(min(max(examples // STEPS, SMALLEST), LARGEST), min(flags["batchSize"], examples))
     # The original draws anew for every five examples. A larger batch that shares as few learns less.
     train.negatives = max(train.negatives, min(SPARE // train.batch_size, MOST))
-    train.lr *= train.batch_size if train.optimizer == "sgd" else 1  # its rate is for one example, and not for a mean
+    if train.optimizer == "sgd":
+        # The original's rate is for one example, and its gradient skips a bag's division. The cap spares the labels.
+        train.lr *= train.batch_size * min((dataset.info["mean_features"] - 1) ** settings.model.bag_power, 2)
     torch.set_num_threads(min(flags["thread"], torch.get_num_threads()))
     log.info(
         "-batchSize, -thread and -maxNegSamples are hints, and -negSearchLimit is a minimum: batches of %d share %d "

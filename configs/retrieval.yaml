@@ -1,0 +1,7 @@
+# A recommender whose `swsp export --retrieval` vectors give the ranking of `predict` by inner product.
+task: rec
+model:
+  spaces: E64*4
+train:
+  lr: 0.1
+  regularization: 0.05

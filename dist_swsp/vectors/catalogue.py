@@ -1,0 +1,63 @@
+"""The names that a run has vectors for, and those vectors, a block at a time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from dist_swsp.batch import Bags, to_device
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.interactions import History, queries_for
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.group import Group
+from dist_swsp.run import Run
+from dist_swsp.text.pairs import query_shift
+
+KINDS = {"kg": ("entities",), "rec": ("items", "users"), "text": ("words", "labels")}  # the usual one first
+QUERIES = "users", "words"  # the others are what is ranked
+NUMBERS = 2**22  # in a block
+
+
+class Catalogue:
+    """One kind of name, such as `items`. Those that the model was never trained on are not in it."""
+
+    def __init__(self, run: Run, kind: str | None) -> None:
+        self.run, self.dataset, source = run, run.dataset, run.serving()
+        trained = self.dataset.info if source.path.parent == run.refit else self.dataset.info["in_train"]
+        kinds = [name for name in KINDS[self.dataset.task] if trained[name]]
+        if kind and kind not in kinds:
+            raise UserError(f"{run.path} has vectors of {' and '.join(kinds)}, and none of {kind}.")
+        self.kind = kind or kinds[0]
+        self.size, self.model = trained[self.kind], run.open_model(source, Group())
+
+    def id(self, name: str) -> int:
+        (found,) = self.dataset.ids(self.kind, [name])
+        if found >= self.size:
+            raise UserError(f"{name!r} occurs only in held-out data, so the model has no vector for it.")
+        return found
+
+    def blocks(self) -> Iterator[tuple[pa.Array, Bags]]:
+        done = 0
+        for names in self.dataset.name_blocks(self.kind, max(NUMBERS // sum(s.dim for s in self.model.spaces), 1)):
+            if not len(names := names[: self.size - done]):
+                return
+            yield names, self.bags(np.arange(done, done := done + len(names)))
+
+    def bags(self, ids: np.ndarray) -> Bags:
+        device, info = self.model.group.device, self.dataset.info
+        if self.kind == "users":
+            return queries_for(ids, self._history, self.run.settings, device)
+        if self.kind == "words":
+            features = sum(info[vocabulary] for vocabulary in self.dataset.vocabularies)
+            ids = ids + info["labels"] + query_shift(self.run.settings.model, features)
+        return Bags(to_device(ids, device))
+
+    @torch.no_grad()
+    def vectors(self, bags: Bags) -> list[torch.Tensor]:
+        return self.model.vectors(bags)
+
+    @cached_property
+    def _history(self) -> History:
+        return History(self.dataset, SPLITS)

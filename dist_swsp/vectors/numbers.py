@@ -1,0 +1,10 @@
+"""Vectors as text, with the fewest digits that give each float32 back."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def joined_numbers(rows: np.ndarray, separator: str) -> pa.Array:
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, pa.array(rows.ravel()).cast(pa.string())), separator)
