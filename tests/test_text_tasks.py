@@ -151,7 +151,7 @@ def test_word_embeddings(tmp_path):
 def test_knowledge_graphs(tmp_path):
     triples = [(f"p{p}", relation, f"{relation}{p % 5}") for p in range(200) for relation in ("in", "speaks", "likes")]
     data = write_triples(tmp_path / "people.tsv", [triple for triple in triples if triple[:2] != ("p7", "in")])
-    swsp("train", "--config", "starspace/graph", "--data", data, "--out", tmp_path / "run", "train.valid_every=40")
+    swsp("train", "--config", "starspace/graph", "--data", data, "--out", tmp_path / "run", "train.valid_every=69")
     candidates = names(tmp_path / "run", "--head", "p7", "--relation", "in", "-k", 500)[0]
     assert next(name for name in candidates if name.startswith("in")) == "in2"
 
