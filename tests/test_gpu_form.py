@@ -110,7 +110,7 @@ def test_training_goes_on_if_the_step_cannot_be_recorded(group, monkeypatch):
 def test_the_definitions_compile_into_whole_graphs(group, monkeypatch):
     compile, compiled = torch.compile, []
 
-    def noting(function):
+    def noting(function, options=None):  # those are for the real compiler
         compiled.append(function.__name__)
         return compile(function, backend="eager")
 
