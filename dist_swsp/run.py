@@ -83,6 +83,10 @@ class Run:
         refitted = newest(self.refit)
         return refitted if refitted and refitted.progress["finished"] else self.measured()
 
+    def trained(self, source: Checkpoint) -> dict[str, int]:
+        """How many names at the start of each vocabulary this checkpoint was trained on."""
+        return self.dataset.info if source.path.parent == self.refit else self.dataset.info["in_train"]
+
 
 def newest(root: Path) -> Checkpoint | None:
     steps = checkpoint.steps(root)

@@ -52,7 +52,7 @@ def answers(
         names = [asked] if isinstance(asked, str) else [line.strip() for line in read_lines(asked).values()]
         known, users, labels = History(dataset, SPLITS), dataset.ids("users", names), [{"user": name} for name in names]
         hidden = History(dataset, [*SPLITS, LOW_RATED]) if dataset.info.get(LOW_RATED) else known
-    trained = dataset.info if source.path.parent == run.refit else dataset.info["in_train"]
+    trained = run.trained(source)
     found = recommend(
         run.open_model(source, group),
         run.settings,

@@ -74,6 +74,11 @@ class DataSettings(Section):
         return self.pairing not in ("keywords", "words")
 
     @property
+    def ranked(self) -> str:
+        """The vocabulary that single targets come from."""
+        return "words" if self.pairing == "words" else "labels"
+
+    @property
     def single_targets(self) -> bool:
         """Whether a target is one label or one word."""
         return self.pairing == "words" or not (self.documents or self.pairing in ("keep_one", "keywords"))

@@ -86,7 +86,7 @@ class Texts:
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
         self.settings, self.dataset, self.batches = settings, dataset, Batches(settings, dataset, splits)
         self.features = self.batches.vocabulary + self.batches.shift
-        self.candidates = dataset.info["words" if dataset.settings.pairing == "words" else "labels"]
+        self.candidates = dataset.info[dataset.settings.ranked]
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
         return self.batches(samples, step, device)

@@ -42,6 +42,11 @@ class Dataset:
     def relations(self) -> int:
         return self.info["relations"]
 
+    @property
+    def all_names(self) -> int:
+        """In all its vocabularies."""
+        return sum(self.info[vocabulary] for vocabulary in self.vocabularies)
+
     @cached_property
     def settings(self) -> DataSettings:
         """Those that it was prepared with."""
@@ -72,9 +77,10 @@ class Dataset:
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
         limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS.get(self.task, {}).items()}
-        features = sum(self.info[vocabulary] for vocabulary in self.vocabularies)
         for split, paths in found.items():
-            rows = sum(_checked_rows(path, limits) if limits else _checked_examples(path, features) for path in paths)
+            rows = sum(
+                _checked_rows(path, limits) if limits else _checked_examples(path, self.all_names) for path in paths
+            )
             if rows != (size := self.info.get(split, 0) if split == LOW_RATED else self.sizes[split]):
                 raise UserError(f"{self.path / split} has {rows} {self.noun}, not the {size} prepared.")
         return [path for paths in found.values() for path in paths]

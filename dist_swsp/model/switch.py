@@ -143,6 +143,11 @@ class SwitchSpaces(nn.Module):
         """In each space, before any relation acts. In a curved one they are tangent at the origin. Collective."""
         return self.router.vectors(self.trunk.read(Bags(bags.ids[:0]), bags.ids[:0], bags)[1][1])
 
+    def curvatures(self) -> list[Tensor]:
+        """Each space's, averaged over the relations. Collective."""
+        found = {space: k for stack in self.stacks for space, k in zip(stack.ids, stack.curvatures(), strict=True)}
+        return [found[space] for space in range(self.n)]
+
     def allocate(self) -> None:
         """Make room for this rank's rows, to load them."""
         for table in self.tables:

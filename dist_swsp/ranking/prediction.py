@@ -93,19 +93,23 @@ def chunk_size(group: Group, k: int, candidates: int) -> int:
 
 
 def named_results(group: Group, dataset: Dataset, vocabulary: str, scores: Tensor, ids: Tensor) -> list[Results]:
+    return described_results(
+        group, lambda some: [{"name": name} for name in dataset.names(vocabulary, some)], scores, ids
+    )
+
+
+def described_results(
+    group: Group, describe: Callable[[list[int]], Results], scores: Tensor, ids: Tensor
+) -> list[Results]:
     """From each rank's share of some queries, which were dealt in turn, to all of them in order. Collective."""
 
-    def name_share() -> list[Results]:
+    def describe_share() -> list[Results]:
         distinct = ids.unique().tolist()
-        names = dict(zip(distinct, dataset.names(vocabulary, distinct), strict=True))
+        about = dict(zip(distinct, describe(distinct), strict=True))
         return [
-            [{"name": names[id_], "score": score} for score, id_ in zip(*row, strict=True) if score > -torch.inf]
+            [{**about[id_], "score": score} for score, id_ in zip(*row, strict=True) if score > -torch.inf]
             for row in zip(scores.tolist(), ids.tolist(), strict=True)
         ]
 
-    return in_order(group, name_share)
-
-
-def in_order(group: Group, share: Callable[[], list[Results]]) -> list[Results]:
-    shares = group.each(share)
+    shares = group.each(describe_share)
     return [shares[place % group.size][place // group.size] for place in range(sum(map(len, shares)))]

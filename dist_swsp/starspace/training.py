@@ -33,10 +33,8 @@ log = logging.getLogger(__name__)
 
 STEPS = 100  # in an epoch, unless that makes the batch too small or too large
 SMALLEST, LARGEST = 8, 1024
-SPARE, MOST = (
-    50 * LARGEST,
-    256,
-)  # scores that cost a step next to nothing, and the most negatives that are drawn to use them
+SPARE = 50 * LARGEST  # scores that cost a step next to nothing
+MOST = 256  # negatives that are drawn to use them
 
 
 def train(given: Flags, group: Group) -> None:

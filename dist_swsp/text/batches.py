@@ -20,7 +20,7 @@ from dist_swsp.text.pairs import Draws, Side
 class Batches:
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
         self.settings, self.data, self.dataset, self.splits = settings, dataset.settings, dataset, splits
-        self.vocabulary = sum(dataset.info[kind] for kind in dataset.vocabularies)
+        self.vocabulary = dataset.all_names
         self.shift = pairs.query_shift(settings.model, self.vocabulary)
         self.samplers: dict[str, Sampler] = {}
         self.others: Iterator[Samples] = iter(())
@@ -31,7 +31,7 @@ class Batches:
         draws = Draws(keyed.key(self.settings.seed, "pairs", step), samples.positions)
         queries, targets = pairs.draw(examples, self.data, draws)
         if self.data.single_targets:
-            sampler, own = self._sampler("words" if self.data.pairing == "words" else "labels"), targets.ids
+            sampler, own = self._sampler(self.data.ranked), targets.ids
             drawn = sampler.draw(step)
             wanted, negatives = Bags(to_device(own, device)), Bags(to_device(drawn, device))
             valid = Side(examples, examples.bags > 0).history(self.vocabulary).lacks(np.arange(len(examples)), drawn)

@@ -36,7 +36,7 @@ def evaluate(
         asked = bags.take(to_device(mine, group.device)), torch.zeros(len(mine), dtype=torch.int64, device=group.device)
         most = -(-len(numbers) // group.size)
         if dataset.settings.single_targets:
-            candidates = dataset.info["in_train"]["words" if dataset.settings.pairing == "words" else "labels"]
+            candidates = dataset.info["in_train"][dataset.settings.ranked]
             wanted = Side(examples, examples.bags > 0) if dataset.settings.pairing == "input" else targets
             ranks, sizes = _label_ranks(Ranker(model, *asked, candidates, most), wanted, mine, len(known))
         else:

@@ -15,11 +15,11 @@ from torch.nn import functional as F
 from dist_swsp.batch import Bags, to_device
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.ranking.prediction import chunk_size, in_order
+from dist_swsp.ranking.prediction import Results, chunk_size, described_results
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.text.pairs import Side, query_shift
-from dist_swsp.text.tokens import LABEL, WORD, Tokens
-from dist_swsp.text.vocabulary import Vocabulary
+from dist_swsp.text.tokens import LABEL, Tokens
+from dist_swsp.text.vocabulary import KINDS, Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class TextModel:
     ) -> Iterator[dict[str, Any]]:
         """One answer for each line. Labels in a line are its query if the model pairs labels, and else are ignored."""
         settings, group, unknown = self.vocabulary.settings, self.spaces.group, 0
-        names = self.vocabulary.names[WORD if settings.pairing == "words" else LABEL]
+        names = self.vocabulary.names[KINDS.index(settings.ranked)]
         if not documents and not len(names):
             raise UserError("This model ranks documents. Give them with --documents, one a line.")
         size = chunk_size(group, k, len(documents.names if documents else names))
@@ -97,10 +97,9 @@ class TextModel:
                     queries.take(to_device(chunk, group.device)), documents.bags if documents else len(names)
                 )
                 hidden = partial(known.mask, chunk[group.rank :: group.size].copy(), group.device)
-                scores, ids = ranker.best(k, None if include_known or documents else hidden)
-                for line, results in zip(
-                    chunk, in_order(group, partial(_named, scores, ids, documents or names)), strict=True
-                ):
+                best = ranker.best(k, None if include_known or documents else hidden)
+                found = described_results(group, partial(_describe, documents or names), *best)
+                for line, results in zip(chunk, found, strict=True):
                     yield {"text": shown[line], "untrained": not sizes[line], "results": results if sizes[line] else []}
         _report(unknown, "get no results")
 
@@ -125,19 +124,10 @@ class TextModel:
         return tokens if settings.pairs_bags and settings.pairing != "input" else tokens.without(LABEL)
 
 
-def _named(scores: Tensor, ids: Tensor, candidates: Documents | pa.Array) -> list[list[dict[str, Any]]]:
-    distinct = ids.unique().tolist()
+def _describe(candidates: Documents | pa.Array, ids: list[int]) -> Results:
     if isinstance(candidates, Documents):
-        about = {i: {"name": candidates.names[i], "line": candidates.lines[i]} for i in distinct}
-    else:
-        about = {
-            i: {"name": name}
-            for i, name in zip(distinct, candidates.take(pa.array(distinct, pa.int64())).to_pylist(), strict=True)
-        }
-    return [
-        [{**about[i], "score": score} for score, i in zip(*row, strict=True) if score > -torch.inf]
-        for row in zip(scores.tolist(), ids.tolist(), strict=True)
-    ]
+        return [{"name": candidates.names[i], "line": candidates.lines[i]} for i in ids]
+    return [{"name": name} for name in candidates.take(pa.array(ids, pa.int64())).to_pylist()]
 
 
 def _report(unknown: int, outcome: str) -> None:

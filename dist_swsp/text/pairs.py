@@ -1,6 +1,7 @@
 """Draws a query and a target from each line, and makes bags of them for the model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,11 @@ class Side:
     examples: Examples
     chosen: np.ndarray
 
-    @property
+    @cached_property
     def ids(self) -> np.ndarray:
         return self.examples.features[self.chosen].astype(np.int64)
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return self.examples.count(self.chosen)
 

@@ -21,7 +21,7 @@ TABLES = {".csv", ".tsv", ".parquet", ".npy"}
 def open_model(run: Run, group: Group) -> TextModel:
     """Collective."""
     source = group.once(run.serving)
-    return TextModel(run.open_model(source, group), Vocabulary.of(run.dataset, source.path.parent == run.refit))
+    return TextModel(run.open_model(source, group), Vocabulary.of(run.dataset, run.trained(source)))
 
 
 def read(asked: str | Path, settings: DataSettings, width: int | None = None) -> Asked:

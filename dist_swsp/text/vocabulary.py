@@ -43,9 +43,9 @@ class Vocabulary:
             self.factors[: self.first[WORD]] = 1
 
     @classmethod
-    def of(cls, dataset: Dataset, refitted: bool = False) -> "Vocabulary":
+    def of(cls, dataset: Dataset, trained: Mapping[str, int] | None = None) -> "Vocabulary":
         names, counts = ([dataset.column(kind, column) for kind in KINDS] for column in ("name", "count"))
-        return cls(names, dataset.settings, None if refitted else dataset.info["in_train"], np.concatenate(counts))
+        return cls(names, dataset.settings, trained or dataset.info["in_train"], np.concatenate(counts))
 
     def known(self) -> np.ndarray:
         return known_ids(list(map(len, self.all_names)), list(map(len, self.names)))

@@ -78,11 +78,10 @@ class Dashboard:
             "balance/max_to_mean_per_rank": _max_to_mean(by_rank),
             "balance/gate_entropy": entropy[0] / entropy[1],
         }
-        for stack in self.model.stacks:
-            for space, curvature in zip(stack.ids, stack.curvatures(), strict=True):
-                points[f"load/{self.labels[space]}"] = load[space] / load.sum()
-                points[f"importance/{self.labels[space]}"] = importance[space] / importance.sum()
-                points[f"curvature/{self.labels[space]}"] = curvature
+        for space, (label, curvature) in enumerate(zip(self.labels, self.model.curvatures(), strict=True)):
+            points[f"load/{label}"] = load[space] / load.sum()
+            points[f"importance/{label}"] = importance[space] / importance.sum()
+            points[f"curvature/{label}"] = curvature
         self._write(points, step)
         self._restart(seconds)
 

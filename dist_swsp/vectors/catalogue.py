@@ -25,7 +25,7 @@ class Catalogue:
 
     def __init__(self, run: Run, kind: str | None) -> None:
         self.run, self.dataset, source = run, run.dataset, run.serving()
-        trained = self.dataset.info if source.path.parent == run.refit else self.dataset.info["in_train"]
+        trained = run.trained(source)
         kinds = [name for name in KINDS[self.dataset.task] if trained[name]]
         if kind and kind not in kinds:
             raise UserError(f"{run.path} has vectors of {' and '.join(kinds)}, and none of {kind}.")
@@ -50,8 +50,7 @@ class Catalogue:
         if self.kind == "users":
             return queries_for(ids, self._history, self.run.settings, device)
         if self.kind == "words":
-            features = sum(info[vocabulary] for vocabulary in self.dataset.vocabularies)
-            ids = ids + info["labels"] + query_shift(self.run.settings.model, features)
+            ids = ids + info["labels"] + query_shift(self.run.settings.model, self.dataset.all_names)
         return Bags(to_device(ids, device))
 
     @torch.no_grad()

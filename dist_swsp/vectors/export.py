@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
+from dist_swsp.data.prepare import MEMORY
 from dist_swsp.errors import UserError
 from dist_swsp.storage import new_file, new_folder, require_free
 from dist_swsp.vectors import retrieval
@@ -76,7 +77,7 @@ def _tsv(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
 
 def _word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     """Its names cannot hold spaces, so they get underscores."""
-    with duckdb.connect(config={"memory_limit": "2GiB"}) as db:
+    with duckdb.connect(config={"memory_limit": MEMORY}) as db:
         if clash := db.execute(CLASHES, [str(catalogue.dataset.path / f"{catalogue.kind}.parquet"), SPACES]).fetchone():
             raise UserError("{!r} and {!r} would be one name in this format. Use --format parquet.".format(*clash))
     with new_file(out) as path, path.open("w", encoding="utf-8", newline="") as file:

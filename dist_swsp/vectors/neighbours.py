@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp import geometry
-from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.signature import SCORE_TRAITS
 from dist_swsp.vectors.catalogue import Catalogue
 
@@ -16,7 +15,7 @@ from dist_swsp.vectors.catalogue import Catalogue
 @torch.no_grad()
 def neighbours(catalogue: Catalogue, name: str, k: int) -> list[dict[str, Any]]:
     own, done = catalogue.id(name), 0
-    query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), _curvatures(catalogue.model)
+    query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), catalogue.model.curvatures()
     scores, ids = query[0].new_zeros(0), query[0].new_zeros(0, dtype=torch.int64)
     for _, bags in catalogue.blocks():
         sides = zip(catalogue.model.spaces, query, catalogue.vectors(bags), curvatures, strict=True)
@@ -34,8 +33,3 @@ def _closeness(by_distance: bool, query: Tensor, rows: Tensor, k: Tensor) -> Ten
         return F.cosine_similarity(query, rows)
     squares = geometry.squared_distance(geometry.expmap0(query, k), geometry.expmap0(rows, k), k)
     return -squares[:, 0] * geometry.chord_scale(k) / 4  # an `E` distance is half of the flat limit
-
-
-def _curvatures(model: SwitchSpaces) -> list[Tensor]:
-    found = {space: k for stack in model.stacks for space, k in zip(stack.ids, stack.curvatures(), strict=True)}
-    return [found[space] for space in range(model.n)]
