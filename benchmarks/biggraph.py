@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from common import TUNED_ALLOCATOR, measured
 
+from dist_swsp.data.graph import Graph
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.recipes import load_settings
@@ -63,7 +64,7 @@ class BigGraph:
         # Its own timing of each epoch's training, which leaves out loading and the checkpoint.
         seconds = median(map(float, re.findall(r"Processed \d+ edges in ([\d.]+) s", done.output)))
         model = self._model(dataset)
-        mrrs = (evaluate(model, dataset, split)["mrr"] for split in ("valid", "test"))
+        mrrs = (evaluate(model, Graph(dataset), split)["mrr"] for split in ("valid", "test"))
         return Result(2 * dataset.sizes["train"] / seconds, self.converting + done.seconds, done.peak, *mrrs)
 
     def _model(self, dataset):

@@ -17,6 +17,7 @@ from common import hardware, print_table
 from plain import PlainSwitchSpaces
 
 from dist_swsp.data import sources
+from dist_swsp.data.graph import Graph
 from dist_swsp.data.loader import Loader
 from dist_swsp.ops import backend
 from dist_swsp.parallel.engine_settings import EngineSettings
@@ -160,7 +161,7 @@ def benchmark(dataset, group, sizes, steps):
         print(size, rates, file=sys.stderr)
         rows.append({"Samples/s at a batch of": f"{size:,}"} | {name: f"{found:,.0f}" for name, found in rates.items()})
     print_table(rows)
-    seconds = [timed(lambda: evaluate(learner.model, dataset, "test"), device)[0] for _ in range(2)]
+    seconds = [timed(lambda: evaluate(learner.model, Graph(dataset), "test"), device)[0] for _ in range(2)]
     print(f"\nRanking the test split takes {seconds[-1]:.3f} s.")
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from common import hardware, print_table
 
+from dist_swsp.data.graph import Graph
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.evaluation import evaluate
 from dist_swsp.run import Run, new_model
@@ -32,7 +33,7 @@ if __name__ == "__main__":
     for _ in range(REPEATS):
         for run, model in models.items():
             started = time.perf_counter()
-            queries = evaluate(model, run.dataset, "valid")["queries"]
+            queries = evaluate(model, Graph(run.dataset), "valid")["queries"]
             times[run].append(1e6 * (time.perf_counter() - started) / queries)
     print_table(
         [

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.interactions import History
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.recommendation import METRICS, best_items, metric_sums
+from dist_swsp.ranking.recommendation import METRICS, metric_sums, share
 from dist_swsp.run import Run, new_model
 from dist_swsp.tasks import task_for
 
@@ -82,8 +82,14 @@ def serving(run, model, history):
     """Ten items for every user, as ids and scores."""
     users, seen = np.arange(len(history.starts) - 1), matrix(history)
     active = model.k * model.spaces[0].dim
+
+    @torch.no_grad()
+    def ours():
+        _, ranker = share(model, run.settings, history, users, history.n_items)
+        return ranker.best(10, partial(history.mask, users, model.group.device))
+
     systems = {
-        "Ours, ms": partial(best_items, model, run.settings, history, users, history.n_items, 10, history),
+        "Ours, ms": ours,
         f"implicit at {active} factors, ms": partial(fit_als(seen, active, 10, 1, 1).recommend, users, seen, N=10),
     }
     times = {name: [] for name in systems}

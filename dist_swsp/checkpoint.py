@@ -100,7 +100,7 @@ class Checkpoint:
                     for start in range(0, len(held), step):
                         span = held[start : start + step]
                         rows = np.arange(span.start, span.stop, span.step)
-                        values[start : start + step] = torch.from_numpy(self._rows(part, array, values.shape[1], rows))
+                        values[start : start + step] = torch.from_numpy(self.rows(part, array, values.shape[1], rows))
                         table.group.tick()
 
     def attach(self, tables: Sequence[Table], replicated: Mapping[str, Tensor]) -> None:
@@ -119,10 +119,10 @@ class Checkpoint:
         width = table.fields[field].width
         found = np.empty((len(ids), width), np.float32)
         for part, places in _grouped(parts):
-            found[places] = self._rows(table.parts[part], field, width, rows[places])
+            found[places] = self.rows(table.parts[part], field, width, rows[places])
         return torch.from_numpy(found).to(ids.device)
 
-    def _rows(self, part: Part, array: str, width: int, rows: np.ndarray) -> np.ndarray:
+    def rows(self, part: Part, array: str, width: int, rows: np.ndarray) -> np.ndarray:
         count, found = self.state["shards"][part.name], np.empty((len(rows), width), np.float32)
         for shard, places in _grouped(rows % count):
             stored = self._open(f"{part.name}.{array}.{shard}-of-{count}", (len(range(shard, part.rows, count)), width))

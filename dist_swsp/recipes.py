@@ -13,27 +13,41 @@ from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.settings import TASK_DEFAULTS, Settings
 
 SHIPPED = Path(__file__).parent / "configs"
-VERBATIM = {f"data.{name}" for name in ("delimiter", "label_prefix", "label_separator", "weight_separator")}
+MARKS = {f"data.{name}_separator" for name in ("label", "weight", "type")} | {"data.delimiter", "data.label_prefix"}
+NAMES = {"data.relations", "data.types", "train.warm_start"}  # in which 007 is no number
+
+Override = str | tuple[str, Any]  # KEY=VALUE, or the two
 
 
 def load_settings(
-    recipe: Path | None = None, overrides: Sequence[str] = (), base: Settings | None = None, task: str = "kg"
+    recipe: Path | None = None, overrides: Sequence[Override] = (), base: Settings | None = None, task: str = "kg"
 ) -> Settings:
     """The task's defaults or `base`, then the recipe, then the overrides. `task` counts if none of them names one."""
+    flat = dict(flatten(base.model_dump() if base else {})) | given(recipe, overrides)
+    task = flat.setdefault("task", task)
+    return settings_from((TASK_DEFAULTS.get(str(task), {}) | flat).items())
+
+
+def given(recipe: Path | None, overrides: Sequence[Override]) -> dict[str, Any]:
+    """What the user has set, by key."""
     values: dict[str, Any] = {}
     if recipe:
         found = _find(recipe)
         values = _parse(found.read_bytes(), str(found)) or {}
         if not isinstance(values, dict):
             raise UserError(f"{found}: a recipe holds sections such as `model:` and `train:`.")
-    flat = dict(flatten(base.model_dump() if base else {})) | dict(flatten(values))
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
-        flat[key] = text.replace("\\t", "\t") if key in VERBATIM else _parse(text, key)
-    task = flat.setdefault("task", task)
-    return settings_from((TASK_DEFAULTS.get(str(task), {}) | flat).items())
+    return dict(flatten(values)) | dict(_pair(item) if isinstance(item, str) else item for item in overrides)
+
+
+def _pair(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
+    if text != "null" and key in MARKS:
+        return key, text.replace("\\t", "\t")
+    if text != "null" and key in NAMES:
+        return key, _parse(text, key, yaml.BaseLoader) if text.startswith("[") else text
+    return key, _parse(text, key)
 
 
 def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:
@@ -70,9 +84,9 @@ def _find(path: Path) -> Path:
     raise UserError(f"No such configuration file: {path}.{suggest(name, shipped)}")
 
 
-def _parse(text: str | bytes, source: str) -> Any:
+def _parse(text: str | bytes, source: str, loader: Any = yaml.SafeLoader) -> Any:
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, loader)
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}") from None
 
@@ -82,7 +96,7 @@ def flatten(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
     for key, value in values.items():
         if not prefix and isinstance(value, dict):
             yield from flatten(value, f"{key}.")
-        elif prefix or value is not None:  # a section may be left empty
+        elif prefix or value is not None or "." in str(key):  # a section may be left empty
             yield f"{prefix}{key}", value
 
 

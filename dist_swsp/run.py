@@ -56,11 +56,11 @@ class Run:
     def write_settings(path: Path, settings: Settings, autocast: bool) -> None:
         write_json(path / "settings.json", {"format": FORMAT, "settings": settings.model_dump(), "autocast": autocast})
 
-    def open_model(self, source: Checkpoint, group: Group) -> SwitchSpaces:
-        """A model for ranking. Several ranks load their shares; one process reads blocks as it needs them."""
+    def open_model(self, source: Checkpoint, group: Group, held: int = 0) -> SwitchSpaces:
+        """For ranking. Several ranks load their shares. One reads blocks as it needs them, past `held` numbers."""
         model = new_model(self.settings, self.dataset, group)
         parameters = dict(model.named_parameters())
-        if group.size == 1:
+        if group.size == 1 and model.parameter_count() > held:
             source.attach(model.tables, parameters)
         else:
             model.allocate()

@@ -29,8 +29,18 @@ class DataSettings(Section):
     """Share of a single file's entity pairs or lines that goes to validation, and again to test."""
     holdout_limit: int = Field(10_000, ge=1)
     """The share shrinks so that each held-out split has about this many records at most."""
-    split: Literal["random", "time", "user_time"] = "random"
-    """How interactions are split 70/10/20: each user's at random, all by time, or each user's by time."""
+    relations: list[str] | None = Field(None, min_length=1)
+    """Only these relations are held out and measured. Unset: all."""
+    types: str | None = Field(None, min_length=1)
+    """A file with each entity's name and type."""
+    type_columns: list[str | int] | None = Field(None, min_length=2, max_length=2)
+    """The columns of the head's and the tail's type."""
+    type_separator: str | None = Field(None, min_length=1)
+    """Ends the type at the start of a name, as `::` in `Gene::42`. With `type_columns`, names are given that form."""
+    literals: bool = False
+    """Whether N-Triples' literals, such as labels and dates, become entities. If not, their triples are left out."""
+    split: Literal["stable", "random", "time", "user_time"] = "stable"
+    """Interactions are split 70/10/20: by a hash; in exactly those shares of each user's; by time; or each user's."""
     min_rating: float | None = None
     """Interactions with a lower rating are left out. Unset: all count, whatever their rating."""
     rating_column: str | int | None = None
@@ -69,6 +79,22 @@ class DataSettings(Section):
     """Above 0, words are also predicted beside any other pairing, with this weight."""
 
     @property
+    def typed(self) -> bool:
+        return bool(self.types or self.type_columns or self.type_separator)
+
+    @property
+    def extra_columns(self) -> dict[str, tuple[str, str | int | None]]:
+        """The roles that are read besides the names, each with its setting and the column that it names."""
+        found: dict[str, tuple[str, str | int | None]] = {}
+        if self.min_rating is not None:
+            found["rating"] = "data.rating_column", self.rating_column
+        if self.split.endswith("time"):
+            found["time"] = "data.time_column", self.time_column
+        for role, column in zip(("head_type", "tail_type"), self.type_columns or [], strict=False):
+            found[role] = "data.type_columns", column
+        return found
+
+    @property
     def pairs_bags(self) -> bool:
         """Whether a line needs labels or documents."""
         return self.pairing not in ("keywords", "words")
@@ -91,6 +117,17 @@ class DataSettings(Section):
         except LookupError:
             raise ValueError(f"{name!r} is not an encoding") from None
         return codecs.lookup(name).name
+
+    @field_validator("relations", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _one_source_of_types(self) -> Self:
+        if self.types and (self.type_columns or self.type_separator):
+            raise ValueError("data.types cannot be combined with data.type_columns or data.type_separator")
+        return self
 
 
 class ModelSettings(Section):
@@ -173,7 +210,7 @@ class TrainSettings(Section):
     negatives: int = Field(128, ge=1)
     """Negatives scored per sample, shared by the whole batch."""
     popularity: float = Field(0, ge=0, le=1)
-    """A negative is drawn by its count in train to this power, so uniformly at 0. Not for graphs."""
+    """A negative is drawn by its count in train to this power, so uniformly at 0."""
     loss: Literal["adversarial", "logistic", "hinge", "margin", "bpr", "softmax", "full_softmax"] = "adversarial"
     """The paper's `logistic` loss or its self-`adversarial` form; a pairwise one; softmax over the negatives or all."""
     margin: float = Field(0.5, ge=0)
@@ -216,6 +253,10 @@ class TrainSettings(Section):
     """Stop after this many validations in a row without a better MRR or MAP."""
     refit: bool = True
     """If a single file was split for you, train the model that answers queries again on all of it."""
+    warm_start: str | None = Field(None, min_length=1)
+    """A run whose model this one starts from, matching rows by name. Its settings become the defaults."""
+    freeze: bool = False
+    """With `warm_start`, whether only the rows of new names learn."""
     checkpoint_every: int | None = Field(None, ge=1)
     """Steps between checkpoints. One is also taken at each best validation and at the end."""
     checkpoint_minutes: float = Field(30, gt=0)
@@ -250,6 +291,10 @@ class Settings(Section):
             section = getattr(self, name)
             if self.task not in tasks and getattr(section, field) != type(section).model_fields[field].default:
                 raise ValueError(f"{key} does not apply to --task {self.task}")
+        if self.task != "rec" and self.data.split.endswith("time"):
+            raise ValueError(f"data.split does not apply to --task {self.task}")
+        if self.train.freeze and not self.train.warm_start:
+            raise ValueError("train.freeze needs train.warm_start")
         if self.task == "text" and self.train.loss == "full_softmax" and not self.data.single_targets:
             raise ValueError("train.loss=full_softmax needs targets that are single labels or words")
         return self
@@ -258,10 +303,10 @@ class Settings(Section):
 _DATA_KEYS = [f"data.{name}" for name in DataSettings.model_fields]
 ONLY_FOR = {
     **dict.fromkeys(["data.holdout", "data.holdout_limit"], ("kg", "text")),
-    **dict.fromkeys(["data.split", "data.min_rating"], ("rec",)),
+    **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.relations") : _DATA_KEYS.index("data.split")], ("kg",)),
+    "data.min_rating": ("rec",),
     **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.pairing") :], ("text",)),
     **dict.fromkeys(["model.shared_tables", "train.dropout", "train.target_dropout"], ("text",)),
-    "train.popularity": ("rec", "text"),
 }
 
 # What a task changes before the recipe is read.

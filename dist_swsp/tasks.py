@@ -10,11 +10,13 @@ import torch
 from dist_swsp.batch import Batch
 from dist_swsp.data import graph, interactions
 from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.graph import Graph
 from dist_swsp.data.interactions import History
 from dist_swsp.data.loader import Samples
 from dist_swsp.data.sampling import Sampler
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking import evaluation, recommendation
+from dist_swsp.ranking.evaluation import Metrics
 from dist_swsp.settings import Settings
 from dist_swsp.text.batches import Batches
 from dist_swsp.text.evaluation import evaluate as evaluate_texts
@@ -26,12 +28,13 @@ class Task(Protocol):
     features: int
     relations: int
     candidates: int  # the first features
+    vocabularies: list[str]  # whose names the features are, end to end
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch: ...
 
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> dict[str, float]:
+    ) -> Metrics:
         """The metrics of a split, or of a seeded sample of it. Only answers of the `known` splits are hidden."""
 
 
@@ -39,17 +42,29 @@ class Links:
     variants, metric = graph.DIRECTIONS, "mrr"
 
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
-        self.settings, self.dataset = settings, dataset
+        self.settings, self.dataset, self.splits, self.vocabularies = settings, dataset, splits, ["entities"]
         self.features = self.candidates = dataset.entities
         self.relations = graph.DIRECTIONS * dataset.relations
+        self.measured: Sequence[str] = ()  # relations, in place of those that the data was prepared for
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.dataset)
+
+    @cached_property
+    def sampler(self) -> Sampler | None:
+        types = self.graph.types
+        if not (types or self.settings.train.popularity):
+            return None
+        return Sampler(self.graph.degrees(self.splits), self.settings, types=types.of_entity if types else None)
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
-        return graph.to_batch(samples, step, self.candidates, self.settings, device)
+        return graph.to_batch(samples, step, self.graph, self.sampler, self.settings, device)
 
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> dict[str, float]:
-        return evaluation.evaluate(model, self.dataset, split, samples, self.settings.seed, known)
+    ) -> Metrics:
+        return evaluation.evaluate(model, self.graph, split, samples, self.settings.seed, known, self.measured)
 
 
 class Recommendations:
@@ -57,7 +72,8 @@ class Recommendations:
 
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
         self.settings, self.dataset, self.splits = settings, dataset, splits
-        self.features, self.candidates = interactions.features(dataset, settings), dataset.info["items"]
+        self.vocabularies = ["items", "users" if settings.model.user == "id" else "items"]
+        self.features, self.candidates = sum(dataset.info[name] for name in self.vocabularies), dataset.info["items"]
 
     @cached_property
     def trained(self) -> History:
@@ -72,12 +88,11 @@ class Recommendations:
 
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> dict[str, float]:
+    ) -> Metrics:
         earlier = tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
         hidden = self.trained if earlier == self.splits else History(self.dataset, earlier)
-        return recommendation.evaluate(
-            model, self.settings, self.trained, hidden, History(self.dataset, [split]), samples
-        )
+        wanted = History(self.dataset, [split])
+        return Metrics(recommendation.evaluate(model, self.settings, self.trained, hidden, wanted, samples))
 
 
 class Texts:
@@ -87,14 +102,15 @@ class Texts:
         self.settings, self.dataset, self.batches = settings, dataset, Batches(settings, dataset, splits)
         self.features = self.batches.vocabulary + self.batches.shift
         self.candidates = dataset.info[dataset.settings.ranked]
+        self.vocabularies = [*dataset.vocabularies] * (1 if settings.model.shared_tables else 2)
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
         return self.batches(samples, step, device)
 
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> dict[str, float]:
-        return evaluate_texts(model, self.dataset, split, samples, self.settings.seed, self.batches.shift)
+    ) -> Metrics:
+        return Metrics(evaluate_texts(model, self.dataset, split, samples, self.settings.seed, self.batches.shift))
 
 
 TASKS: dict[str, Callable[[Settings, Dataset, Sequence[str]], Task]] = {

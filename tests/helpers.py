@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch
 from dist_swsp.cli import main
+from dist_swsp.data.dataset import COLUMNS
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import load_settings
@@ -142,3 +143,11 @@ def write_lines(path, lines):
 def about(topic, rng, words=6):
     """A text on one of some topics, each of which has its own 15 words."""
     return " ".join(f"t{topic}w{word}" if word < 15 else "the" for word in rng.integers(20, size=words))
+
+
+def named_records(dataset, splits=("train", "valid", "test")):
+    """A graph's triples or a log's pairs, as a set."""
+    columns = COLUMNS[dataset.task]
+    tables = map(pq.read_table, dataset.shards(splits))
+    named = ([dataset.names(columns[name], table[name].to_numpy()) for name in columns] for table in tables)
+    return {record for table in named for record in zip(*table, strict=True)}

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from dist_swsp import checkpoint
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.graph import Graph
 from dist_swsp.model import candidates
 from dist_swsp.ops import backend
 from dist_swsp.parallel import outboxes, placement
@@ -117,7 +118,7 @@ def memory(group, dataset, folder):
     model = learner.model
     learner.backward(random_batch(rank=group.rank, ranks=group.size, entities=dataset.entities))
     learner.update(1, 1.0)
-    evaluate(model, dataset, "test", samples=6)
+    evaluate(model, Graph(dataset), "test", samples=6)
     checkpoint.save(folder, model.tables, learner.replicated(), {}, group)
     checkpoint.Checkpoint(folder).load(model.tables, learner.replicated())
     group.each(lambda: None)
@@ -138,7 +139,7 @@ def main(out, small, large):
         }
         for name in "five spaces", "two spaces":
             model = learner_for(group, SCENARIOS[name], entities=small.entities, relations=2 * small.relations).model
-            result[name]["metrics"] = [evaluate(model, small, "test", samples) for samples in (None, 2)]
+            result[name]["metrics"] = [evaluate(model, Graph(small), "test", samples) for samples in (None, 2)]
             checkpoint.save(out / name, model.tables, dict(model.named_parameters()), {}, group)
         result["memory"] = memory(group, large, out / "large")
         torch.save(result, out / f"{group.rank}.pt")

@@ -11,7 +11,8 @@ from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
 from dist_swsp.ranking import evaluation, ranker
 from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.ranking.prediction import Query, predict
+from dist_swsp.run import Run
+from dist_swsp.serving import serve
 
 
 @torch.no_grad()
@@ -22,6 +23,11 @@ def all_scores(model, entities, relations, count):
 
 def model_for(dataset, *overrides):
     return build("model.spaces=P4,D4,E4", *overrides, entities=dataset.entities, relations=2 * dataset.relations)[0]
+
+
+def server_for(dataset, folder):
+    swsp("train", "--data", dataset.path, "--out", folder / "run", "model.spaces=P4,D4,E4", "train.max_steps=9")
+    return serve(Run(folder / "run"))
 
 
 def pykeen_metrics(model, dataset):
@@ -65,7 +71,7 @@ def test_metrics_match_pykeen(dense, small_tiles, ties):
     if ties:
         for name, values in weights(model).items():
             values.copy_((3 * values).round() if name.endswith("entities.bias") else 0 * values)
-    found = evaluate(model, dense, "test")
+    found = evaluate(model, graph.Graph(dense), "test")
     assert found.pop("queries") == 2 * dense.sizes["test"]
     assert found == pytest.approx(pykeen_metrics(model, dense), rel=1e-5)
 
@@ -82,12 +88,14 @@ def test_equal_scores_give_the_middle_rank(chain):
     model = model_for(chain)
     for values in weights(model).values():
         values.zero_()
-    assert evaluate(model, chain, "test")["mean_rank"] == (5 + 1) / 2
+    assert evaluate(model, graph.Graph(chain), "test")["mean_rank"] == (5 + 1) / 2
 
 
-def test_only_answers_in_the_asked_direction_are_hidden(chain):
+def test_only_answers_in_the_asked_direction_are_hidden(chain, tmp_path):
+    server = server_for(chain, tmp_path)
+
     def answers(*query, include_known=False):
-        (found,) = predict(model_for(chain), chain, [Query(*query)], 100, include_known)
+        (found,) = server.predict([query], 100, include_known)
         return sorted(result["name"] for result in found["results"])
 
     assert answers("a", "p", None) == ["a", "d", "e"]  # train lacks c, so it is never an answer
@@ -96,10 +104,10 @@ def test_only_answers_in_the_asked_direction_are_hidden(chain):
     assert answers(None, "p", "b", include_known=True) == ["a", "b", "d", "e"]
 
 
-def test_predictions_are_the_best_scores_in_order(dense, small_tiles):
-    model, names = model_for(dense), dense.names("entities", range(dense.entities))
-    found = list(predict(model, dense, [Query(None, "1", name) for name in names], 25, include_known=True))
-    scores, ids = all_scores(model, torch.arange(len(names)), torch.full((len(names),), 3), len(names)).topk(25)
+def test_predictions_are_the_best_scores_in_order(dense, small_tiles, tmp_path):
+    server, names = server_for(dense, tmp_path), dense.names("entities", range(dense.entities))
+    found = list(server.predict([(None, "1", name) for name in names], 25, include_known=True))
+    scores, ids = all_scores(server.model, torch.arange(len(names)), torch.full((len(names),), 3), len(names)).topk(25)
     assert [[result["name"] for result in line["results"]] for line in found] == [
         [names[i] for i in row] for row in ids
     ]
@@ -114,4 +122,4 @@ def test_a_nan_is_an_error_and_never_a_metric(dense, name, k):
     model = model_for(dense, f"model.k={k}")
     weights(model)[name][:4] = torch.nan
     with pytest.raises(UserError, match="NaN"):
-        evaluate(model, dense, "test")
+        evaluate(model, graph.Graph(dense), "test")

@@ -113,13 +113,16 @@ def test_each_user_is_split_70_10_20_by_the_seed_or_by_time(tmp_path):
     rows = [(f"u{size}", item, 5, f"2020-01-{item + 1:02}") for size in (1, 2, 10, 30) for item in range(size)]
     path = write_triples(tmp_path / "log.tsv", rows)
     first, other, by_user, by_time = (
-        prepared(path, tmp_path, option) for option in ("seed=0", "seed=1", "data.split=user_time", "data.split=time")
+        prepared(path, tmp_path, option)
+        for option in ("data.split=random", "seed=1", "data.split=user_time", "data.split=time")
     )
-    for dataset in first, other, by_user:
+    for dataset in first, by_user:
         sizes = [Counter(user for user, _ in pairs(dataset, [split])) for split in SPLITS]
         assert [[found[user] for found in sizes] for user in ("u1", "u10", "u30")] == [[1, 0, 0], [7, 1, 2], [21, 3, 6]]
     assert pairs(first, ["test"]) != pairs(other, ["test"])
-    assert pairs(first, ["test"]) == pairs(prepared(write_triples(path, rows[::-1]), tmp_path), ["test"])
+    assert pairs(first, ["test"]) == pairs(
+        prepared(write_triples(path, rows[::-1]), tmp_path, "data.split=random"), ["test"]
+    )
     assert pairs(by_user, ["test"])[:2] == [("u10", "8"), ("u10", "9")]
     assert pairs(by_time, ["test"]) == [("u30", str(item)) for item in range(21, 30)]
 
@@ -202,7 +205,7 @@ def test_a_new_user_needs_no_training(run):
 
 
 def test_the_wrong_question_is_explained(run, trained, clubs, tmp_path):
-    assert "--user" in swsp("predict", run, "--head", "u1", "--relation", "r", fails=True).stderr
+    assert "with a user" in swsp("predict", run, "--head", "u1", "--relation", "r", fails=True).stderr
     assert "--relation" in swsp("predict", trained, "--user", "u1", fails=True).stderr
     assert "'u11'" in swsp("predict", run, "--user", "u11x", fails=True).stderr
     assert "--task rec" in swsp("train", "--data", clubs.path, "--task", "kg", "--dry-run", fails=True).stderr

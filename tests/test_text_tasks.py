@@ -85,7 +85,7 @@ def test_the_metrics_are_those_of_the_predictions(tagger):
 def test_every_line_gets_its_own_answer(tagger, tmp_path):
     (tmp_path / "q.txt").write_bytes("t1w1\r\n\r\nunheard\n__label__T5 t2w1\u2028t2w2\rt2w3\n \nt3w1".encode())
     assert names(tagger, "--queries", tmp_path / "q.txt", "-k", 1) == [["T1"], [], [], ["T2"], [], ["T3"]]
-    assert "3 of the lines" in swsp("predict", tagger, "--queries", tmp_path / "q.txt").stderr
+    assert "3 of the queries" in swsp("predict", tagger, "--queries", tmp_path / "q.txt").stderr
     assert vectors(tagger, "--queries", tmp_path / "q.txt").any(1).tolist() == [True, False, False, True, False, True]
     assert answers(tagger, "--text", "") == [{"text": "", "untrained": True, "results": []}]
     assert "ask it with --text" in swsp("predict", tagger, "--user", "u", fails=True).stderr

@@ -2,7 +2,8 @@
 
 from dist_swsp.cli.base import main
 from dist_swsp.cli.datasets import fetch, inspect, prepare
-from dist_swsp.cli.models import evaluate, predict, train
+from dist_swsp.cli.models import evaluate, report, train
+from dist_swsp.cli.questions import predict, score
 from dist_swsp.cli.starspace import starspace
 from dist_swsp.cli.studies import paper, sweep
 from dist_swsp.cli.vectors import embed, export, neighbors
@@ -18,6 +19,8 @@ __all__ = [
     "paper",
     "predict",
     "prepare",
+    "report",
+    "score",
     "starspace",
     "sweep",
     "train",

@@ -8,13 +8,17 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.launch import TIMEOUT
 
+if TYPE_CHECKING:
+    from dist_swsp.settings import DataSettings
+
+READING = "encoding", "delimiter", "quoted", "header", "columns"
 PATH = click.Path(path_type=Path)
 BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers end a line of JSON at these
 run_argument = click.argument("path", metavar="RUN", type=PATH)
@@ -25,6 +29,7 @@ task_option = click.option(
     help="kg: links in a graph (the default). rec: items for users. text: labels or documents for texts.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one line for each result.")
+labels_option = click.option("--labels", type=PATH, help="A table of names and the text to show beside them.")
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 
 
@@ -72,4 +77,20 @@ def json_line(answer: Mapping[str, Any]) -> str:
 
 
 def listing(title: str, results: Iterable[Mapping[str, Any]]) -> str:
-    return "\n".join([title, *(f"{result['score']:10.4f}  {result['name']}" for result in results)])
+    lines = [title]
+    for result in results:
+        lines.append(f"{result['score']:10.4f}  {result['name']}" + f"  {result.get('label', '')}".rstrip())
+        if "spaces" in result:
+            used = ("{space}_{kind} {score:.4f} (weight {weight:.2f})".format(**space) for space in result["spaces"])
+            lines.append(f"{'':12}{', '.join(used)}, bias {result['bias']:.4f}")
+    return "\n".join(lines)
+
+
+def reading(overrides: tuple[str, ...]) -> "DataSettings":
+    """How a command reads the files that it is given beside a run."""
+    from dist_swsp.recipes import load_settings
+
+    for override in overrides:
+        if override.partition("=")[0].removeprefix("data.") not in READING:
+            raise UserError(f"{override!r} is not a setting of this command: data.{', data.'.join(READING)}.")
+    return load_settings(None, overrides).data

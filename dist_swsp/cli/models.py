@@ -1,9 +1,8 @@
-"""The commands that train a model and use it."""
+"""The commands that train a model and measure it."""
 
-import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -12,10 +11,11 @@ from dist_swsp.cli.base import (
     Command,
     json_line,
     json_option,
+    labels_option,
     launcher_options,
-    listing,
     main,
     overrides_argument,
+    reading,
     recipe_option,
     run_argument,
     task_option,
@@ -32,6 +32,7 @@ from dist_swsp.parallel.launch import joined
 @task_option
 @click.option("--deepspeed_config", type=PATH, help="The engine's settings. Default: the shipped ds.json.")
 @click.option("--resume", is_flag=True, help="Start, continue or finish the run in --out.")
+@click.option("--warm-start", metavar="RUN", help="Start from this run's model and settings, matching rows by name.")
 @click.option("--dry-run", is_flag=True, help="Print each rank's tables, memory and traffic, and do not train.")
 @click.option("--ranks", type=click.IntRange(1, 4096), help="The ranks that --dry-run plans for. Default: this job's.")
 @launcher_options
@@ -43,6 +44,7 @@ def train(
     task: str | None,
     deepspeed_config: Path | None,
     resume: bool,
+    warm_start: str | None,
     dry_run: bool,
     ranks: int | None,
     timeout: float,
@@ -58,6 +60,7 @@ def train(
         from dist_swsp.training import plan
         from dist_swsp.training.request import Request
 
+        overrides += (f"train.warm_start={warm_start}",) * (warm_start is not None)
         request = Request(data, out, config, with_task(overrides, task), load_engine_settings(deepspeed_config), resume)
         if dry_run:
             settings, dataset = group.once(lambda: request.resolve(ranks or group.size), patient=True)
@@ -76,9 +79,19 @@ def train(
 @run_argument
 @click.option("--split", type=click.Choice(["train", "valid", "test"]), default="test", show_default=True)
 @click.option("--hide-train-only", is_flag=True, help="Leave the other held-out answers among the rivals.")
+@click.option("--relation", "relations", multiple=True, help="Rank only this relation's triples. Repeat it for each.")
+@click.option("--by-relation", is_flag=True, help="Also print each relation's metrics.")
 @json_option
 @launcher_options
-def evaluate(path: Path, split: str, hide_train_only: bool, as_json: bool, timeout: float) -> None:
+def evaluate(
+    path: Path,
+    split: str,
+    hide_train_only: bool,
+    relations: tuple[str, ...],
+    by_relation: bool,
+    as_json: bool,
+    timeout: float,
+) -> None:
     """Print a run's filtered ranking metrics.
 
     They are those of the best model on validation, never of one refitted on held-out data.
@@ -86,7 +99,7 @@ def evaluate(path: Path, split: str, hide_train_only: bool, as_json: bool, timeo
     with joined(timeout, engine=False) as group:
         from dist_swsp.data.dataset import SPLITS
         from dist_swsp.run import Run
-        from dist_swsp.tasks import task_for
+        from dist_swsp.tasks import Links, task_for
 
         run = Run(path)
         if not run.dataset.sizes[split]:
@@ -94,59 +107,16 @@ def evaluate(path: Path, split: str, hide_train_only: bool, as_json: bool, timeo
         source = group.once(run.measured)
         source.verify(group)
         task, known = task_for(run.settings, run.dataset), SPLITS[:1] if hide_train_only else SPLITS
+        if isinstance(task, Links):
+            task.measured = relations
+        elif relations or by_relation:
+            raise UserError(f"{path} was trained on {run.dataset.noun}, which have no relations.")
         metrics = task.evaluate(run.open_model(source, group), split, known=known)
-        if group.rank == 0:
-            click.echo(json.dumps(metrics) if as_json else _line(split, metrics))
-
-
-@main.command(cls=Command)
-@run_argument
-@click.option("--head", help="Ask for the tails of this entity.")
-@click.option("--relation")
-@click.option("--tail", help="Ask for the heads of this entity.")
-@click.option("--user", help="Ask for items for this user.")
-@click.option("--item", "items", multiple=True, help="Ask for a new user who has this item. Repeat it for each.")
-@click.option("--text", help="Ask for the labels of this text, or for the documents that match it.")
-@click.option(
-    "--queries", type=PATH, help="A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
-)
-@click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
-@click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
-@click.option("--include-known", is_flag=True, help="Also list answers that the data already has.")
-@json_option
-@launcher_options
-def predict(
-    path: Path,
-    head: str | None,
-    relation: str | None,
-    tail: str | None,
-    user: str | None,
-    items: tuple[str, ...],
-    text: str | None,
-    queries: Path | None,
-    documents: Path | None,
-    k: int,
-    include_known: bool,
-    as_json: bool,
-    timeout: float,
-) -> None:
-    """Print the best answers to queries, by name."""
-    triple = any([head, relation, tail])
-    ways = sum(map(bool, [triple, user, items, text is not None, queries]))
-    if ways != 1 or (triple and (not relation or bool(head) == bool(tail))):
-        raise click.UsageError(
-            "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
-        )
-    with joined(timeout, engine=False) as group:
-        from dist_swsp import serving
-        from dist_swsp.ranking.prediction import Query
-        from dist_swsp.run import Run
-
-        asked = queries or (Query(head or None, relation or "", tail) if triple else user or items)
-        asked = asked if text is None else serving.Text(text)
-        for answer in serving.answers(Run(path), group, asked, k, include_known, documents):
-            if group.rank == 0:
-                click.echo(json_line(answer) if as_json else _listing(answer))
+        rows = metrics.by_relation if by_relation else {}
+        if group.rank == 0 and as_json:
+            click.echo(json_line(metrics | {"by_relation": rows} if rows else metrics))
+        elif group.rank == 0:
+            click.echo("\n".join(_line(name, row) for name, row in [(split, metrics), *rows.items()]))
 
 
 def _line(split: str, metrics: Mapping[str, float]) -> str:
@@ -154,11 +124,16 @@ def _line(split: str, metrics: Mapping[str, float]) -> str:
     return f"{split}: {', '.join(figures)} ({metrics['queries']:,} queries)"
 
 
-def _listing(answer: Mapping[str, Any]) -> str:
-    if "relation" in answer:
-        query = f"({answer['head'] or '?'}, {answer['relation']}, {answer['tail'] or '?'})"
-    elif "text" in answer:
-        query = f"For {answer['text'][:100]!r}"
-    else:
-        query = f"For {answer['user'] or ', '.join(answer['items'])}"
-    return listing(query, answer["results"])
+@main.command(cls=Command)
+@click.argument("arguments", metavar="RUN... [KEY=VALUE]...", nargs=-1, required=True)
+@click.option("--out", type=PATH, default="report.html", show_default=True)
+@labels_option
+def report(arguments: tuple[str, ...], out: Path, labels: Path | None) -> None:
+    """Write one self-contained HTML page that describes a run, or compares several."""
+    from dist_swsp.reporting import page
+    from dist_swsp.serving.files import Labels
+
+    overrides = tuple(text for text in arguments[1:] if re.match(r"data\.\w+=", text))
+    shown = Labels(labels, reading(overrides)) if labels else None
+    page.write([Path(text) for text in arguments if text not in overrides], out, shown)
+    click.echo(f"report: {out}")

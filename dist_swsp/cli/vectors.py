@@ -5,7 +5,18 @@ from pathlib import Path
 
 import click
 
-from dist_swsp.cli.base import PATH, Command, json_line, json_option, listing, main, run_argument
+from dist_swsp.cli.base import (
+    PATH,
+    Command,
+    json_line,
+    json_option,
+    labels_option,
+    listing,
+    main,
+    overrides_argument,
+    reading,
+    run_argument,
+)
 from dist_swsp.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -23,14 +34,21 @@ kind_option = click.option(
 @click.argument("name")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True)
 @kind_option
+@labels_option
 @json_option
-def neighbors(path: Path, name: str, k: int, kind: str | None, as_json: bool) -> None:
+@overrides_argument
+def neighbors(
+    path: Path, name: str, k: int, kind: str | None, labels: Path | None, as_json: bool, overrides: tuple[str, ...]
+) -> None:
     """Print the names nearest to NAME in the model's geometry."""
     from dist_swsp.run import Run
+    from dist_swsp.serving.files import Labels
     from dist_swsp.vectors.catalogue import Catalogue
     from dist_swsp.vectors.neighbours import neighbours
 
-    results = neighbours(Catalogue(Run(path), kind), name, k)
+    settings, results = reading(overrides), neighbours(Catalogue(Run(path), kind), name, k)
+    if labels:
+        Labels(labels, settings).add([(result, result["name"]) for result in results])
     click.echo(json_line({"name": name, "results": results}) if as_json else listing(f"Near {name}", results))
 
 
@@ -54,19 +72,21 @@ def export(path: Path, form: str, out: Path, kind: str | None, retrieval: bool) 
 @click.option("--text")
 @click.option("--queries", type=PATH, help="A file of texts, one a line.")
 @click.option("--side", type=click.Choice(["query", "target"]), default="query", show_default=True)
-def embed(path: Path, text: str | None, queries: Path | None, side: str) -> None:
+@overrides_argument
+def embed(path: Path, text: str | None, queries: Path | None, side: str, overrides: tuple[str, ...]) -> None:
     """Print a text model's vector for each text, as one line of numbers between tabs."""
     if (text is None) == (queries is None):
         raise click.UsageError("Give --text or --queries.")
 
     from dist_swsp.parallel.group import Group
     from dist_swsp.run import Run
-    from dist_swsp.text import questions
+    from dist_swsp.serving.texts import TextServer
     from dist_swsp.vectors.numbers import joined_numbers
 
     run = Run(path)
     if run.dataset.task != "text":
         raise UserError(f"{path} was trained on {run.dataset.noun}, and only a text model embeds texts.")
-    asked = questions.read(queries or text or "", run.dataset.settings, run.dataset.info["width"])
-    for rows in questions.open_model(run, Group()).embed(asked, side == "query"):
+    server = TextServer(run, Group(), resident=False)
+    server.encoding = reading(overrides).encoding
+    for rows in server.embed(queries or [text], side == "query"):
         click.echo("\n".join(joined_numbers(rows.cpu().numpy(), "\t").to_pylist()))

@@ -20,8 +20,15 @@ TITLES = {
     "features vector embedding",
     "label": "label labels class category tag tags target topic sentiment intent",
     "document": "document doc passage answer article",
+    "entity": "entity node id name",
+    "type": "type kind entitytype nodetype category class label",
     "rating": "rating stars score overall",
     "time": "timestamp time datetime date unixtime unixreviewtime createdat ts",
+}
+# What may follow a title, the likeliest first. A user is rather a column of ids than of names, and never of types.
+ENDINGS = {
+    **dict.fromkeys(["user", "item", "entity"], ("id", "(id|name)?")),
+    **dict.fromkeys(["head", "tail"], ("(id|name|label|entity|node)?",)),
 }
 SPLIT_TITLE = "(split|fold|subset)(id|name|type|label)?"
 NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
@@ -29,23 +36,24 @@ NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
 
 @dataclass(frozen=True)
 class Columns:
-    """A task's columns of names, and those of numbers that its settings need."""
+    """A task's columns of names, and the extra ones that its settings need."""
 
     names: tuple[str, ...]
-    numbers: tuple[str, ...]
+    extras: tuple[str, ...]
     settings: DataSettings
+    advice: str = ""  # if they cannot be found, and data.columns is about another file
+    optional: tuple[str, ...] = ()  # roles whose cells may be empty
 
     @classmethod
     def of(cls, settings: Settings) -> "Columns":
         data = settings.data
         if settings.task == "text":
             return cls(("text", "document" if data.documents else "label")[: 1 + data.pairs_bags], (), data)
-        numbers = ("rating",) * (data.min_rating is not None) + ("time",) * (data.split != "random")
-        return cls(tuple(COLUMNS[settings.task]), numbers, data)
+        return cls(tuple(COLUMNS[settings.task]), tuple(data.extra_columns), data)
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return self.names + self.numbers
+        return self.names + self.extras
 
     def __str__(self) -> str:
         return " and ".join(filter(None, [", ".join(self.names[:-1]), self.names[-1]]))
@@ -57,10 +65,12 @@ class Columns:
 
     def find(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
         """Each role's position: as set, as the first row's `cells` say if it is `named`, or else by their order."""
+        types = [_position(path, cells, column, "data.type_columns") for column in self.settings.type_columns or []]
+        filled = [place for place in filled if place not in types]
         positions = self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, filled, named)
-        for role in self.numbers:
-            setting = f"data.{role}_column"
-            if (chosen := getattr(self.settings, f"{role}_column")) is not None:
+        for role in self.extras:
+            setting, chosen = self.settings.extra_columns[role]
+            if chosen is not None:
                 place: int | None = _position(path, cells, chosen, setting)
             elif named or self.settings.columns:
                 place = _titled(cells, role) if named else None
@@ -80,7 +90,7 @@ class Columns:
         return positions
 
     def _guessed(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
-        for cell in cells if named else []:
+        for cell in cells if named and not self.advice else []:
             if re.fullmatch(SPLIT_TITLE, _plain(cell)):
                 raise UserError(
                     f"{path} has a column {cell!r}, but one file is always split anew. Save each split as its own "
@@ -98,12 +108,13 @@ class Columns:
             return first[::-1] if swapped else first
         ratings = _titled(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
         shown = ", ".join(repr(cell[:40]) for cell in cells[:8])
-        raise UserError(
-            f"{path} has {len(cells)} columns ({shown}). Say which are the {self}, by name "
-            f"or by position, as in data.columns=[{','.join('123'[: len(self.names)])}]."
+        advice = self.advice or (
+            f"Say which are the {self}, by name or by position, as in "
+            f"data.columns=[{','.join('123'[: len(self.names)])}]."
             + " If these are users and items, add --task rec."
             * (ratings and len(self.names) == 3)
         )
+        raise UserError(f"{path} has {len(cells)} columns ({shown}). {advice}")
 
 
 def _position(path: Location, cells: Sequence[str], column: str | int, setting: str) -> int:
@@ -114,8 +125,7 @@ def _position(path: Location, cells: Sequence[str], column: str | int, setting: 
 
 
 def _titled(cells: Sequence[str], role: str) -> int | None:
-    """A user or an item is rather a column of ids than one of names, and never one of types."""
-    endings = ["id", "(id|name)?"] if role in ("user", "item") else ["(id|name|type|label|entity|node)?"]
+    endings = ENDINGS.get(role, ["(id|name|type|label|entity|node)?"])
     for pattern in (
         title + ending for ending in endings for title in TITLES[role].split() if len(title) > 1 or ending == "id"
     ):

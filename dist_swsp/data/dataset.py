@@ -1,11 +1,12 @@
 """A prepared dataset: Parquet shards of ids, vocabularies, and dataset.json."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dist_swsp.errors import UserError, suggest
@@ -20,6 +21,8 @@ COLUMNS = {  # of the shards, each with the vocabulary of its ids
     "rec": {"user": "users", "item": "items"},
 }
 LOW_RATED = "low_rated"  # shards of the pairs below data.min_rating, which are never recommended
+SUPPLIED = "head_neg", "tail_neg"  # a held-out triple's own rivals, as OGB names them
+NAMES = 2**20  # read at a time. A vocabulary that has no more stays in memory
 NOUNS = {"kg": "triples", "rec": "interactions", "text": "examples"}
 WINDOWS = "windows"  # begins the names of shards whose examples are words among their neighbours
 
@@ -33,6 +36,8 @@ class Dataset:
         self.task: str = self.info.get("task", "kg")
         self.sizes: dict[str, int] = self.info["splits"]
         self.vocabularies, self.noun = VOCABULARIES[self.task], NOUNS[self.task]
+        self.measured: dict[str, int] = self.sizes | self.info.get("measured", {})  # the records that are ranked
+        self._held: dict[str, pa.Array] = {}
 
     @property
     def entities(self) -> int:
@@ -52,6 +57,11 @@ class Dataset:
         """Those that it was prepared with."""
         return DataSettings.model_validate(self.info["settings"])
 
+    @property
+    def supplied(self) -> dict[str, Path]:
+        """The splits that came with their own negatives, and the file of each."""
+        return {split: self.path / "supplied" / f"{split}.parquet" for split in self.info.get("supplied", [])}
+
     def summary(self) -> str:
         """What the user should know about their data."""
         names = ", ".join(
@@ -60,6 +70,15 @@ class Dataset:
         sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
         lines, noun = [f"{names}; {self.noun}: {sizes}."], self.noun
         lines += [f"{reason}." for reason in self.info.get("skipped", [])]
+        if types := self.info.get("types"):
+            shown = [f"{count:,} {name}" for name, count in sorted(types.items(), key=lambda item: -item[1])]
+            lines.append(f"Types: {', '.join(shown[:12])}{', …' * (len(shown) > 12)}.")
+        if self.info.get("prefixed"):
+            lines.append("Every name has a prefix that ends in '::'. To use them as types, set data.type_separator=::")
+        if chosen := self.info["settings"].get("relations"):
+            sizes = ", ".join(f"{self.measured[split]:,} {split}" for split in SPLITS[1:])
+            lines.append(f"Only {', '.join(map(repr, chosen))} is measured: {sizes}.")
+        lines += [f"The {split} triples are ranked against their supplied negatives." for split in self.supplied]
         if self.info["duplicates"]:
             lines.append(f"Repeated {noun} removed: {self.info['duplicates']:,}.")
         if count := self.info.get("below_min_rating"):
@@ -90,30 +109,38 @@ class Dataset:
             self.path / "dataset.json",
             *(self.path / f"{name}.parquet" for name in self.vocabularies),
             *self.shards([*SPLITS, LOW_RATED]),
+            *self.supplied.values(),
         ]
 
-    def names(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
+    def names(self, vocabulary: str, ids: Sequence[int] | np.ndarray) -> list[str]:
         """The names in a vocabulary, such as `entities`."""
-        return self._vocabulary(vocabulary).take(pa.array(ids, pa.int64()))["name"].to_pylist()
+        wanted, found, done = np.asarray(ids, np.int64), np.empty(len(ids), object), 0
+        for block in self.name_blocks(vocabulary):
+            here = (wanted >= done) & (wanted < done + len(block))
+            found[here] = block.take(wanted[here] - done).to_numpy(zero_copy_only=False)
+            done += len(block)
+        return found.tolist()
 
-    def name_blocks(self, vocabulary: str, size: int) -> Iterator[pa.Array]:
+    def name_blocks(self, vocabulary: str, size: int = NAMES) -> Iterator[pa.Array]:
         """All its names in order, at most `size` at a time."""
-        with pq.ParquetFile(self._vocabulary(vocabulary).files[0]) as file:
-            yield from (block["name"] for block in file.iter_batches(size, columns=["name"]))
+        if self.info[vocabulary] > NAMES:
+            with pq.ParquetFile(self._vocabulary(vocabulary), pre_buffer=False) as file:
+                yield from (block["name"] for block in file.iter_batches(size, columns=["name"], use_threads=False))
+            return
+        if vocabulary not in self._held:
+            self._held[vocabulary] = self.column(vocabulary, "name")
+        yield from (self._held[vocabulary][start : start + size] for start in range(0, self.info[vocabulary], size))
 
     def column(self, vocabulary: str, name: str) -> pa.Array:
         """A whole column of a vocabulary."""
-        return self._vocabulary(vocabulary).to_table([name])[name].combine_chunks()
+        with pq.ParquetFile(self._vocabulary(vocabulary)) as file:
+            return file.read([name])[name].combine_chunks()
 
-    def ids(self, vocabulary: str, names: Sequence[str]) -> list[int]:
-        names = [name.encode(errors="backslashreplace").decode() for name in names]  # arguments can be any bytes
-        wanted = ds.field("name").isin(pa.array(names, pa.string()))
-        found = self._vocabulary(vocabulary).to_table(filter=wanted)
-        ids = dict(zip(found["name"].to_pylist(), found["id"].to_pylist(), strict=True))
-        for name in names:
-            if name not in ids:
-                raise UserError(f"{name!r} is not among the {vocabulary}.{suggest(name, self._like(vocabulary, name))}")
-        return [ids[name] for name in names]
+    def ids(self, vocabulary: str, names: Sequence[str]) -> np.ndarray:
+        found = places(self.name_blocks(vocabulary), names)
+        for name in (_printable(names[i]) for i in np.flatnonzero(found < 0).tolist()):
+            raise UserError(f"{name!r} is not among the {vocabulary}.{suggest(name, self._like(vocabulary, name))}")
+        return found
 
     def _like(self, vocabulary: str, name: str) -> list[str]:
         import duckdb
@@ -121,13 +148,28 @@ class Dataset:
         query = """SELECT name FROM read_parquet(?) ORDER BY
                    jaro_winkler_similarity(lower(name), lower(?)) + contains(name, ?)::INT / 2 DESC, name LIMIT 20"""
         with duckdb.connect() as db:
-            return [row[0] for row in db.execute(query, [self._vocabulary(vocabulary).files, name, name]).fetchall()]
+            return [row[0] for row in db.execute(query, [str(self._vocabulary(vocabulary)), name, name]).fetchall()]
 
-    def _vocabulary(self, vocabulary: str) -> ds.Dataset:
+    def _vocabulary(self, vocabulary: str) -> Path:
         path = self.path / f"{vocabulary}.parquet"
         if _footer(path).num_rows != self.info[vocabulary]:
             raise UserError(f"{path} does not have the {self.info[vocabulary]} names prepared.")
-        return ds.dataset(path, format="parquet")
+        return path
+
+
+def places(blocks: Iterable[pa.Array], names: Sequence[str]) -> np.ndarray:
+    """Where each name is in the blocks, or -1."""
+    wanted = pa.array(map(_printable, names), pa.string()).dictionary_encode()
+    found, done = np.full(len(wanted.dictionary), -1), 0
+    for block in blocks:
+        index = pc.index_in(block, wanted.dictionary)
+        found[index.drop_null().to_numpy()] = done + pc.indices_nonzero(index.is_valid()).to_numpy()
+        done += len(block)
+    return found[wanted.indices.to_numpy()]
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()  # arguments can be any bytes
 
 
 def _footer(path: Path) -> pq.FileMetaData:

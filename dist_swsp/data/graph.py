@@ -6,14 +6,16 @@ A triple (h, r, t) gives the samples (h, 2r) -> t and (t, 2r + 1) -> h, so head 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, Picked, to_device
-from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Records, Samples
-from dist_swsp.data.sampling import negatives_for
+from dist_swsp.data.sampling import Sampler, corrections, negatives_for
 from dist_swsp.ops.jit import kernel
 from dist_swsp.ops.negatives import unequal
 from dist_swsp.ops.runs import sort
@@ -21,6 +23,7 @@ from dist_swsp.settings import Settings
 
 DIRECTIONS = 2
 KNOWN = 2**21  # known answers held at a time
+HELD = 2**21  # a split of at most this many triples stays in memory
 
 
 @kernel
@@ -33,43 +36,105 @@ def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
     return oriented
 
 
-def to_batch(samples: Samples, step: int, entities: int, settings: Settings, device: torch.device) -> Batch:
-    columns = to_device(np.vstack([orient(samples.records, samples.variants), samples.positions]), device)
+class Graph:
+    """A dataset's triples and, if it has them, its types."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.held = dataset, dict[str, np.ndarray]()
+        self.types = Types(dataset) if dataset.info.get("types") else None
+
+    def blocks(self, splits: Sequence[str]) -> Iterator[np.ndarray]:
+        for split in filter(self.dataset.sizes.get, splits):
+            if self.dataset.sizes[split] > HELD:
+                yield from Records(self.dataset.shards([split])).blocks()
+                continue
+            if split not in self.held:
+                self.held[split] = np.concatenate(list(Records(self.dataset.shards([split])).blocks()))
+            yield self.held[split]
+
+    def degrees(self, splits: Sequence[str]) -> np.ndarray:
+        counts = np.zeros(self.dataset.entities, np.int64)
+        for triples in self.blocks(splits):
+            np.add.at(counts, triples[:, ::2].ravel(), 1)
+        return counts
+
+
+class Types:
+    """A directed relation's answers may have the types that they have in train."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        names = pa.array(list(dataset.info["types"]), pa.string())
+        self.of_entity = pc.index_in(dataset.column("entities", "type"), names).to_numpy().astype(np.int16)
+        self.allowed = np.zeros((DIRECTIONS * dataset.relations, len(names)), bool)
+        for direction, column in enumerate(("tail_types", "head_types")):
+            lists = dataset.column("relations", column)
+            relations = DIRECTIONS * pc.list_parent_indices(lists).to_numpy() + direction
+            self.allowed[relations, pc.index_in(lists.flatten(), names).to_numpy()] = True
+        self.allowed[~self.allowed.any(1)] = True  # train lacks the relation
+
+    def fit(self, relations: np.ndarray, entities: np.ndarray) -> np.ndarray:
+        """Whether each entity may answer its relation."""
+        return self.allowed[relations, self.of_entity[entities]]
+
+    def table(self, relations: np.ndarray, entities: np.ndarray) -> np.ndarray:
+        """[relations, entities]: whether they fit."""
+        distinct, rows = np.unique(relations, return_inverse=True)
+        return self.allowed[distinct].take(self.of_entity[entities], axis=1)[rows]
+
+
+def to_batch(
+    samples: Samples, step: int, graph: Graph, sampler: Sampler | None, settings: Settings, device: torch.device
+) -> Batch:
+    """Without a sampler the negatives are uniform, and nothing is held for each entity."""
+    oriented = np.vstack([orient(samples.records, samples.variants), samples.positions])
     # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
-    queries, relations, targets, positions = columns.index_select(1, sort(columns[1]).order)
-    negatives = negatives_for(step, entities, settings, device)
+    oriented = oriented.take(sort(torch.from_numpy(oriented[1])).order.numpy(), axis=1)
+    queries, relations, targets, positions = to_device(oriented, device)
+    drawn = sampler.draw(step) if sampler else np.zeros(0, np.int64)
+    negatives = to_device(drawn, device) if sampler else negatives_for(step, graph.dataset.entities, settings, device)
+    valid = unequal(targets, negatives)
+    if graph.types:
+        valid &= to_device(graph.types.table(oriented[1], drawn), device)
     return Batch(
         queries=Bags(queries),
         relations=relations,
         targets=Bags(targets),
         negatives=Bags(negatives),
-        valid=unequal(targets, negatives),
+        valid=valid,
         positions=positions,
         size=samples.size,
         noise_key=keyed.key(settings.seed, "noise", step),
+        log_odds=corrections(settings, device, sampler.odds(oriented[2]), sampler.odds(drawn)) if sampler else (),
     )
 
 
-class KnownAnswers:
-    """The answers that the splits have for some queries, each held once however often it is asked.
+class NoRivals:
+    """What some queries are not ranked against: their answers in the splits, and entities of the wrong type.
 
     Candidates are ranked in rising order, so when there are too many answers it holds the lowest and scans again later.
+    If the candidates are `among` some sorted entities, they are numbered by their places there.
     """
 
-    def __init__(self, dataset: Dataset, entities: Tensor, relations: Tensor, splits: Sequence[str] = SPLITS) -> None:
-        self.dataset, self.splits, self.n_relations = dataset, splits, DIRECTIONS * dataset.relations
+    def __init__(
+        self, graph: Graph, entities: Tensor, relations: Tensor, splits: Sequence[str], among: np.ndarray | None = None
+    ) -> None:
+        self.graph, self.dataset, self.splits, self.among = graph, graph.dataset, splits, among
+        self.n_relations = DIRECTIONS * self.dataset.relations
         keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
         self.wanted, self.held = keys.cpu().numpy(), range(0)
 
     def mask(self, start: int, stop: int) -> Picked:
-        """[queries, stop - start]: which of these candidates are known answers."""
+        """[queries, stop - start]: which of these candidates are left out."""
         if start < self.held.start or stop > self.held.stop:
             self._scan(start, stop)
-        first, last = np.searchsorted(self.pairs[0], [start, stop])
-        answers, keys = to_device(self.pairs[:, first:last], self.key_of_query.device)
-        known = torch.zeros(len(self.wanted), stop - start, dtype=torch.bool, device=keys.device)
-        known[keys, answers - start] = True
-        return Picked(known, self.key_of_query)
+        if self.graph.types:
+            entities = np.arange(start, stop) if self.among is None else self.among[start:stop]
+            hidden = ~self.graph.types.table(self.wanted % self.n_relations, entities)
+        else:
+            hidden = np.zeros((len(self.wanted), stop - start), bool)
+        answers, keys = self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))]
+        hidden[keys, answers - start] = True
+        return Picked(to_device(hidden, self.key_of_query.device), self.key_of_query)
 
     def _scan(self, start: int, at_least: int) -> None:
         stop, found, count = self.dataset.entities, [np.empty((2, 0), np.int64)], 0
@@ -88,10 +153,13 @@ class KnownAnswers:
         """Blocks [2, matches] of an answer and the index of its query among the wanted."""
         asked = np.zeros(self.dataset.entities, bool)
         asked[self.wanted // self.n_relations] = True
-        for triples in Records(self.dataset.shards(self.splits)).blocks():
+        for triples in self.graph.blocks(self.splits):
             for direction, column in enumerate((0, 2)):
-                near = triples[asked[triples[:, column]]]
+                near = triples.compress(asked.take(triples[:, column]), axis=0)
                 entity, relation, answer = orient(near, np.full(len(near), direction))
                 key = entity * self.n_relations + relation
                 index = np.searchsorted(self.wanted, key).clip(max=len(self.wanted) - 1)
-                yield np.stack([answer, index])[:, self.wanted[index] == key]
+                found = self.wanted[index] == key
+                if self.among is not None:
+                    found, answer = found & np.isin(answer, self.among), self.among.searchsorted(answer)
+                yield np.stack([answer, index])[:, found]

@@ -16,6 +16,16 @@ EXAMPLES = {"rating": "a number", "time": "a number or a date such as 2026-03-31
 
 # A repeated pair counts once, from when it first occurred.
 PAIRS = 'CREATE TABLE pairs AS SELECT split, "user", item, min({time}) AS moment FROM raw WHERE {kept} GROUP BY ALL'
+# A pair's own hash decides, so it stays in its split as the data grows. Train gets back one of each user that it lost.
+STABLE = f"""
+CREATE OR REPLACE TABLE pairs AS
+SELECT CASE WHEN draw >= {VALID + TEST:g} OR draw = max(draw) OVER (PARTITION BY "user") THEN 0
+            WHEN draw >= {TEST} THEN 1 ELSE 2 END AS split, "user", item
+FROM (SELECT "user", item, md5_number_lower(concat_ws('\t', $seed, "user", item)) / 2 ** 64 AS draw FROM pairs)
+"""
+KEEP_EARLIER = (
+    'UPDATE pairs SET split = 0 FROM earlier WHERE pairs."user" = earlier."user" AND pairs.item = earlier.item'
+)
 # The last interactions in the order are held out, and never a user's only one.
 SPLIT = f"""
 CREATE OR REPLACE TABLE pairs AS
@@ -42,7 +52,7 @@ REUSED = 'SELECT count(*) > 2 * count(DISTINCT "user") FROM raw'
 
 
 def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, int]:
-    """Returns what it left out, besides repeats."""
+    """Returns what dataset.json says of it. With `split`, records of the view `earlier` stay in train."""
     data, columns = settings.data, db.table("raw").columns
     for role in NUMBERS.keys() & columns:
         query = f'SELECT {role}, "user", item FROM raw WHERE NOT coalesce(isfinite({NUMBERS[role]}), false) LIMIT 1'
@@ -58,8 +68,11 @@ def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, 
     if "rating" in columns and count(db, f"SELECT min({NUMBERS['rating']}) > 1e6 FROM raw"):
         raise UserError("Every rating is over a million. If that column is a time, set data.rating_column.")
     if split:
-        db.execute(SPLIT.format(within="" if data.split == "time" else 'PARTITION BY "user"'), {"seed": settings.seed})
-    elif data.split != "random":
+        by_place = SPLIT.format(within="" if data.split == "time" else 'PARTITION BY "user"')
+        db.execute(STABLE if data.split == "stable" else by_place, {"seed": settings.seed})
+        if settings.train.warm_start:
+            db.execute(KEEP_EARLIER)
+    elif "time" in columns:
         raise UserError(f"The data is split already, so data.split={data.split} cannot apply.")
     db.execute(VOCABULARY.format(table="users", names='SELECT "user" AS name, split FROM pairs'))
     db.execute(VOCABULARY.format(table="items", names="SELECT item AS name, split FROM pairs"))

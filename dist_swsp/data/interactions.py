@@ -48,6 +48,12 @@ class History:
         places = np.arange(sizes.sum()) + (self.starts[users] - (sizes.cumsum() - sizes)).repeat(sizes)
         return self.items[places].astype(np.int64)
 
+    def among(self, users: Array, items: Array | int) -> "History":
+        """Of only these users, numbered from zero, and of the first `items`, or of sorted ones numbered from zero."""
+        owner, own = np.arange(len(users)).repeat(self.sizes(users)), self.of(users)
+        kept, places = (own < items, own) if isinstance(items, int) else (np.isin(own, items), items.searchsorted(own))
+        return self.of_lists(np.bincount(owner[kept], minlength=len(users)), places[kept], self.n_items)
+
     def lacks(self, users: Array, items: Array) -> Array:
         """[users, items]: True where the user does not have the item."""
         found = np.empty((len(users), len(items)), np.bool_)
@@ -61,13 +67,12 @@ class History:
         return Picked(to_device(found, device), torch.arange(len(users), device=device))
 
 
-def features(dataset: Dataset, settings: Settings) -> int:
-    return dataset.info["items"] + dataset.info["users" if settings.model.user == "id" else "items"]
-
-
-def queries_for(users: Array, history: History, settings: Settings, device: torch.device) -> Bags:
+def queries_for(users: Array, history: History, settings: Settings, device: torch.device, trained: int = 0) -> Bags:
+    """If only the first items are `trained`, the others stay out of the bags."""
     if settings.model.user == "id":
         return Bags(to_device(history.n_items + users, device))
+    if 0 < trained < history.n_items:
+        users, history = np.arange(len(users)), history.among(users, trained)
     sizes = history.sizes(users)
     return _bags(history.n_items + history.of(users), sizes, sizes, settings, device)
 

@@ -24,7 +24,7 @@ class Layout:
 
 def detect(path: Location, lines: list[str], wanted: Columns) -> Layout:
     settings, needed = wanted.settings, len(wanted.names)
-    delimiter = settings.delimiter or _delimiter([line for line in lines if line.strip()], needed)
+    delimiter = settings.delimiter or _delimiter([line for line in lines if line.strip()], wanted)
     gap, delimiter = len(delimiter), delimiter[0]  # `::` is read as `:` around a blank column
     quoted = (delimiter != "\t" or _quotes_a_column(lines)) if settings.quoted is None else settings.quoted
     rows = {number: row for number, line in enumerate(lines, 1) if any(row := _cells(line, delimiter, quoted))}
@@ -52,9 +52,8 @@ def _is_header(first: list[str], below: list[list[str]], wanted: Columns) -> boo
     settings = wanted.settings
     if settings.header is not None:
         return settings.header
-    if any(
-        isinstance(column, str) for column in [*(settings.columns or []), settings.rating_column, settings.time_column]
-    ):
+    chosen = [*(settings.columns or []), *(settings.type_columns or []), settings.rating_column, settings.time_column]
+    if any(isinstance(column, str) for column in chosen):
         return True
     columns = wanted.titled(first)  # a relation or an item that later rows use is data, whatever it is called
     return bool(columns and all(row[columns[1] : columns[1] + 1] != [first[columns[1]]] for row in below))
@@ -65,16 +64,16 @@ def _cells(line: str, delimiter: str, quoted: bool) -> list[str]:
     return [cell.strip() for cell in next(reader, [])]
 
 
-def _delimiter(lines: list[str], needed: int) -> str:
+def _delimiter(lines: list[str], wanted: Columns) -> str:
     """Tab if it is common, else the separator that cuts most lines into one number of columns, else space."""
 
     def fit(delimiter: str) -> tuple[int, int]:
         widths = Counter(len(_cells(line, delimiter, True)) for line in lines)
-        return max((n for width, n in widths.items() if width >= needed), default=0), len(lines) - widths[1]
+        return max((n for width, n in widths.items() if width >= len(wanted.names)), default=0), len(lines) - widths[1]
 
     if 2 * sum("\t" in line for line in lines) >= len(lines):
         return "\t"
-    if 2 * sum(bool(re.fullmatch(r"[^:,;]+(::[^:]+)+", line)) for line in lines) > len(lines) and needed == 2:
+    if 2 * sum(bool(re.fullmatch(r"[^:,;]+(::[^:]+)+", line)) for line in lines) > len(lines) and "user" in wanted.names:
         return "::"  # as in MovieLens; in a graph it is part of names such as Gene::123
     best = max(",;|", key=fit)
     return best if fit(best)[0] >= max(fit(" ")[0], 1) or fit(best)[1] == len(lines) else " "

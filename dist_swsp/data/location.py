@@ -1,9 +1,11 @@
 """A file or folder on any of pyarrow's file systems, named by a path or by a URI such as s3://bucket/key."""
 
 import hashlib
+import io
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import pyarrow as pa
 from pyarrow import fs
@@ -18,7 +20,9 @@ class Location:
     scheme: str = ""  # such as "s3://"; the rest of a URI may hold a password, and is never shown
 
     @classmethod
-    def parse(cls, text: str | Path) -> "Location":
+    def parse(cls, text: "str | Path | Location") -> "Location":
+        if isinstance(text, Location):
+            return text
         if not (scheme := re.match(r"\w+://", str(text))):
             return cls(fs.LocalFileSystem(), PurePosixPath(text))
         try:
@@ -26,6 +30,12 @@ class Location:
         except (pa.ArrowException, ValueError, ImportError) as error:
             raise UserError(f"Cannot open this {scheme[0]} address: {str(error).replace(str(text), '…')}") from None
         return cls(system, PurePosixPath(path), "" if isinstance(system, fs.LocalFileSystem) else scheme[0])
+
+    @classmethod
+    def of_file(cls, text: "str | Path | Location") -> "Location":
+        if not (found := cls.parse(text)).is_file():
+            raise UserError(f"No such file: {found}")
+        return found
 
     def __str__(self) -> str:
         return f"{self.scheme}{self.path}"
@@ -55,6 +65,9 @@ class Location:
     def stream(self) -> pa.NativeFile:
         """The content, decompressed if the name's ending says so."""
         return self.system.open_input_stream(self._address)
+
+    def text(self, encoding: str, newline: str | None = None) -> IO[str]:
+        return io.TextIOWrapper(self.stream(), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
 
     def open(self) -> pa.NativeFile:
         return self.system.open_input_file(self._address)

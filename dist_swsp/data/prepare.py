@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dist_swsp.data import graph_tables, interaction_tables
+from dist_swsp.data import graph_tables, interaction_tables, supplied
 from dist_swsp.data.columns import Columns
-from dist_swsp.data.dataset import FORMAT, LOW_RATED, NOUNS, SPLITS, VOCABULARIES
+from dist_swsp.data.dataset import FORMAT, LOW_RATED, NOUNS, SPLITS, SUPPLIED, VOCABULARIES, Dataset
 from dist_swsp.data.location import Location
-from dist_swsp.data.queries import count
+from dist_swsp.data.queries import count, load_named
 from dist_swsp.data.reader import RecordFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
@@ -49,10 +49,17 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, genera
     """Write the records of each named split to `out`. With `split`, hold valid and test out of train."""
     with workshop(out, settings, split) as (folder, _, db, about):
         rows, columns = _load(db, sources, settings), ", ".join(f'"{name}"' for name in Columns.of(settings).names)
-        left_out = TABLES[settings.task].build(db, settings, split)
-        duplicates = rows - sum(left_out.values()) - count(db, "SELECT count(*) FROM records WHERE split < 3")
-        about |= {"generated": generated, "duplicates": duplicates, **left_out}
-        about |= {"fingerprint": _write(db, folder, columns, settings), **_describe(db, columns, settings.task)}
+        if split and settings.train.warm_start:
+            load_named(db, "earlier", Dataset(Path(settings.train.warm_start, "data")), SPLITS[:1])
+        about |= TABLES[settings.task].build(db, settings, split)
+        kept = count(db, "SELECT count(*) FROM records WHERE split < 3")
+        about |= {"generated": generated, "duplicates": rows - about.get("below_min_rating", 0) - kept}
+        if literals := sum(getattr(file, "literals", 0) for files in sources.values() for file in files):
+            about["skipped"] = [f"Triples left out for their literals: {literals:,}. data.literals=true keeps them"]
+        digest = _write(db, folder, columns, settings)
+        if splits := supplied.write(db, folder, digest.update):
+            about["supplied"] = splits
+        about |= {"fingerprint": digest.hexdigest(), **_describe(db, columns, settings.task)}
 
 
 @contextmanager
@@ -91,11 +98,17 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
     for split, files in sources.items():
         for file in files:
             for block in filter(len, file):
-                db.register("block", block).execute("INSERT INTO raw SELECT ?, * FROM block", [SPLITS.index(split)])
+                lists = [name for name in SUPPLIED if name in block.column_names]
+                for name in lists if split != "train" else []:
+                    db.execute(f"ALTER TABLE raw ADD COLUMN IF NOT EXISTS {name} TEXT[]")
+                db.register("block", block.drop_columns(lists) if split == "train" else block)
+                db.execute("INSERT INTO raw BY NAME SELECT ? AS split, * FROM block", [SPLITS.index(split)])
                 if isinstance(file, RecordFile) and file.header_unsure and file not in first_rows:
                     first_rows[file] = block.select(wanted.names).slice(0, 1).to_pylist()[0]
     if not count(db, "SELECT count(*) FROM raw WHERE split = 0"):
-        raise UserError(f"{getattr(sources['train'][0], 'path', 'The training data')} has no {NOUNS[settings.task]}.")
+        file = sources["train"][0]
+        advice = " All have literals, which data.literals=true keeps." * bool(getattr(file, "literals", 0))
+        raise UserError(f"{getattr(file, 'path', 'The training data')} has no {NOUNS[settings.task]}.{advice}")
     for file, row in first_rows.items():
         _refuse_unknown_header(db, file.path, row, TABLES[settings.task])
     return count(db, "SELECT count(*) FROM raw")
@@ -111,7 +124,7 @@ def _refuse_unknown_header(db: duckdb.DuckDBPyConnection, path: Location, row: d
         )
 
 
-def _write(db: duckdb.DuckDBPyConnection, folder: Path, columns: str, settings: Settings) -> str:
+def _write(db: duckdb.DuckDBPyConnection, folder: Path, columns: str, settings: Settings) -> "hashlib._Hash":
     """Write the vocabularies and the shards. Returns a hash of their content, which no file format changes."""
     digest = hashlib.sha256()
 
@@ -121,16 +134,17 @@ def _write(db: duckdb.DuckDBPyConnection, folder: Path, columns: str, settings: 
             yield block
 
     for vocabulary in VOCABULARIES[settings.task]:
-        names = db.sql(f"SELECT id, name FROM {vocabulary} ORDER BY id").to_arrow_reader(2**16)
+        names = db.sql(f"SELECT * EXCLUDE unseen FROM {vocabulary} ORDER BY id").to_arrow_reader(2**16)
         with pq.ParquetWriter(folder / f"{vocabulary}.parquet", names.schema) as writer:
             for block in names:
                 writer.write_batch(block)
-                digest.update("".join(f"{name}\0" for name in block["name"].to_pylist()).encode())
+                for column in block.columns[1:]:
+                    digest.update("".join(f"{name}\0" for name in column.to_pylist()).encode())
     for number, split in enumerate([*SPLITS, *[LOW_RATED] * (settings.data.min_rating is not None)]):
         shuffled = db.sql(SHUFFLED.format(columns=columns), params={"split": number, "seed": settings.seed})
         digest.update(split.encode())
         write_shards(folder / split, hashed(shuffled.to_arrow_reader(ROW_GROUP)))
-    return digest.hexdigest()
+    return digest
 
 
 def _describe(db: duckdb.DuckDBPyConnection, columns: str, task: str) -> dict[str, Any]:

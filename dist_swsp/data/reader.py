@@ -1,19 +1,20 @@
-"""Reads named records from text and Parquet files, a block at a time. Names are always strings."""
+"""Reads named records from text, Parquet and N-Triples files, a block at a time. Names are always strings."""
 
 import csv
-import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from itertools import islice
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 
-from dist_swsp.data import layout
+from dist_swsp.data import layout, rdf
 from dist_swsp.data.columns import Columns
+from dist_swsp.data.dataset import SUPPLIED
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
 
@@ -39,17 +40,27 @@ def explained(path: Location, encoding: str) -> Iterator[None]:
 
 
 class RecordFile:
-    """Iterating gives tables of text, with a column for each role."""
+    """Iterating gives tables of text, with a column for each role, and a graph's SUPPLIED lists if it has any."""
 
     def __init__(self, path: Location, wanted: Columns, partition: dict[str, str] | None = None) -> None:
         self.path, self.wanted, self.settings = path, wanted, wanted.settings
         self.partition = partition or {}  # columns that a Parquet file has from the names of its folders
         self.companions: list[Location] = []  # other files that it reads
         self.header_unsure = False  # after iterating: nothing but a guess says that the first row is data
+        self.literals = 0  # after iterating: triples that were left out for theirs
 
     def __iter__(self) -> Iterator[pa.Table]:
         with explained(self.path, self.settings.encoding):
-            yield from self._parquet() if self.path.path.suffix.lower() == ".parquet" else self._text()
+            ending = PurePosixPath(self.path.path.name.lower().removesuffix(".gz")).suffix
+            yield from {".parquet": self._parquet, ".nt": self._rdf}.get(ending, self._text)()
+
+    def _rdf(self) -> Iterator[pa.Table]:
+        if len(self.wanted.names) != 3 or self.wanted.extras or self.settings.columns:
+            raise UserError(f"{self.path} holds N-Triples, which are a graph and have no columns to choose.")
+        self.literals = 0
+        for block, left_out in rdf.read(self.path, self.settings):
+            self.literals += left_out
+            yield block
 
     def _parquet(self) -> Iterator[pa.Table]:
         with self.path.open() as source, pq.ParquetFile(source) as file:
@@ -58,7 +69,8 @@ class RecordFile:
             # A partition column has lost its place among the others, so only its name can say what it is.
             positions = self.wanted.find(self.path, names, list(range(len(stored))), named=True)
             columns = [names[i] for i in positions]
-            for column in set(columns[: len(self.wanted.names)]) & set(stored):
+            lists = [name for name in SUPPLIED if name in stored and "relation" in self.wanted.names]
+            for column in {*columns[: len(self.wanted.names)], *lists} & set(stored):
                 kind = file.schema_arrow.field(column).type
                 if pa.types.is_floating(getattr(kind, "value_type", kind)):
                     raise UserError(f"{self.path}: column {column!r} holds floating-point numbers. Save names as text.")
@@ -67,12 +79,13 @@ class RecordFile:
             def where(row: int) -> str:
                 return f"row {done + row + 1}"
 
-            for batch in file.iter_batches(columns=[column for column in columns if column in stored]):
+            for batch in file.iter_batches(1024 if lists else 2**16, columns=list({*columns, *lists} & set(stored))):
                 cells = [batch[c] if c in stored else pa.repeat(self.partition[c], len(batch)) for c in columns]
                 cells = [column.cast(pa.string()).fill_null("") for column in cells]
                 self._require_filled(cells, pa.scalar(True), where)
                 done += len(batch)
-                yield pa.table(cells, self.wanted.roles)
+                supplied = [batch[name].cast(pa.list_(pa.string())) for name in lists]
+                yield pa.table(cells + supplied, [*self.wanted.roles, *lists])
 
     def _text(self) -> Iterator[pa.Table]:
         lines = self._first_lines()
@@ -102,7 +115,7 @@ class RecordFile:
             yield pa.table(names, self.wanted.roles).filter(wanted)
 
     def _first_lines(self) -> list[str]:
-        with io.TextIOWrapper(self.path.stream(), self.settings.encoding) as text:
+        with self.path.text(self.settings.encoding) as text:
             lines = list(islice(iter(lambda: text.readline(MAX_LINE + 1), ""), FIRST_LINES))
         for number, line in enumerate(lines, 1):
             if "\0" in line:  # UTF-16 without a mark, or a workbook
@@ -152,7 +165,8 @@ class RecordFile:
 
     def _require_filled(self, names: list[pa.Array], wanted: pa.Array, where: Callable[[int], str]) -> None:
         for role, name in zip(self.wanted.roles, names, strict=True):
-            self._refuse(pc.and_(wanted, pc.equal(name, "")), where, f"the {role} is empty")
+            if role not in self.wanted.optional:
+                self._refuse(pc.and_(wanted, pc.equal(name, "")), where, f"the {role} is empty")
 
     def _require_whole(self, cells: list[pa.Array], found: layout.Layout, where: Callable[[int], str]) -> None:
         """Refuse names that a stray separator cut short, and cells that a stray quote let swallow later rows."""

@@ -24,18 +24,21 @@ def negatives_for(step: int, candidates: int, settings: Settings, device: torch.
 class Sampler:
     """Draws candidates, on the host, by how often each is a target in training. If they are few, it takes all."""
 
-    def __init__(self, counts: np.ndarray, settings: Settings, first: int = 0) -> None:
-        """`first` is the id of the first candidate."""
+    def __init__(self, counts: np.ndarray, settings: Settings, first: int = 0, types: np.ndarray | None = None) -> None:
+        """`first` is the id of the first candidate. Their `types` share the draws by the roots of their counts."""
         self.settings, self.first, train = settings, first, settings.train
-        self.exhaustive = train.loss == "full_softmax" or (train.popularity > 0 and len(counts) <= train.negatives)
+        self.uniform = not train.popularity and types is None
+        self.exhaustive = train.loss == "full_softmax" or (not self.uniform and len(counts) <= train.negatives)
         weights = (counts + 1.0) ** (0 if self.exhaustive else train.popularity)
+        if types is not None and not self.exhaustive:
+            weights *= (np.bincount(types, counts + 1.0) ** 0.5 / np.bincount(types, weights))[types]
         self.bounds, self.log_odds = weights.cumsum() / weights.sum(), np.log(weights / weights.mean(), dtype="f")
 
     def draw(self, step: int) -> np.ndarray:
         """By popularity, one from each of some equally likely stretches, which varies less than free draws."""
         if self.exhaustive:
             return self.first + np.arange(len(self.bounds))
-        if not self.settings.train.popularity:
+        if self.uniform:
             return self.first + negatives_for(step, len(self.bounds), self.settings, torch.device("cpu")).numpy()
         stretches = np.arange(self.settings.train.negatives)
         within = keyed.fractions(keyed.key(self.settings.seed, "negatives", step), stretches)

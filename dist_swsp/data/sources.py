@@ -22,15 +22,17 @@ from dist_swsp.text.prepare import prepare as prepare_texts
 log = logging.getLogger(__name__)
 
 STEMS = {"train": "train(ing)?", "valid": "valid(ation)?|val|dev", "test": "test(ing)?"}
-ENDINGS = r"\.((txt|tsv|csv|dat)(\.gz)?|parquet|npy)"
+ENDINGS = r"\.((txt|tsv|csv|dat|nt)(\.gz)?|parquet|npy)"
 INTERACTIONS = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+Source = str | Path | Location
 
 
 class Raw:
     """The files of each split. One file or one Parquet table is all `train`, and is ours to split."""
 
-    def __init__(self, data: str | Path, settings: Settings) -> None:
+    def __init__(self, data: Source, settings: Settings) -> None:
         self.location, self.settings, self.wanted = Location.parse(data), settings, Columns.of(settings)
         self.reader: Any = TextFile if settings.task == "text" else RecordFile
         if not data:
@@ -49,7 +51,12 @@ class Raw:
     def version(self) -> list[object]:
         files = [(split, file) for split, files in self.files.items() for file in files]
         own = [(split, f.path.path.suffixes, f.partition, f.path.version()) for split, f in files]
-        return [self.unsplit, *own, *(other.version() for _, file in files for other in file.companions)]
+        others = [other for _, file in files for other in file.companions]
+        if self.settings.data.types:
+            others.append(Location.of_file(self.settings.data.types))
+        earlier = self.unsplit and self.settings.train.warm_start
+        fingerprint = earlier and Dataset(Path(earlier, "data")).info["fingerprint"]
+        return [self.unsplit, *own, *(other.version() for other in others), fingerprint]
 
     def _given_splits(self) -> dict[str, Location]:
         entries, given = self.location.entries(), {}
@@ -99,24 +106,26 @@ def _partition(names: tuple[str, ...]) -> dict[str, str]:
     return {column: "" if value == HIVE_NULL else value for column, value in pairs}
 
 
-def prepared(data: str | Path | None) -> Dataset | None:
+def prepared(data: Source | None) -> Dataset | None:
     """The dataset, if that is what `data` names."""
-    found = data and Path(data, "dataset.json").is_file() and not list(Path(data).glob("train.*"))
-    return Dataset(Path(data)) if data and found else None
+    if not data or isinstance(data, Location):
+        return None
+    found = Path(data, "dataset.json").is_file() and not list(Path(data).glob("train.*"))
+    return Dataset(Path(data)) if found else None
 
 
-def task_of(data: str | Path | None) -> str:
+def task_of(data: Source | None) -> str:
     """The task to assume if none is named."""
     return dataset.task if (dataset := prepared(data)) else "kg"
 
 
-def resolve(data: str | Path | None, settings: Settings) -> Dataset:
+def resolve(data: Source | None, settings: Settings) -> Dataset:
     """A prepared dataset as it is, and anything else prepared once. Without `data`, the generated graph."""
     if dataset := prepared(data):
         if dataset.task != settings.task:
             raise UserError(f"{data} was prepared for --task {dataset.task}, not {settings.task}.")
         for name, value in settings.data.model_dump(mode="json", exclude_defaults=True).items():
-            if value != dataset.info["settings"].get(name):
+            if value != dataset.info["settings"].get(name) and (name != "split" or dataset.task == "rec"):
                 raise UserError(f"{data} is already prepared, so data.{name} cannot change it. Pass the raw data.")
         return dataset
     if data is None and settings.task != "kg":

@@ -117,18 +117,23 @@ class SwitchSpaces(nn.Module):
         stacks = [stack.encode(keys, heads) for stack, keys, (heads,) in self._deliver(dispatch, side)]
         return Encoded(routing, dispatch, stacks, side.bias, for_gate)
 
-    def candidates(self, bags: Bags, users: Sequence[Encoded]) -> Candidates:
-        """Bring candidates to this rank, in the spaces that `users` were routed to. Collective."""
+    def candidates(self, bags: Bags, users: Sequence[Encoded] | None = None) -> Candidates:
+        """Bring candidates to this rank, in the spaces that `users` were routed to, or else in all. Collective."""
         none = bags.ids[:0]
         _, (_, side) = self.trunk.read(Bags(none), none, bags)
         stacks = []
         for index, stack in enumerate(self.stacks):
-            used = [queries.groups.spaces.keys for user in users if (queries := user.stacks[index])]
+            used = [queries.groups.spaces.keys for user in users or [] if (queries := user.stacks[index])]
+            used = [torch.arange(len(stack.ids), device=none.device)] if users is None else used
             stacks.append(stack.candidates(torch.cat([none, *used]).unique(), side))
         return Candidates(stacks, side.bias, self.router.candidates(side))
 
     def compare(self, encoded: Encoded, candidates: Candidates) -> Tensor:
         """Scores [B, C], without communication."""
+        return self._combine(encoded.dispatch, *self.by_space(encoded, candidates), encoded.bias, candidates.bias)
+
+    def by_space(self, encoded: Encoded, candidates: Candidates) -> tuple[Tensor, Routing]:
+        """The scores [M, C] before they are combined, and the routing of each query or pair."""
         scores = [
             stack.compare(queries, shared)
             for stack, queries, shared in zip(self.stacks, encoded.stacks, candidates.stacks, strict=True)
@@ -137,7 +142,7 @@ class SwitchSpaces(nn.Module):
         routing = encoded.routing
         if encoded.for_gate is not None and candidates.for_gate is not None:
             routing = self.router.choose(encoded.for_gate[:, None] + candidates.for_gate)
-        return self._combine(encoded.dispatch, joined(scores), routing, encoded.bias, candidates.bias)
+        return joined(scores), routing
 
     def vectors(self, bags: Bags) -> list[Tensor]:
         """In each space, before any relation acts. In a curved one they are tangent at the origin. Collective."""

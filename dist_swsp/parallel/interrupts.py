@@ -32,7 +32,7 @@ class Interrupts:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        before = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
+        before = {number: signal.signal(number, self._receive) for number in _signals()}
         try:
             yield
         except Exception as error:
@@ -56,6 +56,26 @@ class Interrupts:
             self.received = number
             if not self._deferring:
                 raise Stopped(number)
+
+
+@contextmanager
+def handlers_restored() -> Iterator[None]:
+    """For a process that lives on after a request to stop, such as a notebook's. Ctrl-C is then what it always is."""
+    before = {number: signal.getsignal(number) for number in _signals()}
+    try:
+        yield
+    except Stopped as stop:
+        if stop.number == signal.SIGINT:
+            raise KeyboardInterrupt(stop.message) from None
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _signals() -> list[signal.Signals]:
+    """Only the main thread can listen."""
+    return [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
 
 
 def follow_launcher() -> None:

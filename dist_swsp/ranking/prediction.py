@@ -1,115 +1,110 @@
-"""Answers queries by name."""
+"""The best answers to queries of any task, and how the spaces arrived at their scores."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags
-from dist_swsp.data import graph
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.errors import UserError
-from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.ranker import Ranker
-
-log = logging.getLogger(__name__)
+from dist_swsp.answers import Answer, Result
+from dist_swsp.batch import Bags, to_device
+from dist_swsp.data.interactions import History
+from dist_swsp.model import combination
+from dist_swsp.model.switch import Candidates, SwitchSpaces
+from dist_swsp.ranking.ranker import Hidden, Ranker
 
 CHUNK = 8192  # queries in one pass over the candidates
-RESULTS = 2**20  # held at a time, unless one query asks for more
+RESULTS = 2**18  # held at a time, unless one query asks for more
+FEW = 16  # queries that are better served by candidates that are kept ready
 
-Results = list[dict[str, Any]]
+# What to hide from the queries at some places, given whether known answers are allowed, and `Pool.among`.
+Hiding = Callable[[np.ndarray, bool, np.ndarray | None], Hidden | None]
 
 
-class Query(NamedTuple):
-    """A triple with None for the head or for the tail."""
+@dataclass(frozen=True)
+class Posed:
+    """Queries as the model takes them."""
 
-    head: str | None
-    relation: str
-    tail: str | None
+    asked: Sequence[Any]  # the start of each Answer
+    bags: Bags
+    relations: Tensor
+    untrained: np.ndarray
+    hidden: Hiding
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What may be an answer: the first features, or some bags."""
+
+    candidates: int | Bags
+    describe: Callable[[np.ndarray], list[Any]]  # the start of the Results at some places
+    among: np.ndarray | None = None  # if the bags are single features, their sorted ids
+    ready: Callable[[], Sequence[Candidates]] = tuple
+
+    def __len__(self) -> int:
+        return self.candidates if isinstance(self.candidates, int) else len(self.candidates)
 
     @property
-    def entity(self) -> str:
-        return self.head or self.tail or ""
+    def are_documents(self) -> bool:
+        return isinstance(self.candidates, Bags) and self.among is None
+
+    def bags(self, places: Tensor) -> Bags:
+        return Bags(places) if isinstance(self.candidates, int) else self.candidates.take(places)
 
 
-def read_lines(path: Path) -> dict[int, str]:
-    """The lines of a query file that are not blank, by number."""
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeError:
-        raise UserError(f"{path} is not UTF-8 text.") from None
-    if not (found := {number: line for number, line in enumerate(lines, 1) if line.strip()}):
-        raise UserError(f"{path} has no queries.")
-    return found
+def hiding(known: History, owners: np.ndarray, device: torch.device) -> Hiding:
+    """For queries whose known answers are those of their owners."""
 
+    def hidden(some: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden | None:
+        if among is None:
+            return None if include_known else partial(known.mask, owners[some], device)
+        return None if include_known else partial(known.among(owners[some], among).mask, np.arange(len(some)), device)
 
-def read_queries(path: Path) -> list[Query]:
-    """From lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
-    queries = []
-    for number, line in read_lines(path).items():
-        cells = [cell.strip() for cell in line.rstrip().split("\t")]
-        if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):
-            raise UserError(
-                f"{path}, line {number}: expected head<TAB>relation<TAB>? or ?<TAB>relation<TAB>tail, not {line[:80]!r}"
-            )
-        head, relation, tail = cells
-        queries.append(Query(None, relation, tail) if head == "?" else Query(head, relation, None))
-    return queries
+    return hidden
 
 
 @torch.no_grad()
-def predict(
-    model: SwitchSpaces, dataset: Dataset, queries: Sequence[Query], k: int, include_known: bool
-) -> Iterator[dict[str, Any]]:
-    """Each query with its `k` best answers. Names that train lacks are never answers, and are flagged in a query.
-
-    Collective: the ranks share out the queries, and all get the results.
-    """
-    group, trained = model.group, dataset.info["in_train"]
-    entities = torch.tensor(dataset.ids("entities", [query.entity for query in queries]), device=group.device)
-    relations = torch.tensor(dataset.ids("relations", [query.relation for query in queries]), device=group.device)
-    untrained = ((entities >= trained["entities"]) | (relations >= trained["relations"])).tolist()
-    if any(untrained):
-        log.warning("%d of the queries use a name that train lacks, so their answers mean little.", sum(untrained))
-    directed = graph.DIRECTIONS * relations + relations.new_tensor([query.head is None for query in queries])
-    size = chunk_size(group, k, dataset.entities)
-    for start in range(0, len(queries), size):
-        chunk = range(start, min(start + size, len(queries)))
-        mine = slice(start + group.rank, chunk.stop, group.size)
-        ranker = Ranker(model, Bags(entities[mine]), directed[mine], trained["entities"], -(-len(chunk) // group.size))
-        hidden = None if include_known else graph.KnownAnswers(dataset, entities[mine], directed[mine]).mask
-        for index, results in zip(
-            chunk, named_results(group, dataset, "entities", *ranker.best(k, hidden)), strict=True
-        ):
-            yield {**queries[index]._asdict(), "untrained": untrained[index], "results": results}
+def answer(
+    model: SwitchSpaces, posed: Posed, pool: Pool, k: int, include_known: bool, explain: bool = False
+) -> Iterator[Answer]:
+    """One for each query, in order. Collective: the ranks share out the queries, and all get the answers."""
+    group = model.group
+    size = max(min(CHUNK * group.size, RESULTS // min(k, len(pool))), 1)
+    for start in range(0, len(posed.asked), size):
+        chunk = np.arange(start, min(start + size, len(posed.asked)))
+        index, ready = to_device(chunk, group.device), pool.ready() if len(chunk) <= FEW else ()
+        ranker = Ranker.dealt(model, posed.bags.take(index), posed.relations[index], pool.candidates, ready=ready)
+        include = include_known or pool.are_documents
+        best = ranker.best(k, posed.hidden(chunk[group.rank :: group.size].copy(), include, pool.among))
+        shares: list[list[np.ndarray]] = group.each(partial(list, [rows.cpu().numpy() for rows in best]))
+        distinct = np.unique(np.concatenate([found for _, found in shares]))
+        about = dict(zip(distinct.tolist(), pool.describe(distinct), strict=True))
+        for number, query in enumerate(chunk.tolist()):
+            top, found = (rows[number // group.size] for rows in shares[number % group.size])
+            found = found[(top > -np.inf) & ~posed.untrained[query]]
+            results: list[Any] = [about[i] | {"score": s} for i, s in zip(found.tolist(), top.tolist(), strict=False)]
+            if explain and results:
+                _explain(model, posed, index[number, None], pool.bags(to_device(found, group.device)), results)
+            yield cast(Answer, posed.asked[query] | {"untrained": bool(posed.untrained[query]), "results": results})
 
 
-def chunk_size(group: Group, k: int, candidates: int) -> int:
-    return max(min(CHUNK * group.size, RESULTS // min(k, candidates)), 1)
-
-
-def named_results(group: Group, dataset: Dataset, vocabulary: str, scores: Tensor, ids: Tensor) -> list[Results]:
-    return described_results(
-        group, lambda some: [{"name": name} for name in dataset.names(vocabulary, some)], scores, ids
-    )
-
-
-def described_results(
-    group: Group, describe: Callable[[list[int]], Results], scores: Tensor, ids: Tensor
-) -> list[Results]:
-    """From each rank's share of some queries, which were dealt in turn, to all of them in order. Collective."""
-
-    def describe_share() -> list[Results]:
-        distinct = ids.unique().tolist()
-        about = dict(zip(distinct, describe(distinct), strict=True))
-        return [
-            [{**about[id_], "score": score} for score, id_ in zip(*row, strict=True) if score > -torch.inf]
-            for row in zip(scores.tolist(), ids.tolist(), strict=True)
+def _explain(model: SwitchSpaces, posed: Posed, query: Tensor, bags: Bags, results: list[Result]) -> None:
+    """Add to one query's results. Collective."""
+    encoded = model.encode(posed.bags.take(query), posed.relations[query])
+    candidates = model.candidates(bags, [encoded])
+    scores_MC, routing = model.by_space(encoded, candidates)
+    scores_CN = scores_MC.new_zeros(len(bags), model.n)
+    scores_CN[:, encoded.routing.spaces_BK[0]] = encoded.dispatch.unsort(scores_MC).T
+    spaces_CK = routing.spaces_BK.expand(len(bags), -1)  # unless each pair has its own
+    weights_CK = combination.factors(routing, model.settings).expand(len(bags), -1)
+    biases = scores_MC.new_zeros(len(bags)) if encoded.bias is None else encoded.bias + cast(Tensor, candidates.bias)
+    rows = (values.tolist() for values in (biases, spaces_CK, weights_CK, scores_CN.gather(1, spaces_CK)))
+    for result, bias, *used in zip(results, *rows, strict=True):
+        result["bias"] = bias
+        result["spaces"] = [
+            {"space": space, "kind": str(model.spaces[space]), "weight": weight, "score": score}
+            for space, weight, score in zip(*used, strict=True)
         ]
-
-    shares = group.each(describe_share)
-    return [shares[place % group.size][place // group.size] for place in range(sum(map(len, shares)))]

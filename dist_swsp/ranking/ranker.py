@@ -1,6 +1,7 @@
 """Scores queries against all candidates, a tile at a time, and keeps only counts or the best few."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,12 +9,13 @@ from tqdm import tqdm
 
 from dist_swsp.batch import Bags, Picked
 from dist_swsp.errors import UserError
-from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.model.switch import Candidates, SwitchSpaces
 from dist_swsp.ops.counting import count_ahead, keep_best
 
 QUERIES = 512  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
 MAX_CANDIDATES = 2048  # between ranks, a block is held several times over in each of its spaces
+READY = 2**14  # candidates in a block that is kept ready for a few queries
 GPU_SCALE = 4  # a GPU's tiles are this many times as long and as wide, or launches would take all its time
 
 Hidden = Callable[[int, int], Picked]  # (start, stop) -> [queries, stop - start]: the candidates to leave out
@@ -26,29 +28,48 @@ class Ranker:
     """
 
     def __init__(
-        self, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int | Bags, most: int
+        self,
+        model: SwitchSpaces,
+        queries: Bags,
+        relations: Tensor,
+        candidates: int | Bags,
+        most: int,
+        tile: int = 0,
+        ready: Sequence[Candidates] = (),
     ) -> None:
-        self.model, self.device = model, relations.device
+        """`tile` replaces the usual number of queries in one. `ready` is what `made_ready` gave for the candidates."""
+        self.model, self.device, self.ready = model, relations.device, ready
         self.candidates = candidates if isinstance(candidates, int) else len(candidates)
         self.bags: Callable[[Tensor], Bags] = Bags if isinstance(candidates, int) else candidates.take
         scale = 1 if relations.is_cpu else GPU_SCALE
-        self.block = scale * min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
-        # A tile of few relations and few spaces has little work per candidate, and large matrix products.
-        count, everyone = -(-most // (scale * QUERIES)), torch.arange(len(relations), device=self.device)
-        routed = [model.route(queries.take(some), relations[some]) for some in everyone.tensor_split(count)]
-        spaces = torch.cat([routing.spaces_BK for routing in routed])
-        keys = (relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)
-        self.tiles = keys.argsort(stable=True).tensor_split(count)
+        self.block = READY if ready else scale * min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
+        count, order = -(-most // (tile or scale * QUERIES)), torch.arange(len(relations), device=self.device)
+        if count > 1:  # a tile of few relations and few spaces has little work per candidate, and large products
+            pieces = order.tensor_split(-(-most // (scale * QUERIES)))
+            spaces = torch.cat([model.route(queries.take(some), relations[some]).spaces_BK for some in pieces])
+            order = ((relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)).argsort(stable=True)
+        self.tiles = order.tensor_split(count)
         self.encoded = [model.encode(queries.take(tile), relations[tile]) for tile in self.tiles]
         self.size = len(relations)
 
-    def scores(self, targets: Bags) -> Tensor:
-        """Of each query with its own target."""
-        own = torch.zeros(self.size, device=self.device)
-        for tile, encoded in zip(self.tiles, self.encoded, strict=True):
-            candidates = self.model.candidates(targets.take(tile), [encoded])
-            if len(tile):
-                own[tile] = self.model.compare(encoded, candidates).diagonal()
+    @classmethod
+    def dealt(
+        cls, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int | Bags, **options: Any
+    ) -> "Ranker":
+        """For this rank's share of queries that all ranks have, which are dealt in turn."""
+        group = model.group
+        mine = torch.arange(len(queries), device=group.device)[group.rank :: group.size]
+        return cls(model, queries.take(mine), relations[mine], candidates, -(-len(queries) // group.size), **options)
+
+    def scores(self, targets: Bags, sizes: Tensor | None = None) -> Tensor:
+        """Of each query with its own target, or with `sizes` of them, end to end."""
+        own = torch.zeros(len(targets), device=self.device)
+        sizes = torch.ones(self.size, dtype=torch.int64, device=self.device) if sizes is None else sizes
+        for (places, query), encoded in zip(self._owned(sizes), self.encoded, strict=True):
+            candidates = self.model.candidates(targets.take(places), [encoded])
+            if len(places):
+                own[places] = self.model.compare(encoded, candidates).gather(0, query[None])[0]
+        self._require_finite(own.sum())
         return own
 
     def ranks(self, answers: Tensor, hidden: Hidden | None = None, own: Tensor | None = None) -> Tensor:
@@ -84,10 +105,8 @@ class Ranker:
     def _owned(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each tile, the places of its queries' answers among all, and each one's query within the tile."""
         places = torch.arange(int(sizes.sum()), device=self.device)
-        return [
-            (Bags.ragged(places, sizes, places).take(tile).ids, torch.repeat_interleave(sizes[tile]))
-            for tile in self.tiles
-        ]
+        of_query = Bags.ragged(places, sizes, places)
+        return [(of_query.take(tile).ids, torch.repeat_interleave(sizes[tile])) for tile in self.tiles]
 
     def _count(self, owned: list[tuple[Tensor, Tensor]], answers: Tensor, own: Tensor, hidden: Hidden) -> Tensor:
         ranks = torch.ones(len(answers), dtype=torch.float64, device=self.device)
@@ -100,10 +119,14 @@ class Ranker:
     def _scores(self, hidden: Hidden) -> Iterator[tuple[int, int, Tensor, Picked]]:
         """Each tile's number, first candidate, scores and hidden candidates."""
         starts, silent = range(0, self.candidates, self.block), bool(self.model.group.rank) or None
-        for start in tqdm(starts, "ranking", leave=False, delay=5, unit="block", disable=silent):
+        for start in starts if self.ready else tqdm(starts, "ranking", leave=False, delay=5, disable=silent):
             self.model.group.check()
             stop = min(start + self.block, self.candidates)
-            candidates = self.model.candidates(self.bags(torch.arange(start, stop, device=self.device)), self.encoded)
+            if self.ready:
+                candidates = self.ready[start // READY]
+            else:
+                bags = self.bags(torch.arange(start, stop, device=self.device))
+                candidates = self.model.candidates(bags, self.encoded)
             mask = (hidden if self.size else self._nothing)(start, stop)
             for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
                 if len(queries):
@@ -117,3 +140,8 @@ class Ranker:
         gates = torch.stack([encoded.routing.logits_BN.sum() for encoded in self.encoded]).sum()
         if not self.model.group.sum(total + gates).isfinite():
             raise UserError("The model gives NaN or infinite scores, so nothing can be ranked.")
+
+
+def made_ready(model: SwitchSpaces, candidates: int) -> list[Candidates]:
+    """The first features in all spaces. Gathering them takes far longer than scoring a few queries."""
+    return [model.candidates(Bags(ids)) for ids in torch.arange(candidates, device=model.group.device).split(READY)]

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Array, Where]]:
     """All lines, also the empty. A carriage return ends one only in a file that has no line feed."""
     done = 0
-    with explained(path, encoding), _opened(path, encoding, "\n") as file:
+    with explained(path, encoding), path.text(encoding, "\n") as file:
         text = file.read(BLOCK)
         ending = "\n" if "\n" in text or "\r" not in text else "\r"
         while text:
@@ -71,7 +71,7 @@ class TextFile:
             yield from {".parquet": self._parquet, ".npy": self._array}.get(self.path.path.suffix.lower(), self._text)()
 
     def _text(self) -> Iterator[Block]:
-        with _opened(self.path, self.settings.encoding, None) as file:
+        with self.path.text(self.settings.encoding) as file:
             lines = [file.readline(HEADER) for _ in range(TITLES)]
         name, first = self.path.path.name.lower(), next(filter(str.strip, lines), "")
         if len(self.wanted.names) > 1:  # one title could be a word of prose
@@ -217,10 +217,6 @@ class _Numbered:
 
 def _counting(path: Location, unit: str, done: int) -> Where:
     return _Numbered(str(path), unit, range(done + 1, 2**62))
-
-
-def _opened(path: Location, encoding: str, newline: str | None) -> IO[str]:
-    return io.TextIOWrapper(path.stream(), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
 
 
 def _load(path: Location) -> np.ndarray:

@@ -2,12 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,11 +12,10 @@ from torch.nn import functional as F
 from dist_swsp.batch import Bags, to_device
 from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.ranking.prediction import Results, chunk_size, described_results
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.text.pairs import Side, query_shift
 from dist_swsp.text.tokens import LABEL, Tokens
-from dist_swsp.text.vocabulary import KINDS, Vocabulary
+from dist_swsp.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +52,7 @@ class TextModel:
 
     def ranker(self, queries: Bags, candidates: int | Bags) -> Ranker:
         """For this rank's share of the queries."""
-        group = self.spaces.group
-        mine = torch.arange(len(queries), device=group.device)[group.rank :: group.size]
-        return Ranker(self.spaces, queries.take(mine), 0 * mine, candidates, -(-len(queries) // group.size))
+        return Ranker.dealt(self.spaces, queries, queries.ids.new_zeros(len(queries)), candidates)
 
     def documents(self, blocks: Asked) -> Documents:
         found, names, lines, digests, done = [], [], [], [], 0
@@ -77,41 +71,15 @@ class TextModel:
         return Documents(Bags.joined(found), names, lines, np.concatenate(digests))
 
     @torch.no_grad()
-    def predict(
-        self, asked: Asked, k: int, documents: Documents | None, include_known: bool
-    ) -> Iterator[dict[str, Any]]:
-        """One answer for each line. Labels in a line are its query if the model pairs labels, and else are ignored."""
-        settings, group, unknown = self.vocabulary.settings, self.spaces.group, 0
-        names = self.vocabulary.names[KINDS.index(settings.ranked)]
-        if not documents and not len(names):
-            raise UserError("This model ranks documents. Give them with --documents, one a line.")
-        size = chunk_size(group, k, len(documents.names if documents else names))
-        for shown, tokens in asked:
-            side = self.side(self._query(tokens))
-            queries, sizes = self.bags(side, as_query=True), side.sizes
-            known = replace(side, chosen=side.examples.bags > 0).history(self.vocabulary.size)
-            unknown += int((sizes == 0).sum())
-            for start in range(0, len(shown), size):
-                chunk = np.arange(start, min(start + size, len(shown)))
-                ranker = self.ranker(
-                    queries.take(to_device(chunk, group.device)), documents.bags if documents else len(names)
-                )
-                hidden = partial(known.mask, chunk[group.rank :: group.size].copy(), group.device)
-                best = ranker.best(k, None if include_known or documents else hidden)
-                found = described_results(group, partial(_describe, documents or names), *best)
-                for line, results in zip(chunk, found, strict=True):
-                    yield {"text": shown[line], "untrained": not sizes[line], "results": results if sizes[line] else []}
-        _report(unknown, "get no results")
-
-    @torch.no_grad()
     def embed(self, asked: Asked, as_query: bool) -> Iterator[Tensor]:
         """Blocks with a row for each line: its vectors in all spaces, side by side."""
         unknown = 0
         for _, tokens in asked:
-            side = self.side(self._query(tokens) if as_query else tokens)
+            side = self.side(self.query(tokens) if as_query else tokens)
             unknown += int((side.sizes == 0).sum())
             yield from self.vectors(self.bags(side, as_query))
-        _report(unknown, "get zeros")
+        if unknown:
+            log.warning("%d of the lines are empty or have nothing that the model knows. They get zeros.", unknown)
 
     @torch.no_grad()
     def vectors(self, bags: Bags) -> Iterator[Tensor]:
@@ -119,17 +87,7 @@ class TextModel:
             found = zip(self.spaces.spaces, self.spaces.vectors(bags.take(some)), strict=True)
             yield torch.cat([F.normalize(rows) if space.score == "cosine" else rows for space, rows in found], dim=1)
 
-    def _query(self, tokens: Tokens) -> Tokens:
+    def query(self, tokens: Tokens) -> Tokens:
+        """Labels in a line are its query if the model pairs labels, and else are ignored."""
         settings = self.vocabulary.settings
         return tokens if settings.pairs_bags and settings.pairing != "input" else tokens.without(LABEL)
-
-
-def _describe(candidates: Documents | pa.Array, ids: list[int]) -> Results:
-    if isinstance(candidates, Documents):
-        return [{"name": candidates.names[i], "line": candidates.lines[i]} for i in ids]
-    return [{"name": name} for name in candidates.take(pa.array(ids, pa.int64())).to_pylist()]
-
-
-def _report(unknown: int, outcome: str) -> None:
-    if unknown:
-        log.warning("%d of the lines are empty or have nothing that the model knows. They %s.", unknown, outcome)

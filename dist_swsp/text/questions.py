@@ -1,5 +1,6 @@
-"""Reads what a stored text run is asked: one text, a file of lines, a table, or vectors."""
+"""Reads what a stored text run is asked: some texts, a file of lines, a table, or vectors."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -7,36 +8,29 @@ import pyarrow as pa
 from dist_swsp.data.columns import Columns
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
-from dist_swsp.parallel.group import Group
-from dist_swsp.run import Run
 from dist_swsp.settings import DataSettings
 from dist_swsp.text import tokens
-from dist_swsp.text.files import LineFile, TextFile
-from dist_swsp.text.model import Asked, TextModel
-from dist_swsp.text.vocabulary import Vocabulary
+from dist_swsp.text.files import ROWS, LineFile, TextFile
+from dist_swsp.text.model import Asked
 
 TABLES = {".csv", ".tsv", ".parquet", ".npy"}
 
 
-def open_model(run: Run, group: Group) -> TextModel:
-    """Collective."""
-    source = group.once(run.serving)
-    return TextModel(run.open_model(source, group), Vocabulary.of(run.dataset, run.trained(source)))
-
-
-def read(asked: str | Path, settings: DataSettings, width: int | None = None) -> Asked:
+def read(asked: Sequence[str] | Path | Location, settings: DataSettings, width: int | None = None) -> Asked:
     """`width` is that of the vectors that the model was trained on, if it was."""
-    if isinstance(asked, str):
+    if not isinstance(asked, Path | Location):
         _require_width(None, width)
-        text = asked.encode(errors="replace").decode()  # arguments can be any bytes
-        yield [text], tokens.of_lines(pa.array([text]), settings, lambda _: "The text")
+        texts = [text.encode(errors="replace").decode() for text in asked]  # arguments can be any bytes
+        for some in (texts[start : start + ROWS] for start in range(0, len(texts), ROWS)):
+            yield some, tokens.of_lines(pa.array(some), settings, lambda _: "The text")
         return
+    path = Location.parse(asked)
     settings = settings.model_copy(update={"columns": settings.columns and settings.columns[:1]})
-    reader = TextFile if TABLES.intersection(map(str.lower, asked.suffixes)) else LineFile
-    file = reader(Location.parse(asked), Columns(("text",), (), settings))
-    for found, where, texts in file:
+    reader = TextFile if TABLES.intersection(map(str.lower, path.path.suffixes)) else LineFile
+    file = reader(path, Columns(("text",), (), settings))
+    for found, where, written in file:
         _require_width(file.width, width)
-        yield [where(row) for row in range(len(found))] if texts is None else texts.to_pylist(), found
+        yield [where(row) for row in range(len(found))] if written is None else written.to_pylist(), found
 
 
 def _require_width(given: int | None, width: int | None) -> None:

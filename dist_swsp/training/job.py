@@ -19,6 +19,7 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.run import Run
 from dist_swsp.storage import write_json
 from dist_swsp.training.loop import Fit
+from dist_swsp.training.protocol import protocol
 from dist_swsp.training.request import Request
 from dist_swsp.training.start import claimed
 
@@ -49,8 +50,9 @@ def _wants_refit(run: Run) -> bool:
 
 
 def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) -> dict[str, Any]:
-    if not run.dataset.sizes["valid"]:
+    if not run.dataset.measured["valid"]:
         log.info("There is nothing to validate on, so training runs to its end and keeps the last model.")
+    method = group.once(lambda: protocol(run), patient=True)
     idle = psutil.Process().memory_info().rss
     with closing(Fit(run, group, engine_settings)) as fit, group.interrupts.deferred():
         progress, model, resumed_from = fit.progress, fit.model, fit.progress.step
@@ -59,7 +61,7 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
         if kept != progress.step:
             group.each(lambda: run.measured().load(model.tables, fit.learner.replicated()))
         started = time.perf_counter()
-        measured = {split: fit.task.evaluate(model, split) for split in SPLITS[1:] if run.dataset.sizes[split]}
+        measured = {split: fit.task.evaluate(model, split) for split in SPLITS[1:] if run.dataset.measured[split]}
         ranking_seconds = time.perf_counter() - started
         fit.dashboard.write_metrics("test", measured.get("test", {}), kept)
         report = {
@@ -78,7 +80,8 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
             **fit.dashboard.summary(),
         }
         group.check()
-    return {"train": report, **measured}
+    by_relation = {split: metrics.by_relation for split, metrics in measured.items() if metrics.by_relation}
+    return {"train": report, **measured, "protocol": method} | ({"by_relation": by_relation} if by_relation else {})
 
 
 def _refit(run: Run, group: Group, engine_settings: EngineSettings, best_step: int) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from dist_swsp.storage import remove_folder
 from dist_swsp.tasks import task_for
 from dist_swsp.training.dashboard import Dashboard
 from dist_swsp.training.learner import Learner
+from dist_swsp.training.warm import WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +71,14 @@ class Fit:
             self.last = round(
                 self.last * refit_to / self.settings.steps(self.task.variants * run.dataset.sizes["train"])
             )
-        self.validates = not refit_to and run.dataset.sizes["valid"] > 0
+        self.validates = not refit_to and run.dataset.measured["valid"] > 0
         self.valid_every = self.settings.valid_every * self.loader.steps_per_epoch
 
         self.model, saved = new_model(run.settings, run.dataset, group), group.once(lambda: newest(self.root))
         group.each(self.model.allocate if saved else self.model.initialise)
         self.learner, self.progress = Learner(self.model, self.settings, engine_settings), Progress()
+        if self.settings.freeze or (self.settings.warm_start and not saved):
+            group.each(lambda: WarmStart(run, bool(refit_to)).apply(self.learner, bool(saved)), patient=True)
         if saved:
             log.info("Resuming from %s", saved.path)
             group.each(lambda: saved.load(self.model.tables, self.learner.replicated()))

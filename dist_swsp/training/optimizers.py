@@ -52,6 +52,7 @@ def pace(step: int, rate: float) -> tuple[float, float]:
 class TableOptimizer:
     def __init__(self, tables: Sequence[Table], settings: TrainSettings) -> None:
         self.rules = {table: {name: rule_for(f, settings) for name, f in table.fields.items()} for table in tables}
+        self.learning: dict[Table, Tensor] = {}  # if some rows are frozen: a column that is 0 for those, and else 1
         for table, rules in self.rules.items():
             for name, rule in rules.items():
                 table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
@@ -63,6 +64,8 @@ class TableOptimizer:
             if not len(slots):
                 continue
             touched = updates.Touched.of(slots, sum(table.held))
+            if table in self.learning:  # their state is zero too, so no rule moves them
+                gradients = {name: [torch.cat(rows) * self.learning[table][slots]] for name, rows in gradients.items()}
             for name, rule in rules.items():
                 state = (table.arrays[f"{name}.{kept}"] for kept in rule.state)
                 size = rule.lr * (corrected if rule.update is updates.adam else plain)

@@ -8,7 +8,7 @@ from dist_swsp.data import sources
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
-from dist_swsp.recipes import flatten, load_settings
+from dist_swsp.recipes import Override, flatten, given, load_settings
 from dist_swsp.run import Run
 from dist_swsp.settings import Settings
 from dist_swsp.tasks import task_for
@@ -22,10 +22,10 @@ HOUSEKEEPING = {
 
 @dataclass(frozen=True)
 class Request:
-    data: str | None
+    data: sources.Source | None
     out: Path | None
     recipe: Path | None
-    overrides: tuple[str, ...]
+    overrides: tuple[Override, ...]
     engine: EngineSettings
     resume: bool
 
@@ -36,7 +36,7 @@ class Request:
     def resolve(self, ranks: int) -> tuple[Settings, Dataset]:
         """The prepared data, and the settings with nothing left open. A resumed run's are the defaults."""
         run = self.stored()
-        settings = load_settings(self.recipe, self.overrides, run.settings if run else None, sources.task_of(self.data))
+        settings = self._settings(run.settings) if run else self._fresh_settings()
         train = settings.train
         train.batch_size = self.engine.batch_size(train.batch_size, ranks)
         dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings)
@@ -46,6 +46,28 @@ class Request:
         if run:
             _require_same(run, settings, dataset, self)
         return settings, dataset
+
+    def _settings(self, base: Settings | None) -> Settings:
+        settings = load_settings(self.recipe, self.overrides, base, sources.task_of(self.data))
+        if settings.train.warm_start:
+            settings.train.warm_start = str(Path(settings.train.warm_start).resolve())
+        return settings
+
+    def _fresh_settings(self) -> Settings:
+        """A warm start takes those of its run, and cannot change the model."""
+        if not (path := given(self.recipe, self.overrides).get("train.warm_start")):
+            return self._settings(None)
+        earlier = Run(Path(str(path)))
+        earlier.measured()  # it must have one
+        if self.data is None and not earlier.dataset.info["generated"]:
+            raise UserError("A warm start needs --data: all of it, the old records and the new.")
+        base = earlier.settings.model_copy(deep=True)
+        base.train.max_steps, base.train.freeze, base.train.valid_every = None, False, None
+        settings = self._settings(base)
+        for key, change in changes(earlier.settings, settings).items():
+            if key == "task" or (key.startswith("model.") and key != "model.init_scale"):
+                raise UserError(f"A warm start keeps the model of {path}, but {change}.")
+        return settings
 
 
 def changes(old: Settings, new: Settings) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The names that a run has vectors for, and those vectors, a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from dist_swsp.batch import Bags, to_device
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.interactions import History, queries_for
 from dist_swsp.errors import UserError
+from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.run import Run
 from dist_swsp.text.pairs import query_shift
@@ -23,19 +24,19 @@ NUMBERS = 2**22  # in a block
 class Catalogue:
     """One kind of name, such as `items`. Those that the model was never trained on are not in it."""
 
-    def __init__(self, run: Run, kind: str | None) -> None:
+    def __init__(self, run: Run, kind: str | None, model: SwitchSpaces | None = None) -> None:
         self.run, self.dataset, source = run, run.dataset, run.serving()
-        trained = run.trained(source)
+        self.trained = trained = run.trained(source)
         kinds = [name for name in KINDS[self.dataset.task] if trained[name]]
         if kind and kind not in kinds:
             raise UserError(f"{run.path} has vectors of {' and '.join(kinds)}, and none of {kind}.")
         self.kind = kind or kinds[0]
-        self.size, self.model = trained[self.kind], run.open_model(source, Group())
+        self.size, self.model = trained[self.kind], model or run.open_model(source, Group())
 
-    def id(self, name: str) -> int:
-        (found,) = self.dataset.ids(self.kind, [name])
-        if found >= self.size:
-            raise UserError(f"{name!r} occurs only in held-out data, so the model has no vector for it.")
+    def ids(self, names: Sequence[str]) -> np.ndarray:
+        found = self.dataset.ids(self.kind, names)
+        for place in np.flatnonzero(found >= self.size).tolist():
+            raise UserError(f"{names[place]!r} occurs only in held-out data, so the model has no vector for it.")
         return found
 
     def blocks(self) -> Iterator[tuple[pa.Array, Bags]]:
@@ -48,7 +49,7 @@ class Catalogue:
     def bags(self, ids: np.ndarray) -> Bags:
         device, info = self.model.group.device, self.dataset.info
         if self.kind == "users":
-            return queries_for(ids, self._history, self.run.settings, device)
+            return queries_for(ids, self._history, self.run.settings, device, self.trained["items"])
         if self.kind == "words":
             ids = ids + info["labels"] + query_shift(self.run.settings.model, self.dataset.all_names)
         return Bags(to_device(ids, device))

@@ -29,6 +29,8 @@ Blocks = Iterable[tuple[pa.Array, np.ndarray]]
 
 def export(catalogue: Catalogue, form: str, out: Path, for_retrieval: bool) -> str:
     """Returns a description of what the coordinates are."""
+    if form not in WRITERS:
+        raise UserError(f"The formats are {', '.join(WRITERS)}, and not {form!r}.")
     exact = retrieval.is_exact(catalogue.run.settings)
     if for_retrieval and not exact:
         raise UserError("No inner product gives this model's scores. Train with --config retrieval.")

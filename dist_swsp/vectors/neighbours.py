@@ -1,20 +1,19 @@
 """The names nearest to one, by the geometry of each space."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp import geometry
+from dist_swsp.answers import Result
 from dist_swsp.signature import SCORE_TRAITS
 from dist_swsp.vectors.catalogue import Catalogue
 
 
 @torch.no_grad()
-def neighbours(catalogue: Catalogue, name: str, k: int) -> list[dict[str, Any]]:
-    own, done = catalogue.id(name), 0
+def neighbours(catalogue: Catalogue, name: str, k: int) -> list[Result]:
+    own, done = int(catalogue.ids([name])[0]), 0
     query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), catalogue.model.curvatures()
     scores, ids = query[0].new_zeros(0), query[0].new_zeros(0, dtype=torch.int64)
     for _, bags in catalogue.blocks():

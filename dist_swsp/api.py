@@ -1,0 +1,217 @@
+"""The Python interface. It needs no launcher, and raises UserError for a mistake in the input or the settings."""
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from dist_swsp.answers import Answer, Result
+from dist_swsp.data import memory, sources
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.interrupts import handlers_restored
+from dist_swsp.parallel.launch import joined
+from dist_swsp.recipes import Override, flatten, load_engine_settings, load_settings
+from dist_swsp.run import Run
+from dist_swsp.serving import serve
+from dist_swsp.serving.files import Labels, read_records
+from dist_swsp.serving.server import Listed
+from dist_swsp.serving.texts import TextServer
+from dist_swsp.settings import Settings
+from dist_swsp.vectors.catalogue import Catalogue
+from dist_swsp.vectors.export import export
+from dist_swsp.vectors.neighbours import neighbours
+
+log = logging.getLogger("dist_swsp")
+
+PathLike = str | os.PathLike[str]
+Data = PathLike | Dataset | Any  # also a pandas or Arrow table, or a dict of those for train, valid and test
+Name = str | int
+Task = Literal["kg", "rec", "text"]
+Kind = Literal["entities", "items", "users", "words", "labels"]
+
+
+def prepare(
+    data: Data,
+    out: PathLike,
+    *,
+    task: Task | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """As `swsp prepare`. Settings are given as in {"data.holdout": 0.1}."""
+    with _source(data) as source:
+        sources.Raw(source, load_settings(_path(config), _overrides(settings, task))).prepare(Path(out))
+    dataset = Dataset(Path(out))
+    log.info("%s", dataset.summary())
+    return dataset
+
+
+def train(
+    data: Data | None = None,
+    out: PathLike | None = None,
+    *,
+    task: Task | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+) -> "Model":
+    """As `swsp train`, in this process. Settings are given as in {"train.epochs": 5}."""
+    if resume and not out:
+        raise UserError("resume needs out, the run to continue.")
+    with _source(data) as source, handlers_restored(), joined() as group:
+        from dist_swsp.training import job  # DeepSpeed is slow to import, and `load` does without it
+        from dist_swsp.training.request import Request
+
+        request = Request(source, _path(out), _path(config), _overrides(settings, task), load_engine_settings(), resume)
+        return Model(job.train(request, group)[0].path)
+
+
+def load(run: PathLike, labels: PathLike | Mapping[Any, Any] | None = None) -> "Model":
+    """`labels` are shown beside names: a table of two columns, or a mapping."""
+    return Model(run, labels)
+
+
+class Model:
+    """A trained run, asked by name. Wherever it takes several things, a `Path` names a file of them."""
+
+    def __init__(self, run: PathLike, labels: PathLike | Mapping[Any, Any] | None = None) -> None:
+        self._run = Run(Path(run).absolute())
+        self._server = serve(self._run, resident=True)
+        self._catalogue = cache(lambda kind: Catalogue(self._run, kind, self._server.model))
+        self._labels = None
+        if labels is not None:
+            self._labels = Labels(
+                Path(labels) if isinstance(labels, str | os.PathLike) else dict(labels), load_settings().data
+            )
+        self.path: Path = self._run.path
+        self.settings: Settings = self._run.settings
+
+    def __repr__(self) -> str:
+        return f"Model({str(self.path)!r}, task={self.settings.task!r}, spaces={self.settings.model.spaces!r})"
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of metrics.json."""
+        return json.loads(self._run.metrics.read_bytes())
+
+    def predict(
+        self,
+        head: Name | None = None,
+        relation: Name | None = None,
+        tail: Name | None = None,
+        *,
+        user: Name | None = None,
+        items: Iterable[Name] | None = None,
+        text: str | None = None,
+        k: int = 10,
+        include_known: bool = False,
+        candidates: Path | Iterable[Name] | None = None,
+        documents: Path | Iterable[str] | None = None,
+        explain: bool = False,
+    ) -> Answer:
+        """The best answers to one query: a relation with a head or a tail, a user, a new user's items, or a text."""
+        query = self._server.single(head=head, relation=relation, tail=tail, user=user, items=items, text=text)
+        (found,) = self.predict_many(
+            query, k=k, include_known=include_known, candidates=candidates, documents=documents, explain=explain
+        )
+        return found
+
+    def predict_many(
+        self,
+        queries: Path | Iterable[Any],
+        *,
+        k: int = 10,
+        include_known: bool = False,
+        candidates: Path | Iterable[Name] | None = None,
+        documents: Path | Iterable[str] | None = None,
+        explain: bool = False,
+    ) -> Iterator[Answer]:
+        """In order, for (head, relation, None) and (None, relation, tail), or for users, lists of items or texts."""
+        pool = self._server.pool(*(None if given is None else _listed(given) for given in (candidates, documents)))
+        answers = self._server.predict(_listed(queries), k, include_known, pool, explain)
+        return self._labels.on(answers) if self._labels else answers
+
+    def explain(
+        self, head: Name | None = None, relation: Name | None = None, tail: Name | None = None, **options: Any
+    ) -> Answer:
+        """As `predict`, with the spaces, weights and scores behind each result. A whole triple explains itself."""
+        if head is not None and tail is not None:
+            tail, options = None, options | {"candidates": [tail], "include_known": True}
+        return self.predict(head, relation, tail, explain=True, **options)
+
+    def score(self, records: Iterable[Sequence[Any]] | Any) -> np.ndarray:
+        """Of (head, relation, tail), (user, item) or (text, label), or a table's rows. NaN where one is untrained."""
+        return self._server.score(_rows(records, self._server.roles))
+
+    def neighbours(self, name: Name, k: int = 10, of: Kind | None = None) -> list[Result]:
+        """The nearest in the model's geometry."""
+        results = neighbours(self._catalogue(of), str(name), k)
+        if self._labels:
+            self._labels.add([(result, result["name"]) for result in results])
+        return results
+
+    neighbors = neighbours
+
+    def embed(self, names: Path | Iterable[Name], of: Kind | None = None) -> np.ndarray:
+        """A row for each name, as `export` writes it. Without `of`, a text model embeds whole texts."""
+        listed, width = _listed(names), sum(space.dim for space in self.settings.model.signature)
+        if isinstance(self._server, TextServer) and not of:
+            blocks = list(self._server.embed(listed, as_query=True))
+        elif named := self._server.names(listed):
+            catalogue = self._catalogue(of)
+            blocks = [torch.cat(catalogue.vectors(catalogue.bags(catalogue.ids(named))), dim=1)]
+        else:
+            blocks = []
+        return torch.cat(blocks).cpu().numpy() if blocks else np.zeros((0, width), np.float32)
+
+    def export(
+        self,
+        out: PathLike,
+        format: Literal["parquet", "tsv", "word2vec", "projector"] = "parquet",
+        of: Kind | None = None,
+        retrieval: bool = False,
+    ) -> str:
+        """As `swsp export`. Returns a description of the coordinates."""
+        return export(self._catalogue(of), format, Path(out), retrieval)
+
+
+@contextmanager
+def _source(data: Data | None) -> Iterator[Any]:
+    if not log.hasHandlers():  # the counts of repeats and leaks should be seen
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+    if data is None or isinstance(data, str | os.PathLike | Dataset):
+        yield data.path if isinstance(data, Dataset) else data and os.fspath(data)
+    else:
+        with memory.as_files(data) as location:
+            yield location
+
+
+def _overrides(settings: Mapping[str, Any] | None, task: str | None) -> tuple[Override, ...]:
+    pairs = flatten(dict(settings or {}) | ({"task": task} if task else {}))
+    return tuple((key, os.fspath(value) if isinstance(value, os.PathLike) else value) for key, value in pairs)
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _listed(given: Path | Iterable[Any]) -> Listed:
+    if isinstance(given, str) or hasattr(given, "columns"):
+        raise UserError(f"Give a list, or a Path for a file, and not a {type(given).__name__}.")
+    return given if isinstance(given, Path) else list(given)
+
+
+def _rows(records: Any, roles: tuple[str, ...]) -> list[Sequence[Any]]:
+    if isinstance(records, str | os.PathLike) or hasattr(records, "columns"):
+        with _source(records) as source:
+            return [row for block in read_records(source, roles, load_settings().data) for row in block]
+    return [row if isinstance(row, str) else tuple(row) for row in records]

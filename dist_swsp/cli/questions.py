@@ -1,0 +1,115 @@
+"""The commands that ask a trained model."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dist_swsp.cli.base import (
+    PATH,
+    Command,
+    json_line,
+    json_option,
+    labels_option,
+    launcher_options,
+    listing,
+    main,
+    overrides_argument,
+    reading,
+    run_argument,
+)
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.launch import joined
+
+
+@main.command(cls=Command)
+@run_argument
+@click.option("--head", help="Ask for the tails of this entity.")
+@click.option("--relation")
+@click.option("--tail", help="Ask for the heads of this entity.")
+@click.option("--user", help="Ask for items for this user.")
+@click.option("--item", "items", multiple=True, help="Ask for a new user who has this item. Repeat it for each.")
+@click.option("--text", help="Ask for the labels of this text, or for the documents that match it.")
+@click.option(
+    "--queries", type=PATH, help="A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
+)
+@click.option("--candidates", type=PATH, help="Answer only with these names, one a line.")
+@click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
+@click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
+@click.option("--include-known", is_flag=True, help="Also list answers that the data already has.")
+@click.option("--explain", is_flag=True, help="Add the spaces behind each score, with their weights.")
+@labels_option
+@json_option
+@launcher_options
+@overrides_argument
+def predict(
+    path: Path,
+    queries: Path | None,
+    candidates: Path | None,
+    documents: Path | None,
+    k: int,
+    include_known: bool,
+    explain: bool,
+    labels: Path | None,
+    as_json: bool,
+    timeout: float,
+    overrides: tuple[str, ...],
+    **parts: Any,
+) -> None:
+    """Print the best answers to queries, by name. Settings such as data.encoding=cp1252 say how files are read."""
+    parts["items"] = parts["items"] or None
+    given = {name for name, part in (parts | {"queries": queries}).items() if part is not None}
+    if given not in ({"head", "relation"}, {"relation", "tail"}, {"user"}, {"items"}, {"text"}, {"queries"}):
+        raise click.UsageError(
+            "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
+        )
+    with joined(timeout, engine=False) as group:
+        from dist_swsp.run import Run
+        from dist_swsp.serving import serve
+        from dist_swsp.serving.files import Labels
+
+        server, settings = serve(Run(path), group), reading(overrides)
+        server.encoding, shown = settings.encoding, labels and Labels(labels, settings)
+        asked = queries or server.single(**parts)
+        answers = server.predict(asked, k, include_known, server.pool(candidates, documents), explain)
+        for answer in shown.on(answers) if shown else answers:
+            if group.rank == 0:
+                click.echo(json_line(answer) if as_json else listing(_title(answer), answer["results"]))
+
+
+@main.command(cls=Command)
+@run_argument
+@click.argument("file", type=PATH)
+@json_option
+@overrides_argument
+def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> None:
+    """Print the score of each triple, user and item, or text and label in FILE, which is a table as for training."""
+    from dist_swsp.run import Run
+    from dist_swsp.serving import serve
+    from dist_swsp.serving.files import read_records
+
+    server, printed = serve(Run(path)), False
+    for records in filter(None, read_records(file, server.roles, reading(overrides))):
+        lines = []
+        for record, found in zip(records, server.score(records).tolist(), strict=True):
+            if as_json:
+                outcome = {"untrained": math.isnan(found), "score": None if math.isnan(found) else found}
+                lines.append(json_line(dict(zip(server.roles, record, strict=True)) | outcome))
+            else:
+                lines.append("\t".join(["untrained" if math.isnan(found) else f"{found:.4f}", *record]))
+        click.echo("\n".join(lines))
+        printed = True
+    if not printed:
+        raise UserError(f"{file} has nothing to score.")
+
+
+def _title(answer: Mapping[str, Any]) -> str:
+    if "relation" in answer:
+        query = f"({answer['head'] or '?'}, {answer['relation']}, {answer['tail'] or '?'})"
+    elif "text" in answer:
+        query = f"For {answer['text'][:100]!r}"
+    else:
+        query = f"For {answer['user'] or ', '.join(answer['items'])}"
+    return query + f"  {answer.get('label', '')}".rstrip() + ": untrained" * answer["untrained"]

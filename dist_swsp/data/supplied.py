@@ -1,0 +1,58 @@
+"""Negatives that come with held-out triples, as in OGB. Each split's are one file of triples with two lists of ids."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
+
+from dist_swsp.data.dataset import COLUMNS, SPLITS, SUPPLIED, Dataset
+from dist_swsp.data.queries import count
+from dist_swsp.errors import UserError
+
+BLOCK = 2048  # triples
+SHUFFLED = """
+SELECT h.id AS head, r.id AS relation, t.id AS tail, {lists}
+FROM raw JOIN entities h ON h.name = raw.head JOIN relations r ON r.name = raw.relation
+         JOIN entities t ON t.name = raw.tail
+WHERE split = $split ORDER BY md5_number_lower(concat_ws(' ', h.id, r.id, t.id)), 1, 2, 3, 4
+"""
+
+
+def write(db: DuckDBPyConnection, folder: Path, note: Callable[[memoryview], None]) -> list[str]:
+    """From the table `raw`, with a `note` of the content. Returns the splits that have any."""
+    if not (lists := [name for name in SUPPLIED if name in db.table("raw").columns]):
+        return []
+    if count(db, "SELECT count(*) FROM entities WHERE name IS NULL OR name = ''"):
+        raise UserError(f"A list in {' or '.join(lists)} has an empty name.")
+    given = f"SELECT count(*) FROM raw WHERE split = ? AND coalesce({', '.join(lists)}) IS NOT NULL"
+    splits = [split for number, split in enumerate(SPLITS) if count(db, given, [number])]
+    names = db.sql("SELECT name FROM entities ORDER BY id").to_arrow_table()["name"].combine_chunks()
+    (folder / "supplied").mkdir()
+    schema = pa.schema([*((c, pa.int32()) for c in COLUMNS["kg"]), *((c, pa.list_(pa.int32())) for c in lists)])
+    for split in splits:
+        rows = db.sql(SHUFFLED.format(lists=", ".join(lists)), params={"split": SPLITS.index(split)})
+        with pq.ParquetWriter(folder / "supplied" / f"{split}.parquet", schema, write_page_checksum=True) as writer:
+            for block in rows.to_arrow_reader(BLOCK):
+                ids = [pa.ListArray.from_arrays(block[c].offsets, pc.index_in(block[c].values, names)) for c in lists]
+                writer.write_batch(pa.record_batch([*block.columns[:3], *ids], schema))
+                for column in ids:
+                    note(column.flatten().to_numpy().data)
+    return splits
+
+
+def read(dataset: Dataset, split: str) -> Iterator[tuple[np.ndarray, int, pa.ListArray]]:
+    """Blocks of triples, with the direction in which they are asked and their rivals."""
+    path = dataset.supplied[split]
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+            for block in file.iter_batches(BLOCK // 8):
+                triples = np.stack([column.to_numpy() for column in block.columns[:3]], axis=1)
+                for direction, name in enumerate(SUPPLIED[::-1]):
+                    if name in block.schema.names:
+                        yield triples, direction, block[name]
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None

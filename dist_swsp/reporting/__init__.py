@@ -1,0 +1,1 @@
+"""`swsp report`: one page about some runs."""

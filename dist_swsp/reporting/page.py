@@ -1,0 +1,71 @@
+"""Puts the page together. It loads nothing and runs nothing, and the template escapes all text."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dist_swsp.errors import UserError
+from dist_swsp.recipes import flatten
+from dist_swsp.reporting import curves, views
+from dist_swsp.run import Run
+from dist_swsp.serving import serve
+from dist_swsp.serving.files import Labels
+from dist_swsp.storage import new_file
+
+MARK = b'<meta name="generator" content="dist-swsp">'
+RELATIONS = 300  # with the most queries
+
+
+def write(paths: Sequence[Path], out: Path, labels: Labels | None = None) -> None:
+    if out.is_file():
+        with out.open("rb") as file:
+            if MARK not in file.read(1024):
+                raise UserError(f"{out} exists and is not an earlier report. Choose another --out.")
+    with new_file(out) as scratch:
+        runs = [_about(path, labels) for path in paths]
+        templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+        page = templates.get_template("page.html").render(
+            runs=runs,
+            colours=curves.COLOURS,
+            charts=curves.charts([run["series"] for run in runs]),
+            settings=_settings(runs),
+            metrics=list(dict.fromkeys(name for run in runs for name in run["measured"])),
+            relations=_relations(runs),
+            comparable=len({(run["fingerprint"], run["split"]) for run in runs}) == 1,
+        )
+        scratch.write_text(page, "utf-8", "backslashreplace")
+
+
+def _about(path: Path, labels: Labels | None) -> dict[str, Any]:
+    run = Run(path)
+    if not run.metrics.is_file():
+        raise UserError(f"{path} is not finished: it has no metrics.json. Continue it with --resume.")
+    metrics, series, server = json.loads(run.metrics.read_bytes()), curves.read(run), serve(run)
+    split = "test" if "test" in metrics else "valid"
+    return {
+        "name": str(path),
+        "data": run.dataset.summary().split("\n"),
+        "fingerprint": run.dataset.info["fingerprint"],
+        "settings": dict(flatten(run.settings.model_dump())),
+        "split": split,
+        "measured": metrics.get(split, {}),
+        "protocol": metrics.get("protocol", {}).get(split),
+        "by_relation": metrics.get("by_relation", {}).get(split, {}),
+        "train": metrics["train"],
+        "series": series,
+        **views.of(server, labels),
+    }
+
+
+def _settings(runs: list[dict[str, Any]]) -> list[str]:
+    """Those that differ, after the few that always matter."""
+    differing = [key for key in runs[0]["settings"] if len({repr(run["settings"][key]) for run in runs}) > 1]
+    return list(dict.fromkeys(["model.spaces", "model.k", "train.loss", *differing]))
+
+
+def _relations(runs: list[dict[str, Any]]) -> list[str]:
+    queries = {name: row["queries"] for run in runs for name, row in run["by_relation"].items()}
+    return sorted(queries, key=lambda name: (-queries[name], name))[:RELATIONS]

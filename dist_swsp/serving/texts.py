@@ -1,0 +1,69 @@
+"""A text model's queries: texts, or files of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dist_swsp.batch import Bags
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.prediction import Pool, Posed, hiding
+from dist_swsp.run import Run
+from dist_swsp.serving.server import Listed, Server
+from dist_swsp.text import questions
+from dist_swsp.text.model import Asked, TextModel
+from dist_swsp.text.vocabulary import Vocabulary
+
+
+class TextServer(Server):
+    forms, usage = ({"text"},), "a text"
+
+    def __init__(self, run: Run, group: Group, resident: bool) -> None:
+        super().__init__(run, group, resident)
+        self.kind = self.dataset.settings.ranked
+        self.roles = "text", "label" if self.dataset.settings.single_targets else "document"
+
+    @cached_property
+    def texts(self) -> TextModel:
+        return TextModel(self.model, Vocabulary.of(self.dataset, self.trained))
+
+    def query(self, parts: dict[str, Any]) -> Any:
+        return parts["text"]
+
+    def pose(self, queries: Listed) -> Iterator[Posed]:
+        for shown, tokens in self._read(queries, self.dataset.info["width"]):
+            side, numbers = self.texts.side(self.texts.query(tokens)), np.arange(len(shown))
+            known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
+            bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers, self.group.device)
+            yield Posed(
+                [{"text": text} for text in shown], bags, bags.ids.new_zeros(len(bags)), side.sizes == 0, hidden
+            )
+
+    def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
+        if documents is None:
+            if not self.trained[self.kind]:
+                raise UserError("This model ranks documents. Give them with --documents, one a line.")
+            return super().pool(candidates)
+        if candidates is not None:
+            raise UserError("Give either candidates or documents.")
+        found = self.texts.documents(self._read(documents))
+        return Pool(found.bags, lambda places: [{"name": found.names[i], "line": found.lines[i]} for i in places])
+
+    def targets(self, posed: Posed, names: Sequence[str]) -> tuple[Bags, np.ndarray]:
+        if self.dataset.settings.single_targets:
+            return super().targets(posed, names)
+        sides = [self.texts.side(tokens) for _, tokens in self._read(names)]
+        bags = Bags.joined([self.texts.bags(side, as_query=False) for side in sides])
+        return bags, np.concatenate([side.sizes == 0 for side in sides])
+
+    def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
+        return self.texts.embed(self._read(texts, self.dataset.info["width"]), as_query)
+
+    def _read(self, texts: Listed, width: int | None = None) -> Asked:
+        settings = self.dataset.settings.model_copy(update={"encoding": self.encoding})
+        return questions.read(texts if isinstance(texts, Path) else list(map(str, texts)), settings, width)

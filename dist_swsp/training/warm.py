@@ -1,0 +1,94 @@
+"""Starts a model from an earlier run's, on data that has grown. Rows are matched by name."""
+
+import logging
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from dist_swsp.batch import to_device
+from dist_swsp.checkpoint import BLOCK, Checkpoint
+from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.graph import DIRECTIONS
+from dist_swsp.data.prepare import MEMORY
+from dist_swsp.data.queries import count, load_named
+from dist_swsp.parallel.table import Part, Table
+from dist_swsp.run import Run, new_model
+from dist_swsp.tasks import task_for
+from dist_swsp.training.learner import Learner
+
+log = logging.getLogger(__name__)
+
+
+class WarmStart:
+    """A refit continues the earlier refit. A model that will be measured must not, as that has seen held-out data."""
+
+    def __init__(self, run: Run, refit: bool) -> None:
+        self.run, self.earlier = run, Run(Path(run.settings.train.warm_start or ""))
+        unmeasured = refit or not any(run.dataset.sizes[split] for split in SPLITS[1:])
+        self.source: Checkpoint = self.earlier.serving() if unmeasured else self.earlier.measured()
+        features = self._matches(task_for(run.settings, run.dataset).vocabularies)
+        relations = np.zeros(1, np.int64)
+        if run.dataset.task == "kg":
+            named = self._matches(["relations"]).repeat(DIRECTIONS)
+            relations = np.where(named < 0, -1, DIRECTIONS * named + np.arange(len(named)) % DIRECTIONS)
+        self.old_rows = {"entities": features, "relations": relations, "shape": np.zeros(1, np.int64)}
+
+    def apply(self, learner: Learner, resumed: bool) -> None:
+        if not resumed:
+            self._load(learner)
+        if self.run.settings.train.freeze:
+            self._freeze(learner)
+
+    def _load(self, learner: Learner) -> None:
+        """Replace this rank's rows of known names, with their optimizer state unless they are frozen."""
+        model, before, now = learner.model, self.earlier.settings.train, self.run.settings.train
+        with_state = before.optimizer == now.optimizer and not now.freeze
+        old = new_model(self.earlier.settings, self.earlier.dataset, model.group)
+        old_parts = {part.name: part for table in old.tables for part in table.parts}
+        self.source.load([], learner.replicated() if with_state else dict(model.named_parameters()))
+        for table in model.tables:
+            for array in table.arrays if with_state else table.fields:
+                for part, values in table.shards(array):
+                    old_rows, step = self._held(part, table), max(BLOCK // values.shape[1], 1)
+                    for start in range(0, len(old_rows), step):
+                        known = start + np.flatnonzero(old_rows[start : start + step] >= 0)
+                        rows = self.source.rows(old_parts[part.name], array, values.shape[1], old_rows[known])
+                        values[to_device(known, values.device)] = to_device(rows, values.device)
+                        model.group.tick()
+        new = self.old_rows["entities"] < 0
+        log.info("Starting from %s: %d rows are kept, and %d are new.", self.source.path, (~new).sum(), new.sum())
+
+    def _freeze(self, learner: Learner) -> None:
+        learner.dense.defaults["lr"] = 0.0
+        for table in learner.model.tables:
+            new = np.concatenate([self._held(part, table) < 0 for part in table.parts])
+            learner.rows.learning[table] = to_device(new, table.group.device).to(torch.float32)[:, None]
+
+    def _held(self, part: Part, table: Table) -> np.ndarray:
+        """For each row that this rank holds, the earlier model's, or -1."""
+        held = part.held_by(table.group.rank)
+        return self.old_rows[part.name.partition(".")[2]][held.start : held.stop : held.step]
+
+    def _matches(self, vocabularies: list[str]) -> np.ndarray:
+        """For each row of the vocabularies, end to end. Names that were never trained count as new."""
+        found, first, trained = [], 0, self.earlier.trained(self.source)
+        for vocabulary in vocabularies:
+            old = self.earlier.dataset.column(vocabulary, "name")
+            places = pc.index_in(self.run.dataset.column(vocabulary, "name"), old[: trained[vocabulary]])
+            found.append(pc.add(places.cast("int64"), first).fill_null(-1).to_numpy())
+            first += len(old)
+        return np.concatenate(found)
+
+
+def seen_before(dataset: Dataset, earlier: Dataset) -> dict[str, int]:
+    """How many records of each held-out split the earlier run's measured model was trained on."""
+    found = {}
+    with duckdb.connect(config={"memory_limit": MEMORY}) as db:
+        load_named(db, "earlier", earlier, SPLITS[:1])
+        for split in filter(dataset.sizes.get, SPLITS[1:]):
+            load_named(db, split, dataset, [split])
+            found[split] = count(db, f"SELECT count(*) FROM (FROM {split} INTERSECT FROM earlier)")
+    return found
