@@ -73,7 +73,10 @@ def _delimiter(lines: list[str], wanted: Columns) -> str:
 
     if 2 * sum("\t" in line for line in lines) >= len(lines):
         return "\t"
-    if 2 * sum(bool(re.fullmatch(r"[^:,;]+(::[^:]+)+", line)) for line in lines) > len(lines) and "user" in wanted.names:
+    if (
+        2 * sum(bool(re.fullmatch(r"[^:,;]+(::[^:]+)+", line)) for line in lines) > len(lines)
+        and "user" in wanted.names
+    ):
         return "::"  # as in MovieLens; in a graph it is part of names such as Gene::123
     best = max(",;|", key=fit)
     return best if fit(best)[0] >= max(fit(" ")[0], 1) or fit(best)[1] == len(lines) else " "

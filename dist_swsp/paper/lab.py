@@ -83,7 +83,7 @@ class Lab:
     def _prepared(self, name: str, settings: Settings) -> Dataset:
         """All seeds share one split."""
         if not (self.data / name).exists():
-            downloads.fetch(name, self.data / name)
+            downloads.fetch(name, self.data / name, overrides=["data.split=random"] * (settings.task == "rec"))
         return sources.resolve(self.data / name, settings.model_copy(update={"seed": 0}))
 
     def _analyse(self, run: Run) -> Result:

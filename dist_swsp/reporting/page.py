@@ -63,7 +63,7 @@ def _about(path: Path, labels: Labels | None) -> dict[str, Any]:
 def _settings(runs: list[dict[str, Any]]) -> list[str]:
     """Those that differ, after the few that always matter."""
     differing = [key for key in runs[0]["settings"] if len({repr(run["settings"][key]) for run in runs}) > 1]
-    return list(dict.fromkeys(["model.spaces", "model.k", "train.loss", *differing]))
+    return list(dict.fromkeys(["model.spaces", "model.k", *differing]))
 
 
 def _relations(runs: list[dict[str, Any]]) -> list[str]:

@@ -114,4 +114,6 @@ def _examples(server: Server, records: Any, catalogue: Catalogue) -> Iterator[An
         for name in dataset.names(catalogue.kind, range(min(EXAMPLES, catalogue.size))):
             yield {"near": name, "results": neighbours(catalogue, name, 5)}
         return
-    yield from server.predict(queries, 5, include_known=False)
+    for answer, new in zip(*(server.predict(queries, 5, known) for known in (True, False)), strict=True):
+        names = [result["name"] for result in new["results"]]
+        yield {**answer, "results": [{**result, "known": result["name"] not in names} for result in answer["results"]]}
