@@ -1,6 +1,9 @@
-"""What a model answers with, in Python and as JSON."""
+"""What a model is asked with and answers with, in Python and as JSON."""
 
-from typing import NotRequired, TypedDict
+from numbers import Integral
+from typing import Any, NotRequired, TypedDict
+
+from dist_swsp.errors import UserError
 
 
 class SpaceScore(TypedDict):
@@ -28,6 +31,19 @@ class Answer(TypedDict):
     user: NotRequired[str | None]
     items: NotRequired[list[str]]
     text: NotRequired[str]
-    label: NotRequired[str]
+    label: NotRequired[str]  # of the head or the tail
+    relation_label: NotRequired[str]
     untrained: bool
     results: list[Result]
+
+
+def as_name(given: Any) -> str:
+    if not isinstance(given, str | Integral):
+        raise UserError(f"A name or a text is a string or an integer, and not {given!r:.80}.")
+    return str(given)
+
+
+def checked_k(k: Any) -> int:
+    if not isinstance(k, Integral) or int(k) < 1:
+        raise UserError(f"k must be a whole number of at least 1, not {k!r}.")
+    return int(k)

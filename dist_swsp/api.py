@@ -12,16 +12,17 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from dist_swsp.answers import Answer, Result
+from dist_swsp.answers import Answer, Result, as_name
 from dist_swsp.data import memory, sources
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.interrupts import handlers_restored
 from dist_swsp.parallel.launch import joined
 from dist_swsp.recipes import Override, flatten, load_engine_settings, load_settings
 from dist_swsp.run import Run
 from dist_swsp.serving import serve
-from dist_swsp.serving.files import Labels, read_records
+from dist_swsp.serving.labels import Labels
 from dist_swsp.serving.server import Listed
 from dist_swsp.serving.texts import TextServer
 from dist_swsp.settings import Settings
@@ -74,23 +75,19 @@ def train(
         return Model(job.train(request, group)[0].path)
 
 
-def load(run: PathLike, labels: PathLike | Mapping[Any, Any] | None = None) -> "Model":
-    """`labels` are shown beside names: a table of two columns, or a mapping."""
+def load(run: PathLike, labels: Data | None = None) -> "Model":
+    """`labels` are shown beside names: a file or a table of two columns, or a mapping."""
     return Model(run, labels)
 
 
 class Model:
     """A trained run, asked by name. Wherever it takes several things, a `Path` names a file of them."""
 
-    def __init__(self, run: PathLike, labels: PathLike | Mapping[Any, Any] | None = None) -> None:
+    def __init__(self, run: PathLike, labels: Data | None = None) -> None:
         self._run = Run(Path(run).absolute())
         self._server = serve(self._run, resident=True)
         self._catalogue = cache(lambda kind: Catalogue(self._run, kind, self._server.model))
-        self._labels = None
-        if labels is not None:
-            self._labels = Labels(
-                Path(labels) if isinstance(labels, str | os.PathLike) else dict(labels), load_settings().data
-            )
+        self._labels = None if labels is None else _labels(labels, self._run.dataset)
         self.path: Path = self._run.path
         self.settings: Settings = self._run.settings
 
@@ -118,7 +115,8 @@ class Model:
         explain: bool = False,
     ) -> Answer:
         """The best answers to one query: a relation with a head or a tail, a user, a new user's items, or a text."""
-        query = self._server.single(head=head, relation=relation, tail=tail, user=user, items=items, text=text)
+        parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
+        query = self._server.single(**(self._labels.in_query(parts) if self._labels else parts))
         (found,) = self.predict_many(
             query, k=k, include_known=include_known, candidates=candidates, documents=documents, explain=explain
         )
@@ -143,19 +141,30 @@ class Model:
         self, head: Name | None = None, relation: Name | None = None, tail: Name | None = None, **options: Any
     ) -> Answer:
         """As `predict`, with the spaces, weights and scores behind each result. A whole triple explains itself."""
-        if head is not None and tail is not None:
-            tail, options = None, options | {"candidates": [tail], "include_known": True}
-        return self.predict(head, relation, tail, explain=True, **options)
+        if head is None or tail is None:
+            return self.predict(head, relation, tail, explain=True, **options)
+        tail = self._labels.name("entities", tail) if self._labels and self.settings.task == "kg" else tail
+        found = self.predict(head, relation, explain=True, candidates=[tail], include_known=True)
+        found["untrained"] = not found["results"]  # also if the tail has the wrong type
+        return found
 
-    def score(self, records: Iterable[Sequence[Any]] | Any) -> np.ndarray:
+    def score(self, records: Any, columns: Sequence[Name] | None = None) -> np.ndarray:
         """Of (head, relation, tail), (user, item) or (text, label), or a table's rows. NaN where one is untrained."""
-        return self._server.score(_rows(records, self._server.roles))
+        if not _is_table(records):
+            several = (
+                tuple(row) if isinstance(row, Iterable) and not isinstance(row, str | dict) else row for row in records
+            )
+            return self._server.score(list[Any](several))
+        with _source(records) as source:
+            blocks = self._server.records(source, **({"columns": columns} if columns else {}))
+            return np.concatenate([self._server.score(block) for block in blocks] or [np.zeros(0, np.float32)])
 
     def neighbours(self, name: Name, k: int = 10, of: Kind | None = None) -> list[Result]:
         """The nearest in the model's geometry."""
-        results = neighbours(self._catalogue(of), str(name), k)
-        if self._labels:
-            self._labels.add([(result, result["name"]) for result in results])
+        catalogue, labels = self._catalogue(of), None if of == "users" else self._labels  # users' ids may be items' too
+        results = neighbours(catalogue, as_name(labels.name(catalogue.kind, name) if labels else name), k)
+        if labels:
+            labels.add(results)
         return results
 
     neighbors = neighbours
@@ -175,12 +184,18 @@ class Model:
     def export(
         self,
         out: PathLike,
-        format: Literal["parquet", "tsv", "word2vec", "projector"] = "parquet",
+        format: Literal["parquet", "tsv", "word2vec", "projector"] | None = None,
         of: Kind | None = None,
         retrieval: bool = False,
     ) -> str:
         """As `swsp export`. Returns a description of the coordinates."""
         return export(self._catalogue(of), format, Path(out), retrieval)
+
+    def report(self, out: PathLike = "report.html") -> None:
+        """As `swsp report`."""
+        from dist_swsp.reporting import page  # matplotlib is slow to import
+
+        page.write([self.path], Path(out), lambda _: self._labels)
 
 
 @contextmanager
@@ -210,8 +225,12 @@ def _listed(given: Path | Iterable[Any]) -> Listed:
     return given if isinstance(given, Path) else list(given)
 
 
-def _rows(records: Any, roles: tuple[str, ...]) -> list[Sequence[Any]]:
-    if isinstance(records, str | os.PathLike) or hasattr(records, "columns"):
-        with _source(records) as source:
-            return [row for block in read_records(source, roles, load_settings().data) for row in block]
-    return [row if isinstance(row, str) else tuple(row) for row in records]
+def _is_table(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) or hasattr(given, "columns")
+
+
+def _labels(given: Any, dataset: Dataset) -> Labels:
+    if not _is_table(given):
+        return Labels(dict(given), load_settings().data, dataset)
+    with _source(given) as source:
+        return Labels(Location.of_file(source), load_settings().data, dataset)

@@ -51,17 +51,21 @@ def _pair(override: str) -> tuple[str, Any]:
 
 
 def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:
-    known = list(_keys(Settings))
-    nested: dict[str, Any] = {}
+    try:
+        return Settings.model_validate(nested(pairs))
+    except ValidationError as error:
+        raise UserError(f"Invalid setting: {_explain(error)}") from None
+
+
+def nested(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """The reverse of `flatten`, for keys that are settings."""
+    known, found = list(_keys(Settings)), dict[str, Any]()
     for key, value in pairs:
         if key not in known:
             raise UserError(f"Unknown setting {key!r}.{suggest(key, known)}")
         section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    try:
-        return Settings.model_validate(nested)
-    except ValidationError as error:
-        raise UserError(f"Invalid setting: {_explain(error)}") from None
+        (found.setdefault(section, {}) if section else found)[name] = value
+    return found
 
 
 def load_engine_settings(path: Path | None = None) -> EngineSettings:

@@ -97,6 +97,24 @@ def test_the_commands_take_labels_candidates_and_records(trained, tmp_path):
     assert model.score(pd.read_csv(facts, sep="\t")) == pytest.approx(scores(found)[:1], abs=1e-5)
 
 
+def test_a_query_may_use_labels(trained):
+    table = pd.DataFrame(
+        [("ring1", "One"), ("ring/plus1", "next"), ("ring3", "Odd"), ("ring5", "Odd"), ("ring2", None)]
+    )
+    model = dist_swsp.load(trained, labels=table)
+    found = model.predict("One", "next")
+    assert (found["head"], found["label"], found["relation_label"]) == ("ring1", "One", "next")
+    assert model.neighbours("One") == model.neighbours("ring1")
+    with pytest.raises(UserError, match="'ring3', 'ring5'"):
+        model.predict("Odd", "next")
+
+
+def test_a_table_is_scored_by_the_columns_of_training(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).integers(9, size=(60, 2)), columns=["was", "wer"])
+    model = dist_swsp.train(table, tmp_path / "run", task="rec", settings=QUICK | {"data.columns": ["wer", "was"]})
+    assert model.score(table.assign(split="x")).tolist() == model.score(table.to_numpy()[:, ::-1]).tolist()
+
+
 def test_a_name_that_was_never_trained_is_never_served(tmp_path):
     model = dist_swsp.train(INPUTS / "unseen", tmp_path / "run", settings=QUICK)
     assert model.predict("z", "parent") == {
@@ -126,6 +144,10 @@ def test_a_name_that_was_never_trained_is_never_served(tmp_path):
         (lambda model: model.predict("ring1", "ring/plus1", candidates="ring2"), "Give a list"),
         (lambda model: list(model.predict_many([("ring1", "ring/plus1")])), "A query is"),
         (lambda model: model.score(("abc", "def", "ghi")), "needs a head"),
+        (lambda model: model.score((1, 2)), "needs a head"),
+        (lambda model: model.predict(np.nan, "ring/plus1"), "not nan"),
+        (lambda model: model.neighbours("ring1", k=2.0), "whole number"),
+        (lambda model: dist_swsp.load(model.path, labels={"nobody": "x"}), "None of the labels"),
         (lambda model: dist_swsp.train(settings={"train": {"epoch": 1}}), "train.epochs"),
     ],
 )

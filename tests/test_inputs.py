@@ -90,3 +90,25 @@ def test_what_was_trained_on_is_not_held_out_when_the_data_grows(tmp_path, task)
     assert not named_records(before, ["train"]) & named_records(after, SPLITS[1:])
     shares = np.array(list(after.sizes.values())) / sum(after.sizes.values())
     assert shares == pytest.approx([0.93, 0.033, 0.033] if task == "kg" else [0.7, 0.1, 0.2], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([(f"a{i}", f"b{i % 90}", f"r{i % 3}") for i in range(200)], "data.columns=[1,3,2]"),
+        ([("User_ID", "Game_ID", "Hours"), (1, 2, 3.5)], "--task rec"),
+        ([("text", "category"), ("a b", "c")], "--task text"),
+        ([("head", "relation", "tail", "tail_neg"), "arbc"], "only from Parquet"),
+    ],
+)
+def test_a_file_that_is_no_plain_graph_is_not_read_as_one(tmp_path, rows, message):
+    path = write_triples(tmp_path / "all.tsv", rows)
+    assert message in swsp("prepare", path, "--out", tmp_path / "out", fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("lists", "message"), [([["1"], ["2"]], "none of the negatives"), ([["Bern"], []], "1 of the test triples have no")]
+)
+def test_negatives_that_would_flatter_are_refused(tmp_path, lists, message):
+    with pytest.raises(dist_swsp.UserError, match=message):
+        dist_swsp.prepare({"train": PLACES, "test": PLACES[:2].assign(tail_neg=lists)}, tmp_path / "out")

@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
     """With the files that the pages speak of."""
     rng = np.random.default_rng(0)
     triples = [(f"city{i}", "near", f"city{(i + hop) % 40}") for i in range(40) for hop in (1, 2, 3)]
-    write_triples(tmp_path / "graph.tsv", [("Bern", "capital of", "Switzerland"), *triples])
+    write_triples(tmp_path / "graph.tsv", [*triples, ("Bern", "capital of", "Switzerland")])
     write_triples(tmp_path / "queries.tsv", [("Bern", "capital of", "?")])
     write_lines(
         tmp_path / "ratings.csv", ["user,item", *(f"{u},{rng.integers(30)}" for u in range(50) for _ in range(8))]

@@ -205,7 +205,7 @@ def test_a_new_user_needs_no_training(run):
 
 
 def test_the_wrong_question_is_explained(run, trained, clubs, tmp_path):
-    assert "with a user" in swsp("predict", run, "--head", "u1", "--relation", "r", fails=True).stderr
+    assert "--user" in swsp("predict", run, "--head", "u1", "--relation", "r", fails=True).stderr
     assert "--relation" in swsp("predict", trained, "--user", "u1", fails=True).stderr
     assert "'u11'" in swsp("predict", run, "--user", "u11x", fails=True).stderr
     assert "--task rec" in swsp("train", "--data", clubs.path, "--task", "kg", "--dry-run", fails=True).stderr

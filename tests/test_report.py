@@ -25,7 +25,7 @@ def test_runs_are_compared_on_one_page_in_which_names_are_text(trained, tmp_path
     for split in "train", "test":
         write_triples(tmp_path / f"data/{split}.tsv", rows)
     swsp("train", "--data", tmp_path / "data", "--out", tmp_path / "<i>", *SMALL, "train.max_steps=2")
-    labels = write_triples(tmp_path / "labels.tsv", [("007", "<u>Bond")])
+    labels = write_triples(tmp_path / "labels.tsv", [("007", "<u>Bond"), ("ring1", "One")])
     swsp("report", trained, tmp_path / "<i>", "--out", tmp_path / "report.html", "--labels", labels)
     page = Page(tmp_path / "report.html")
     assert not page.tags & {"script", "i", "u"}

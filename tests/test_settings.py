@@ -43,7 +43,11 @@ def test_overrides_beat_the_recipe(tmp_path):
     assert settings.data.columns == ["a", 2, "c"]
 
 
-@pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("**/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "recipe",
+    sorted(set(ROOT.glob("configs/**/*.yaml")) - set(ROOT.glob("configs/search/*"))),
+    ids=lambda path: path.stem,
+)
 def test_shipped_recipes_train_from_any_folder(tmp_path, monkeypatch, recipe):
     monkeypatch.chdir(tmp_path)
     settings, lines = load_settings(recipe), Path("lines.txt")

@@ -91,6 +91,7 @@ def test_only_the_chosen_relation_is_measured_among_its_types(model):
     protocol = model.metrics["protocol"]
     assert (protocol["relations"], protocol["test"]["candidates"]) == (["treats"], "entities of the relation's types")
     assert np.isnan(model.score([("Drug::1", "treats", "Drug::2"), ("Disease::1", "treats", "Disease::2")])).all()
+    assert model.predict("Gene::1", "treats")["untrained"]
 
 
 def test_eval_ranks_chosen_relations(trained):

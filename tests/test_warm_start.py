@@ -69,3 +69,24 @@ def test_ranks_take_their_own_rows_and_another_model_is_refused(tmp_path):
     done = launch(2, "launch/train.py", *options, "train.freeze=true", by="torchrun")
     assert done.returncode == 0, done.stderr
     assert dist_swsp.load(tmp_path / "second").score(before) == pytest.approx(first.score(before), abs=1e-5)
+
+
+@pytest.mark.parametrize(("task", "more"), [("kg", {}), ("rec", {}), ("text", {}), ("text", {"data.pairing": "words"})])
+def test_what_any_forerunner_trained_on_stays_in_train_or_is_counted(tmp_path, task, more):
+    before, after = grown(task)
+    chain = [dist_swsp.train({"train": before}, tmp_path / "0", task=task, settings=QUICK | more)]
+    for data in {"train": after[300:]}, after, {"train": after[300:], "test": before}:
+        settings = {"train.warm_start": chain[-1].path, "seed": len(chain), "train.max_steps": 1}
+        chain.append(dist_swsp.train(data, tmp_path / str(len(chain)), settings=settings))
+    assert "test" not in chain[2].metrics  # all of it has been trained on
+    assert chain[3].metrics["protocol"]["test"]["seen_by_warm_start"] > 280
+
+
+def test_a_prepared_datasets_settings_carry_over_and_a_lost_forerunner_costs_nothing(tmp_path):
+    before, after = grown("kg")
+    dataset = dist_swsp.prepare(before, tmp_path / "data", settings={"data.relations": "2"})
+    first = dist_swsp.train(dataset, tmp_path / "first", settings=QUICK)
+    second = dist_swsp.train(after, tmp_path / "second", settings={"train.warm_start": first.path})
+    first.path.rename(tmp_path / "moved")
+    assert "is gone" in swsp("train", "--out", second.path, "--resume", "train.epochs=9", fails=True).stderr
+    assert second.metrics["protocol"]["relations"] == ["2"]

@@ -5,7 +5,7 @@ from dist_swsp.cli.datasets import fetch, inspect, prepare
 from dist_swsp.cli.models import evaluate, report, train
 from dist_swsp.cli.questions import predict, score
 from dist_swsp.cli.starspace import starspace
-from dist_swsp.cli.studies import paper, sweep
+from dist_swsp.cli.studies import paper, sweep, tune
 from dist_swsp.cli.vectors import embed, export, neighbors
 
 __all__ = [
@@ -24,4 +24,5 @@ __all__ = [
     "starspace",
     "sweep",
     "train",
+    "tune",
 ]

@@ -16,7 +16,8 @@ from dist_swsp.errors import UserError
 from dist_swsp.parallel.launch import TIMEOUT
 
 if TYPE_CHECKING:
-    from dist_swsp.settings import DataSettings
+    from dist_swsp.data.dataset import Dataset
+    from dist_swsp.serving.labels import Labels
 
 READING = "encoding", "delimiter", "quoted", "header", "columns"
 PATH = click.Path(path_type=Path)
@@ -86,11 +87,20 @@ def listing(title: str, results: Iterable[Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def reading(overrides: tuple[str, ...]) -> "DataSettings":
+def reading(overrides: tuple[str, ...]) -> dict[str, Any]:
     """How a command reads the files that it is given beside a run."""
     from dist_swsp.recipes import load_settings
 
     for override in overrides:
         if override.partition("=")[0].removeprefix("data.") not in READING:
             raise UserError(f"{override!r} is not a setting of this command: data.{', data.'.join(READING)}.")
-    return load_settings(None, overrides).data
+    return load_settings(None, overrides).data.model_dump(exclude_unset=True)
+
+
+def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: "Dataset") -> "Labels | None":
+    from dist_swsp.data.location import Location
+    from dist_swsp.serving.labels import Labels
+    from dist_swsp.settings import DataSettings
+
+    settings = DataSettings.model_validate(reading(overrides))
+    return Labels(Location.of_file(path), settings, dataset) if path else None

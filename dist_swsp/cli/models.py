@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,7 +16,7 @@ from dist_swsp.cli.base import (
     launcher_options,
     main,
     overrides_argument,
-    reading,
+    read_labels,
     recipe_option,
     run_argument,
     task_option,
@@ -131,9 +132,9 @@ def _line(split: str, metrics: Mapping[str, float]) -> str:
 def report(arguments: tuple[str, ...], out: Path, labels: Path | None) -> None:
     """Write one self-contained HTML page that describes a run, or compares several."""
     from dist_swsp.reporting import page
-    from dist_swsp.serving.files import Labels
 
     overrides = tuple(text for text in arguments[1:] if re.match(r"data\.\w+=", text))
-    shown = Labels(labels, reading(overrides)) if labels else None
-    page.write([Path(text) for text in arguments if text not in overrides], out, shown)
+    page.write(
+        [Path(text) for text in arguments if text not in overrides], out, partial(read_labels, labels, overrides)
+    )
     click.echo(f"report: {out}")

@@ -17,6 +17,7 @@ from dist_swsp.cli.base import (
     listing,
     main,
     overrides_argument,
+    read_labels,
     reading,
     run_argument,
 )
@@ -68,11 +69,10 @@ def predict(
     with joined(timeout, engine=False) as group:
         from dist_swsp.run import Run
         from dist_swsp.serving import serve
-        from dist_swsp.serving.files import Labels
 
-        server, settings = serve(Run(path), group), reading(overrides)
-        server.encoding, shown = settings.encoding, labels and Labels(labels, settings)
-        asked = queries or server.single(**parts)
+        server = serve(Run(path), group)
+        server.reading, shown = reading(overrides), read_labels(labels, overrides, server.dataset)
+        asked = queries or server.single(**(shown.in_query(parts) if shown else parts))
         answers = server.predict(asked, k, include_known, server.pool(candidates, documents), explain)
         for answer in shown.on(answers) if shown else answers:
             if group.rank == 0:
@@ -88,10 +88,10 @@ def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> 
     """Print the score of each triple, user and item, or text and label in FILE, which is a table as for training."""
     from dist_swsp.run import Run
     from dist_swsp.serving import serve
-    from dist_swsp.serving.files import read_records
 
     server, printed = serve(Run(path)), False
-    for records in filter(None, read_records(file, server.roles, reading(overrides))):
+    server.reading = reading(overrides)
+    for records in server.records(file):
         lines = []
         for record, found in zip(records, server.score(records).tolist(), strict=True):
             if as_json:
@@ -112,4 +112,5 @@ def _title(answer: Mapping[str, Any]) -> str:
         query = f"For {answer['text'][:100]!r}"
     else:
         query = f"For {answer['user'] or ', '.join(answer['items'])}"
-    return query + f"  {answer.get('label', '')}".rstrip() + ": untrained" * answer["untrained"]
+    labels = ", ".join(answer[key] for key in ("label", "relation_label") if key in answer)
+    return f"{query}  {labels}".rstrip() + ": untrained" * answer["untrained"]

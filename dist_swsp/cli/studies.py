@@ -11,8 +11,44 @@ from dist_swsp.cli.base import (
     main,
     overrides_argument,
     recipe_option,
+    task_option,
+    with_task,
 )
 from dist_swsp.parallel.launch import joined
+
+
+@main.command(cls=Command)
+@click.option("--data", help="As for `train`.")
+@click.option("--out", type=PATH, required=True, help="A folder for the trials and for recipe.yaml.")
+@recipe_option
+@task_option
+@click.option("--trials", type=click.IntRange(min=1), default=30, show_default=True, help="In all, with earlier ones.")
+@click.option("--minutes", type=click.FloatRange(min=0, min_open=True), help="Start no trial after this long.")
+@click.option("--search", type=PATH, help="A YAML file of choices and ranges. Default: the task's.")
+@overrides_argument
+def tune(
+    data: str | None,
+    out: Path,
+    config: Path | None,
+    task: str | None,
+    trials: int,
+    minutes: float | None,
+    search: Path | None,
+    overrides: tuple[str, ...],
+) -> None:
+    """Search settings on the validation split, and write the best as a recipe. Repeating the command continues it.
+
+    The first trial is the recipe or the defaults. Settings that are given as KEY=VALUE stay fixed.
+    """
+    with joined() as group:
+        if group.size > 1:
+            raise click.UsageError("A search runs in one process, without a launcher.")
+        from dist_swsp import tuning
+        from dist_swsp.recipes import load_engine_settings
+        from dist_swsp.training.request import Request
+
+        request = Request(data, None, config, with_task(overrides, task), load_engine_settings(), resume=False)
+        click.echo(f"recipe: {tuning.tune(request, out, search, trials, minutes, group)}")
 
 
 @main.command(cls=Command)

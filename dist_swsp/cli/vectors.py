@@ -14,6 +14,7 @@ from dist_swsp.cli.base import (
     listing,
     main,
     overrides_argument,
+    read_labels,
     reading,
     run_argument,
 )
@@ -42,23 +43,29 @@ def neighbors(
 ) -> None:
     """Print the names nearest to NAME in the model's geometry."""
     from dist_swsp.run import Run
-    from dist_swsp.serving.files import Labels
     from dist_swsp.vectors.catalogue import Catalogue
     from dist_swsp.vectors.neighbours import neighbours
 
-    settings, results = reading(overrides), neighbours(Catalogue(Run(path), kind), name, k)
-    if labels:
-        Labels(labels, settings).add([(result, result["name"]) for result in results])
+    catalogue = Catalogue(Run(path), kind)
+    shown = read_labels(labels, overrides, catalogue.dataset)
+    results = neighbours(catalogue, shown.name(catalogue.kind, name) if shown else name, k)
+    if shown:
+        shown.add(results)
     click.echo(json_line({"name": name, "results": results}) if as_json else listing(f"Near {name}", results))
 
 
 @main.command(cls=Command)
 @run_argument
-@click.option("--format", "form", type=click.Choice(["parquet", "tsv", "word2vec", "projector"]), required=True)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["parquet", "tsv", "word2vec", "projector"]),
+    help="Default: by the ending of --out.",
+)
 @click.option("--out", type=PATH, required=True, help="A new file, or for the projector a new folder.")
 @kind_option
 @click.option("--retrieval", is_flag=True, help="Vectors of users or items whose inner products are the scores.")
-def export(path: Path, form: str, out: Path, kind: str | None, retrieval: bool) -> None:
+def export(path: Path, form: str | None, out: Path, kind: str | None, retrieval: bool) -> None:
     """Write a run's vectors with their names."""
     from dist_swsp.run import Run
     from dist_swsp.vectors import export
@@ -87,6 +94,6 @@ def embed(path: Path, text: str | None, queries: Path | None, side: str, overrid
     if run.dataset.task != "text":
         raise UserError(f"{path} was trained on {run.dataset.noun}, and only a text model embeds texts.")
     server = TextServer(run, Group(), resident=False)
-    server.encoding = reading(overrides).encoding
+    server.reading = reading(overrides)
     for rows in server.embed(queries or [text], side == "query"):
         click.echo("\n".join(joined_numbers(rows.cpu().numpy(), "\t").to_pylist()))

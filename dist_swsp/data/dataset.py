@@ -79,6 +79,8 @@ class Dataset:
             sizes = ", ".join(f"{self.measured[split]:,} {split}" for split in SPLITS[1:])
             lines.append(f"Only {', '.join(map(repr, chosen))} is measured: {sizes}.")
         lines += [f"The {split} triples are ranked against their supplied negatives." for split in self.supplied]
+        if count := self.info.get("untrained_negatives"):
+            lines.append(f"Train lacks {count:,} of those negatives, which makes them easy to beat.")
         if self.info["duplicates"]:
             lines.append(f"Repeated {noun} removed: {self.info['duplicates']:,}.")
         if count := self.info.get("below_min_rating"):

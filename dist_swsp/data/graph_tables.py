@@ -54,6 +54,9 @@ WHERE (relation = $relation OR head IN ($head, $tail) OR tail IN ($head, $tail))
 """
 REUSED = "SELECT count(*) > 2 * count(DISTINCT relation) FROM raw"
 
+RELATION_LAST = """
+SELECT approx_count_distinct(relation) > greatest(50, 3 * approx_count_distinct(tail)) FROM raw
+"""
 MEASURED = "SELECT count(*) FROM records SEMI JOIN chosen USING (relation) WHERE split = ?"
 PREFIXED = """
 SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities

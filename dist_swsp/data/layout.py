@@ -34,6 +34,7 @@ def detect(path: Location, lines: list[str], wanted: Columns) -> Layout:
     titled = (item for item in rows.items() if sum(map(bool, item[1])) >= usual or wanted.titled(item[1]))
     number, first = next(titled, next(iter(rows.items())))
     if len(first) < needed:
+        wanted.require_task(path, first)
         raise UserError(
             f"{path}, line {number}: expected {wanted}, but found {len(first)} column(s). "
             "If they are separated by an unusual character, set data.delimiter."

@@ -33,4 +33,4 @@ def as_files(tables: Any) -> Iterator[Location]:
                     f"The data is not a path, or a table whose columns each have one type: {error}"
                 ) from None
         system = fs.SubTreeFileSystem(scratch, fs.LocalFileSystem())
-        yield Location(system, PurePosixPath("tables" if split else "table.parquet"), "The in-memory ")
+        yield Location(system, PurePosixPath("tables" if split else "table.parquet"), "in-memory ")

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dist_swsp.data import graph_tables, interaction_tables, supplied
+from dist_swsp.data import earlier, graph_tables, interaction_tables, supplied
 from dist_swsp.data.columns import Columns
-from dist_swsp.data.dataset import FORMAT, LOW_RATED, NOUNS, SPLITS, SUPPLIED, VOCABULARIES, Dataset
+from dist_swsp.data.dataset import FORMAT, LOW_RATED, NOUNS, SPLITS, SUPPLIED, VOCABULARIES
 from dist_swsp.data.location import Location
-from dist_swsp.data.queries import count, load_named
+from dist_swsp.data.queries import MEMORY, count
 from dist_swsp.data.reader import RecordFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
@@ -27,7 +27,6 @@ from dist_swsp.storage import new_folder, require_free, write_json
 
 ROW_GROUP = 8192  # records; the loader reads whole groups
 SHARD = 1024  # row groups
-MEMORY = "2GiB"
 
 TABLES = {"kg": graph_tables, "rec": interaction_tables}
 SHUFFLED = """
@@ -49,16 +48,13 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, genera
     """Write the records of each named split to `out`. With `split`, hold valid and test out of train."""
     with workshop(out, settings, split) as (folder, _, db, about):
         rows, columns = _load(db, sources, settings), ", ".join(f'"{name}"' for name in Columns.of(settings).names)
-        if split and settings.train.warm_start:
-            load_named(db, "earlier", Dataset(Path(settings.train.warm_start, "data")), SPLITS[:1])
         about |= TABLES[settings.task].build(db, settings, split)
         kept = count(db, "SELECT count(*) FROM records WHERE split < 3")
         about |= {"generated": generated, "duplicates": rows - about.get("below_min_rating", 0) - kept}
         if literals := sum(getattr(file, "literals", 0) for files in sources.values() for file in files):
             about["skipped"] = [f"Triples left out for their literals: {literals:,}. data.literals=true keeps them"]
         digest = _write(db, folder, columns, settings)
-        if splits := supplied.write(db, folder, digest.update):
-            about["supplied"] = splits
+        about |= supplied.write(db, folder, digest.update)
         about |= {"fingerprint": digest.hexdigest(), **_describe(db, columns, settings.task)}
 
 
@@ -76,6 +72,8 @@ def workshop(
         db.execute("SET enable_progress_bar = false; SET preserve_insertion_order = false")
         about: dict[str, Any] = {"format": FORMAT, "task": settings.task, "generated": False, "split_by_us": split}
         about |= {"duplicates": 0, "seed": settings.seed, "settings": settings.data.model_dump()}
+        if split and settings.train.warm_start:
+            earlier.load(db, Path(settings.train.warm_start))
         yield folder, Path(scratch), db, about
         write_json(folder / "dataset.json", about)
 
@@ -99,6 +97,8 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
         for file in files:
             for block in filter(len, file):
                 lists = [name for name in SUPPLIED if name in block.column_names]
+                if lists and len(sources) == 1:
+                    raise UserError(f"The column {lists[0]} belongs in a valid or test table, beside that of train.")
                 for name in lists if split != "train" else []:
                     db.execute(f"ALTER TABLE raw ADD COLUMN IF NOT EXISTS {name} TEXT[]")
                 db.register("block", block.drop_columns(lists) if split == "train" else block)
@@ -111,6 +111,11 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
         raise UserError(f"{getattr(file, 'path', 'The training data')} has no {NOUNS[settings.task]}.{advice}")
     for file, row in first_rows.items():
         _refuse_unknown_header(db, file.path, row, TABLES[settings.task])
+    if first_rows and settings.task == "kg" and not settings.data.columns and count(db, graph_tables.RELATION_LAST):
+        raise UserError(
+            f"{next(iter(first_rows)).path}: the third column has far fewer names than the second, so it may be the "
+            "relation. Set data.columns=[1,3,2] if it is, or data.columns=[1,2,3]."
+        )
     return count(db, "SELECT count(*) FROM raw")
 
 

@@ -1,6 +1,7 @@
 """Reads named records from text, Parquet and N-Triples files, a block at a time. Names are always strings."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -51,7 +52,7 @@ class RecordFile:
 
     def __iter__(self) -> Iterator[pa.Table]:
         with explained(self.path, self.settings.encoding):
-            ending = PurePosixPath(self.path.path.name.lower().removesuffix(".gz")).suffix
+            ending = PurePosixPath(re.sub(r"\.(gz|bz2|zst|lz4)$", "", self.path.path.name.lower())).suffix
             yield from {".parquet": self._parquet, ".nt": self._rdf}.get(ending, self._text)()
 
     def _rdf(self) -> Iterator[pa.Table]:
@@ -92,6 +93,8 @@ class RecordFile:
         if not lines:
             return
         found = layout.detect(self.path, lines, self.wanted)
+        for name in set(SUPPLIED).intersection(found.header or []):
+            raise UserError(f"{self.path}: the lists of {name} can be read only from Parquet, or a table in memory.")
         self.header_unsure = found.header is None and self.settings.header is None
         skipped: list[int] = []
         done = found.skip

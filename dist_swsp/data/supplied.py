@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,26 +23,43 @@ WHERE split = $split ORDER BY md5_number_lower(concat_ws(' ', h.id, r.id, t.id))
 """
 
 
-def write(db: DuckDBPyConnection, folder: Path, note: Callable[[memoryview], None]) -> list[str]:
-    """From the table `raw`, with a `note` of the content. Returns the splits that have any."""
+def write(db: DuckDBPyConnection, folder: Path, note: Callable[[memoryview], None]) -> dict[str, Any]:
+    """From the table `raw`, with a `note` of the content. Returns what dataset.json says of them."""
     if not (lists := [name for name in SUPPLIED if name in db.table("raw").columns]):
-        return []
+        return {}
     if count(db, "SELECT count(*) FROM entities WHERE name IS NULL OR name = ''"):
         raise UserError(f"A list in {' or '.join(lists)} has an empty name.")
-    given = f"SELECT count(*) FROM raw WHERE split = ? AND coalesce({', '.join(lists)}) IS NOT NULL"
-    splits = [split for number, split in enumerate(SPLITS) if count(db, given, [number])]
+    splits, untrained = _splits(db, lists), 0
+    trained = count(db, "SELECT count(*) FROM entities WHERE NOT unseen")
     names = db.sql("SELECT name FROM entities ORDER BY id").to_arrow_table()["name"].combine_chunks()
     (folder / "supplied").mkdir()
     schema = pa.schema([*((c, pa.int32()) for c in COLUMNS["kg"]), *((c, pa.list_(pa.int32())) for c in lists)])
     for split in splits:
+        known = 0
         rows = db.sql(SHUFFLED.format(lists=", ".join(lists)), params={"split": SPLITS.index(split)})
         with pq.ParquetWriter(folder / "supplied" / f"{split}.parquet", schema, write_page_checksum=True) as writer:
             for block in rows.to_arrow_reader(BLOCK):
                 ids = [pa.ListArray.from_arrays(block[c].offsets, pc.index_in(block[c].values, names)) for c in lists]
                 writer.write_batch(pa.record_batch([*block.columns[:3], *ids], schema))
-                for column in ids:
-                    note(column.flatten().to_numpy().data)
-    return splits
+                listed = np.concatenate([column.flatten().to_numpy() for column in ids])
+                note(listed.data)
+                known, untrained = known + int((listed < trained).sum()), untrained + int((listed >= trained).sum())
+        if not known:
+            raise UserError(f"Train has none of the negatives of {split}. They must be names, as in the other columns.")
+    return {"supplied": splits, "untrained_negatives": untrained}
+
+
+def _splits(db: DuckDBPyConnection, lists: list[str]) -> list[str]:
+    """Those that have lists. Then each of their triples needs one."""
+    listed, found = " + ".join(f"coalesce(len({name}), 0)" for name in lists), []
+    for number, split in enumerate(SPLITS):
+        if count(
+            db, f"SELECT count(*) FROM raw WHERE split = ? AND coalesce({', '.join(lists)}) IS NOT NULL", [number]
+        ):
+            if lacking := count(db, f"SELECT count(*) FROM raw WHERE split = ? AND {listed} = 0", [number]):
+                raise UserError(f"{lacking:,} of the {split} triples have no negatives in {' or '.join(lists)}.")
+            found.append(split)
+    return found
 
 
 def read(dataset: Dataset, split: str) -> Iterator[tuple[np.ndarray, int, pa.ListArray]]:

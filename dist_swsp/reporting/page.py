@@ -1,25 +1,28 @@
 """Puts the page together. It loads nothing and runs nothing, and the template escapes all text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
 from dist_swsp.recipes import flatten
 from dist_swsp.reporting import curves, views
 from dist_swsp.run import Run
 from dist_swsp.serving import serve
-from dist_swsp.serving.files import Labels
+from dist_swsp.serving.labels import Labels
 from dist_swsp.storage import new_file
 
 MARK = b'<meta name="generator" content="dist-swsp">'
 RELATIONS = 300  # with the most queries
 
+LabelsFor = Callable[[Dataset], Labels | None]
 
-def write(paths: Sequence[Path], out: Path, labels: Labels | None = None) -> None:
+
+def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
     if out.is_file():
         with out.open("rb") as file:
             if MARK not in file.read(1024):
@@ -34,21 +37,27 @@ def write(paths: Sequence[Path], out: Path, labels: Labels | None = None) -> Non
             settings=_settings(runs),
             metrics=list(dict.fromkeys(name for run in runs for name in run["measured"])),
             relations=_relations(runs),
+            shown={name: label for run in runs for name, label in run["shown"].items()},
             comparable=len({(run["fingerprint"], run["split"]) for run in runs}) == 1,
         )
         scratch.write_text(page, "utf-8", "backslashreplace")
 
 
-def _about(path: Path, labels: Labels | None) -> dict[str, Any]:
+def _about(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
     run = Run(path)
     if not run.metrics.is_file():
         raise UserError(f"{path} is not finished: it has no metrics.json. Continue it with --resume.")
     metrics, series, server = json.loads(run.metrics.read_bytes()), curves.read(run), serve(run)
     split = "test" if "test" in metrics else "valid"
+    labels, shown = labels_for(run.dataset), {}
+    if labels and run.dataset.task == "kg":
+        names = run.dataset.names("relations", range(run.dataset.relations))
+        shown = {name: label for name, label in zip(names, labels.of_relations(names), strict=True) if label}
     return {
         "name": str(path),
         "data": run.dataset.summary().split("\n"),
-        "fingerprint": run.dataset.info["fingerprint"],
+        "fingerprint": (run.dataset.info["fingerprint"], *sorted(run.dataset.settings.relations or [])),
+        "shown": shown,
         "settings": dict(flatten(run.settings.model_dump())),
         "split": split,
         "measured": metrics.get(split, {}),

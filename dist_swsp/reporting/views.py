@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from dist_swsp.data.graph import DIRECTIONS
 from dist_swsp.data.loader import Loader
-from dist_swsp.serving.files import Labels
+from dist_swsp.serving.labels import Labels
 from dist_swsp.serving.server import Server
 from dist_swsp.tasks import task_for
 from dist_swsp.text.examples import Examples
@@ -62,13 +62,13 @@ def _text_kind(server: Server) -> str:
     return server.kind if server.trained[server.kind] else "words"
 
 
-def _routes(server: Server, weights_RN: torch.Tensor) -> list[tuple[str, list[float]]]:
+def _routes(server: Server, weights_RN: torch.Tensor) -> list[tuple[str, int, list[float]]]:
     """The most frequent directed relations, with each space's share of their weight."""
     totals = weights_RN.sum(1)
     shown = totals.argsort(descending=True, stable=True)[: min(ROUTES, int(totals.count_nonzero()))].sort().values
     names = server.dataset.names("relations", (shown // DIRECTIONS).numpy())
     return [
-        (name + " (inverse)" * (row % DIRECTIONS), (weights_RN[row] / totals[row]).tolist())
+        (name, row % DIRECTIONS, (weights_RN[row] / totals[row]).tolist())
         for name, row in zip(names, shown.tolist(), strict=True)
     ]
 
@@ -88,7 +88,7 @@ def _disk(catalogue: Catalogue, ids: np.ndarray, labels: Labels | None) -> dict[
         for name, (x, y), kind in zip(dataset.names(catalogue.kind, ids), places.tolist(), types, strict=True)
     ]
     if labels:
-        labels.add([(point, point["name"]) for point in points])
+        labels.add(points)
     named: list[dict[str, Any]] = []
     for point in points:  # the most frequent whose names do not collide
         if len(named) < 20 and all(abs(point["x"] - p["x"]) > 0.5 or abs(point["y"] - p["y"]) > 0.08 for p in named):

@@ -1,19 +1,19 @@
 """A graph's queries: triples with None for the head or for the tail."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dist_swsp.answers import as_name
 from dist_swsp.batch import Bags, to_device
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.graph import DIRECTIONS, Graph, NoRivals
 from dist_swsp.errors import UserError
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Hidden
-from dist_swsp.serving.files import read_names
 from dist_swsp.serving.server import Listed, Server
 
 
@@ -34,7 +34,10 @@ class LinkServer(Server):
         entities = self.dataset.ids("entities", [query["head"] or query["tail"] or "" for query in asked])
         relations = self.dataset.ids("relations", [query["relation"] for query in asked])
         untrained = (entities >= self.trained["entities"]) | (relations >= self.trained["relations"])
-        sides = to_device(np.stack([entities, DIRECTIONS * relations + backwards]), self.group.device)
+        directed = DIRECTIONS * relations + backwards
+        if self.graph.types:  # training never compares entities of the wrong type
+            untrained |= ~self.graph.types.fit(directed ^ 1, entities)
+        sides = to_device(np.stack([entities, directed]), self.group.device)
 
         def hidden(some: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
             mine = sides[:, to_device(some, self.group.device)]
@@ -43,22 +46,25 @@ class LinkServer(Server):
         yield from [Posed(asked, Bags(sides[0]), sides[1], untrained, hidden)] * bool(asked)
 
     def targets(self, posed: Posed, names: Sequence[str]) -> tuple[Bags, np.ndarray]:
-        """Training never compares entities of the wrong type, at either end."""
         bags, untrained = super().targets(posed, names)
-        if types := self.graph.types:
-            heads, relations, tails = (ids.cpu().numpy() for ids in (posed.bags.ids, posed.relations, bags.ids))
-            untrained |= ~(types.fit(relations, tails) & types.fit(relations + 1, heads))
+        if self.graph.types:
+            untrained |= ~self.graph.types.fit(posed.relations.cpu().numpy(), bags.ids.cpu().numpy())
         return bags, untrained
 
     def _checked(self, query: Sequence[Any]) -> dict[str, Any]:
-        if isinstance(query, str) or len(query) != 3 or (query[0] is None) == (query[2] is None):
+        query = self.query(dict(query)) if isinstance(query, Mapping) else query
+        if (
+            not isinstance(query, tuple | list | np.ndarray)
+            or len(query) != 3
+            or (query[0] is None) == (query[2] is None)
+        ):
             raise UserError(f"A query is (head, relation, None) or (None, relation, tail), not {query!r}.")
-        names = [None if name is None and place != 1 else str(name) for place, name in enumerate(query)]
+        names = [None if name is None and place != 1 else as_name(name) for place, name in enumerate(query)]
         return dict(zip(self.roles, names, strict=True))
 
     def _read(self, path: Path) -> Iterator[tuple[str | None, str, str | None]]:
         """From lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
-        for number, line in read_names(path, self.encoding).items():
+        for number, line in self.lines(path).items():
             cells = [cell.strip() for cell in line.split("\t")]
             if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):
                 forms = "head<TAB>relation<TAB>? or ?<TAB>relation<TAB>tail"

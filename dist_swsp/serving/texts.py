@@ -21,7 +21,7 @@ from dist_swsp.text.vocabulary import Vocabulary
 
 
 class TextServer(Server):
-    forms, usage = ({"text"},), "a text"
+    forms, usage = ({"text"},), "--text (text= in Python)"
 
     def __init__(self, run: Run, group: Group, resident: bool) -> None:
         super().__init__(run, group, resident)
@@ -65,5 +65,5 @@ class TextServer(Server):
         return self.texts.embed(self._read(texts, self.dataset.info["width"]), as_query)
 
     def _read(self, texts: Listed, width: int | None = None) -> Asked:
-        settings = self.dataset.settings.model_copy(update={"encoding": self.encoding})
-        return questions.read(texts if isinstance(texts, Path) else list(map(str, texts)), settings, width)
+        settings = self.dataset.settings.model_copy(update={"encoding": "utf-8"} | self.reading)
+        return questions.read(texts if isinstance(texts, Path) else self.names(texts), settings, width)

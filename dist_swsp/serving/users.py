@@ -1,6 +1,6 @@
 """A recommender's queries: the names of users, or lists of new users' items."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dist_swsp.answers import as_name
 from dist_swsp.batch import to_device
 from dist_swsp.data.dataset import LOW_RATED, SPLITS
 from dist_swsp.data.interactions import History, queries_for
@@ -18,7 +19,7 @@ from dist_swsp.serving.server import Listed, Server
 
 class UserServer(Server):
     kind, roles = "items", ("user", "item")
-    forms, usage = ({"user"}, {"items"}), "a user, or a new user's items"
+    forms, usage = ({"user"}, {"items"}), "--user or --item (user= or items= in Python)"
 
     @cached_property
     def known(self) -> History:
@@ -30,12 +31,12 @@ class UserServer(Server):
 
     def query(self, parts: dict[str, Any]) -> Any:
         if "user" in parts:
-            return parts["user"]
-        return [parts["items"]] if isinstance(parts["items"], str) else list(parts["items"])
+            return as_name(parts["user"])
+        return list(parts["items"]) if _several(parts["items"]) else [parts["items"]]
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
         listed = self.names(queries) if isinstance(queries, Path) else queries
-        for new, some in groupby(listed, lambda query: isinstance(query, list | tuple | set | np.ndarray)):
+        for new, some in groupby(listed, _several):
             yield from (self._new if new else self._named)(list(some))
 
     def _named(self, queries: list[Any]) -> Iterator[Posed]:
@@ -63,3 +64,7 @@ class UserServer(Server):
             )
             relations = to_device(0 * some, device)
             yield Posed(asked[start : start + size], bags, relations, untrained, hiding(hidden, some, device))
+
+
+def _several(query: Any) -> bool:
+    return isinstance(query, Iterable) and not isinstance(query, str | dict)

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -51,14 +52,18 @@ def prepare(
     with workshop(out, settings, split) as (folder, scratch, db, about):
         waiting, digests = _set_aside(sources, scratch, settings.data, labels or settings.data.pairs_bags)
         share = _share(digests, settings) if split else 0
-        counted = _count(db, _blocks(waiting, share, settings), settings.data, split, fixed)
+        kept = np.zeros(0, np.int64)
+        if split and settings.train.warm_start:
+            kept = db.sql("SELECT DISTINCT digest FROM earlier ORDER BY digest").fetchnumpy()["digest"]
+        blocks = partial(_blocks, waiting, share, settings.seed, kept)
+        counted = _count(db, blocks(), settings.data, split, fixed)
         names = [table["name"].combine_chunks() for table in counted]
         trained = {
             kind: len(table) if fixed else int(np.count_nonzero(table["count"]))
             for kind, table in zip(KINDS, counted, strict=True)
         }
         vocabulary = Vocabulary(names, settings.data, None, np.concatenate([table["count"] for table in counted]))
-        skipped = _encode(db, _blocks(waiting, share, settings), vocabulary, trained)
+        skipped = _encode(db, blocks(), vocabulary, trained)
         sizes = {s: count(db, "SELECT count(*) FROM examples WHERE split = ?", [i]) for i, s in enumerate(SPLITS)}
         if not sizes["train"]:
             reasons = "".join(f" {reason}." for reason in skipped)
@@ -105,11 +110,14 @@ def _share(digests: np.ndarray, settings: Settings) -> float:
     return share * (2 * np.count_nonzero(_drawn_splits(digests, share, settings.seed)) < len(digests))
 
 
-def _blocks(waiting: Waiting, share: float, settings: Settings) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
-    """Each with its lines' digests and splits."""
+def _blocks(
+    waiting: Waiting, share: float, seed: int, kept: np.ndarray
+) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
+    """Each with its lines' digests and splits. Those that are among the sorted `kept` stay in train."""
     for split, path in waiting:
         block, digests = pickle.loads(path.read_bytes())
-        yield block, digests, split + _drawn_splits(digests, share, settings.seed)
+        free = kept.searchsorted(digests) == kept.searchsorted(digests, side="right")
+        yield block, digests, split + free * _drawn_splits(digests, share, seed)
 
 
 def _count(

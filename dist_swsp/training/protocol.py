@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.earlier import inherit
 from dist_swsp.run import Run
-from dist_swsp.training.warm import seen_before
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def protocol(run: Run) -> dict[str, Any]:
         if dataset.measured[split]
     }
     if earlier := run.settings.train.warm_start:
-        for split, seen in seen_before(dataset, Dataset(Path(earlier, "data"))).items():
+        for split, seen in inherit(run.path, Path(earlier)).items():
             splits.get(split, {})["seen_by_warm_start"] = seen
             if seen:
                 log.warning(
@@ -33,7 +33,11 @@ def protocol(run: Run) -> dict[str, Any]:
 
 def _ranking(dataset: Dataset, split: str) -> dict[str, Any]:
     if split in dataset.supplied:
-        return {"candidates": "supplied negatives", "hidden": []}
+        return {
+            "candidates": "supplied negatives",
+            "hidden": [],
+            "untrained_negatives": dataset.info["untrained_negatives"],
+        }
     if dataset.task == "kg":
         candidates = "entities of the relation's types" if dataset.info.get("types") else "all entities"
         return {"candidates": candidates, "hidden": list(SPLITS)}

@@ -51,6 +51,8 @@ class Request:
         settings = load_settings(self.recipe, self.overrides, base, sources.task_of(self.data))
         if settings.train.warm_start:
             settings.train.warm_start = str(Path(settings.train.warm_start).resolve())
+            if not Run.exists(Path(settings.train.warm_start)):
+                raise UserError(f"This run starts from {settings.train.warm_start}, which is gone. Put it back.")
         return settings
 
     def _fresh_settings(self) -> Settings:
@@ -63,6 +65,7 @@ class Request:
             raise UserError("A warm start needs --data: all of it, the old records and the new.")
         base = earlier.settings.model_copy(deep=True)
         base.train.max_steps, base.train.freeze, base.train.valid_every = None, False, None
+        base.data = (sources.prepared(self.data) or earlier.dataset).settings
         settings = self._settings(base)
         for key, change in changes(earlier.settings, settings).items():
             if key == "task" or (key.startswith("model.") and key != "model.init_scale"):

@@ -3,17 +3,14 @@
 import logging
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow.compute as pc
 import torch
 
 from dist_swsp.batch import to_device
 from dist_swsp.checkpoint import BLOCK, Checkpoint
-from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.graph import DIRECTIONS
-from dist_swsp.data.prepare import MEMORY
-from dist_swsp.data.queries import count, load_named
 from dist_swsp.parallel.table import Part, Table
 from dist_swsp.run import Run, new_model
 from dist_swsp.tasks import task_for
@@ -81,14 +78,3 @@ class WarmStart:
             found.append(pc.add(places.cast("int64"), first).fill_null(-1).to_numpy())
             first += len(old)
         return np.concatenate(found)
-
-
-def seen_before(dataset: Dataset, earlier: Dataset) -> dict[str, int]:
-    """How many records of each held-out split the earlier run's measured model was trained on."""
-    found = {}
-    with duckdb.connect(config={"memory_limit": MEMORY}) as db:
-        load_named(db, "earlier", earlier, SPLITS[:1])
-        for split in filter(dataset.sizes.get, SPLITS[1:]):
-            load_named(db, split, dataset, [split])
-            found[split] = count(db, f"SELECT count(*) FROM (FROM {split} INTERSECT FROM earlier)")
-    return found

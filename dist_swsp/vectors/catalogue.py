@@ -34,7 +34,11 @@ class Catalogue:
         self.size, self.model = trained[self.kind], model or run.open_model(source, Group())
 
     def ids(self, names: Sequence[str]) -> np.ndarray:
-        found = self.dataset.ids(self.kind, names)
+        try:
+            found = self.dataset.ids(self.kind, names)
+        except UserError as error:
+            others = [f"--of {kind}" for kind in KINDS[self.dataset.task] if kind != self.kind and self.trained[kind]]
+            raise UserError(error.message + "".join(f" There is also {other}." for other in others)) from None
         for place in np.flatnonzero(found >= self.size).tolist():
             raise UserError(f"{names[place]!r} occurs only in held-out data, so the model has no vector for it.")
         return found

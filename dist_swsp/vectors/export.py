@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
-from dist_swsp.data.prepare import MEMORY
+from dist_swsp.data.queries import MEMORY
 from dist_swsp.errors import UserError
 from dist_swsp.storage import new_file, new_folder, require_free
 from dist_swsp.vectors import retrieval
@@ -27,14 +27,14 @@ PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "names
 Blocks = Iterable[tuple[pa.Array, np.ndarray]]
 
 
-def export(catalogue: Catalogue, form: str, out: Path, for_retrieval: bool) -> str:
+def export(catalogue: Catalogue, form: str | None, out: Path, for_retrieval: bool) -> str:
     """Returns a description of what the coordinates are."""
-    if form not in WRITERS:
-        raise UserError(f"The formats are {', '.join(WRITERS)}, and not {form!r}.")
+    if (form := form or out.suffix[1:]) not in WRITERS:
+        raise UserError(f"Choose a --format: {', '.join(WRITERS)}.")
     exact = retrieval.is_exact(catalogue.run.settings)
     if for_retrieval and not exact:
         raise UserError("No inner product gives this model's scores. Train with --config retrieval.")
-    if form != "projector" and out.is_file():
+    if form != "projector" and (out.is_file() or out.is_dir()):
         raise UserError(f"{out} already exists, and is never overwritten. Choose another --out.")
     about = _description(catalogue, for_retrieval, exact)
     WRITERS[form](_blocks(catalogue, for_retrieval), out, catalogue, about)
@@ -45,10 +45,10 @@ def _description(catalogue: Catalogue, for_retrieval: bool, exact: bool) -> str:
     start = f"{catalogue.size:,} {catalogue.kind} in the spaces {catalogue.run.settings.model.spaces}, side by side"
     if for_retrieval:
         return f"{start}, with the gate and the biases folded in. A user's inner product with an item is their score."
-    return (
-        f"{start}: tangent vectors at the origin, with the trunk added. Their inner products do not give the ranking "
-        f"of `predict`{'; those from --retrieval do' * exact}."
-    )
+    model = catalogue.run.settings.model
+    start += ", each with the shared base vector added" * bool(model.trunk)
+    start += ". Those of a curved space are tangent at its origin" * any(s.kind != "E" for s in model.signature)
+    return f"{start}. Their inner products do not give the ranking of `predict`{'; those from --retrieval do' * exact}."
 
 
 def _blocks(catalogue: Catalogue, for_retrieval: bool) -> Iterator[tuple[pa.Array, np.ndarray]]:

@@ -6,14 +6,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp import geometry
-from dist_swsp.answers import Result
+from dist_swsp.answers import Result, checked_k
 from dist_swsp.signature import SCORE_TRAITS
 from dist_swsp.vectors.catalogue import Catalogue
 
 
 @torch.no_grad()
 def neighbours(catalogue: Catalogue, name: str, k: int) -> list[Result]:
-    own, done = int(catalogue.ids([name])[0]), 0
+    own, k, done = int(catalogue.ids([name])[0]), checked_k(k), 0
     query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), catalogue.model.curvatures()
     scores, ids = query[0].new_zeros(0), query[0].new_zeros(0, dtype=torch.int64)
     for _, bags in catalogue.blocks():

@@ -1,0 +1,164 @@
+"""Searches settings on validation data with Optuna, and writes the best as a recipe."""
+
+import copy
+import gc
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+import yaml
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from dist_swsp import keyed, storage
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.interrupts import Stopped
+from dist_swsp.recipes import SHIPPED, given, load_settings, nested
+from dist_swsp.run import Run
+from dist_swsp.training.loop import Fit
+from dist_swsp.training.request import Request, changes
+
+log = logging.getLogger(__name__)
+
+RANDOM = 6  # trials before the search is guided by their results
+UNPRUNED = 3  # trials
+
+
+class TrialFit(Fit):
+    """Saves nothing, and ends when it falls behind the earlier trials."""
+
+    def __init__(self, run: Run, group: Group, engine_settings: EngineSettings, trial: optuna.Trial) -> None:
+        super().__init__(run, group, engine_settings)
+        self.trial = trial
+
+    def finish(self) -> str:
+        self.train()
+        self.trial.study.tell(self.trial, self.progress.best_mrr)
+        return f"{self.task.metric.upper()} {self.progress.best_mrr:.4f} in {self.progress.seconds:.0f} s"
+
+    def _validate(self) -> None:
+        super()._validate()
+        percent = round(10 * self.progress.step / self.last) * 10  # trials may differ in their steps
+        if percent not in self.trial.study.get_trials(deepcopy=False)[self.trial.number].intermediate_values:
+            self.trial.report(self.progress.best_mrr, percent)
+        if self.progress.step < self.last and self.trial.should_prune():
+            raise optuna.TrialPruned
+
+    def _save(self) -> None:
+        pass
+
+
+def tune(request: Request, out: Path, search: Path | None, trials: int, minutes: float | None, group: Group) -> Path:
+    """Continue the study in `out` until it has that many trials, or the time is up. Returns the recipe."""
+    started, recipe = time.monotonic(), out / "recipe.yaml"
+    with _opened(request, out, search) as (run, study, ranges):
+        request = replace(request, data=run.dataset.path)
+        for trial in study.get_trials(states=[TrialState.RUNNING]):  # it was cut short, and is run again
+            study.tell(trial.number, state=TrialState.FAIL)
+        while (done := len(study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]))) < trials:
+            if done and minutes and time.monotonic() - started > 60 * minutes:
+                break
+            seed = keyed.key(run.settings.seed, "trial", done) % 2**32
+            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM)
+            _run_trial(study.ask(ranges if done else {}), f"{done + 1} of {trials}", request, run, group)
+            if study.get_trials(states=[TrialState.COMPLETE]):
+                _write_recipe(recipe, request, run, study)
+    if not recipe.exists():
+        raise UserError("No trial finished. Their messages are above.")
+    return recipe
+
+
+@contextmanager
+def _opened(
+    request: Request, out: Path, search: Path | None
+) -> Iterator[tuple[Run, optuna.Study, dict[str, BaseDistribution]]]:
+    """The study, with the data and the settings that it starts from as a run that is never trained."""
+    settings, dataset = request.resolve(1)
+    if not dataset.measured["valid"]:
+        raise UserError("The data has no validation split to tune on.")
+    fixed = given(None, request.overrides)
+    searched = {
+        key: values
+        for key, values in given(search or SHIPPED / f"search/{settings.task}.yaml", ()).items()
+        if key not in fixed
+    }
+    ranges = {key: _range(key, values, request, settings.task) for key, values in searched.items()}
+    if not ranges:
+        raise UserError("Every searched setting is fixed, so there is nothing to tune.")
+    if not (out / storage.LOCK).exists() or Run.exists(out):
+        storage.require_free(out)
+    (out / "start").mkdir(parents=True, exist_ok=True)
+    with storage.lock(out):
+        if not Run.exists(out / "start"):
+            Run.create(out / "start", settings, request.engine.torch_autocast.enabled, dataset)
+        run, journal = Run(out / "start"), JournalStorage(JournalFileBackend(str(out / "trials.jsonl")))
+        optuna.logging.set_verbosity(logging.WARNING)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=UNPRUNED, n_warmup_steps=30)
+        study = optuna.create_study(
+            storage=journal, study_name="swsp", direction="maximize", pruner=pruner, load_if_exists=True
+        )
+        refused = list(changes(run.settings, settings).values())
+        refused += ["the data differs"] * (run.dataset.info["fingerprint"] != dataset.info["fingerprint"])
+        refused += ["other settings are searched"] * (study.user_attrs.get("searched", searched) != searched)
+        if refused:
+            raise UserError(f"{out} holds another search: {'; '.join(refused)}. Choose another --out.")
+        study.set_user_attr("searched", searched)
+        log.info("%s", dataset.summary())
+        yield run, study, ranges
+
+
+def _range(key: str, values: Any, request: Request, task: str) -> BaseDistribution:
+    """From a list of choices, or from `low`, `high` and `log`."""
+    if not key.startswith(("model.", "train.")):
+        raise UserError(f"{key} cannot be searched: only settings of the model and of training can.")
+    try:
+        if isinstance(values, list):
+            found: BaseDistribution = CategoricalDistribution(values)
+        else:
+            bounds = {name: float(values[name]) for name in ("low", "high")}
+            whole = all(isinstance(values[name], int) for name in bounds)
+            found = IntDistribution(**values) if whole else FloatDistribution(**values | bounds)
+    except (TypeError, ValueError, KeyError) as error:
+        raise UserError(f"{key} needs a list of choices, or low, high and optionally log: {error}") from None
+    for value in values if isinstance(values, list) else [values["low"], values["high"]]:
+        load_settings(request.recipe, [*request.overrides, (key, value)], task=task)
+    return found
+
+
+def _run_trial(trial: optuna.Trial, place: str, request: Request, start: Run, group: Group) -> None:
+    chosen, run, quiet = _rounded(trial.params), copy.copy(start), logging.getLogger(Fit.__module__)
+    engine_settings = request.engine.model_copy(deep=True)
+    engine_settings.tensorboard.enabled, quiet.disabled = False, True
+    try:
+        run.settings, _ = replace(request, overrides=(*request.overrides, *chosen.items())).resolve(1)
+        outcome = TrialFit(run, group, engine_settings, trial).finish()
+    except Stopped as stop:
+        raise Stopped(stop.number, "Repeat the command to continue.") from None
+    except (optuna.TrialPruned, UserError) as error:  # such as a loss that diverged
+        outcome = f"pruned. {error}".rstrip(". ")
+        trial.study.tell(trial, state=TrialState.PRUNED)
+    finally:
+        quiet.disabled = False
+    gc.collect()  # the engine's reference cycles would keep the tables
+    log.info(
+        "Trial %s, %s: %s", place, " ".join(f"{key}={value}" for key, value in chosen.items()) or "as given", outcome
+    )
+
+
+def _rounded(chosen: dict[str, Any]) -> dict[str, Any]:
+    return {key: float(f"{value:.2g}") if isinstance(value, float) else value for key, value in chosen.items()}
+
+
+def _write_recipe(path: Path, request: Request, run: Run, study: optuna.Study) -> None:
+    chosen = {"task": run.settings.task} | given(request.recipe, request.overrides) | _rounded(study.best_params)
+    with storage.new_file(path) as scratch:
+        head = f"# The best trial of `swsp tune`, with {study.best_value:.4f} on a sample of the validation split.\n"
+        scratch.write_text(head + yaml.safe_dump(nested(chosen.items()), sort_keys=False, allow_unicode=True), "utf-8")
