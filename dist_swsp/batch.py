@@ -79,6 +79,8 @@ class Batch:
     noise_key: int | Tensor
     log_odds: tuple[Tensor, ...] = ()  # that the targets and the negatives are drawn, if the loss allows for them
     weights: Tensor | None = None  # of the samples in the loss
+    dropout: float = 0.0  # the share of a single id's coordinates that are zeroed in a query
+    irreflexive: Tensor | None = None  # whether each query is also its own negative
 
     @property
     def of_single_ids(self) -> bool:

@@ -211,6 +211,10 @@ class TrainSettings(Section):
     """Negatives scored per sample, shared by the whole batch."""
     popularity: float = Field(0, ge=0, le=1)
     """A negative is drawn by its count in train to this power, so uniformly at 0."""
+    filter_negatives: bool = False
+    """Whether a graph's negatives that are answers in train are masked, for which each rank holds those."""
+    self_negative: float = Field(0, ge=0)
+    """Weight of a loss that keeps a graph's query from answering itself, which sampling would rarely try."""
     loss: Literal["adversarial", "logistic", "hinge", "margin", "bpr", "softmax", "full_softmax"] = "adversarial"
     """The paper's `logistic` loss or its self-`adversarial` form; a pairwise one; softmax over the negatives or all."""
     margin: float = Field(0.5, ge=0)
@@ -220,9 +224,9 @@ class TrainSettings(Section):
     max_norm: float | None = Field(None, gt=0)
     """After each step, the entity vectors that it touched are cut back to this length."""
     dropout: float = Field(0, ge=0, lt=1)
-    """With text, the share of a query's features that a step leaves out."""
+    """The share that a step leaves out of a text query's features, or of a graph query's coordinates."""
     target_dropout: float = Field(0, ge=0, lt=1)
-    """The same for targets and negatives that are bags."""
+    """The same for a text's targets and negatives, if they are bags."""
     regularization: float = Field(0, ge=0)
     """Weight of the penalty on the vectors that a sample uses."""
     norm: Literal[2, 3] = 2
@@ -305,8 +309,10 @@ ONLY_FOR = {
     **dict.fromkeys(["data.holdout", "data.holdout_limit"], ("kg", "text")),
     **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.relations") : _DATA_KEYS.index("data.split")], ("kg",)),
     "data.min_rating": ("rec",),
+    **dict.fromkeys(["train.filter_negatives", "train.self_negative"], ("kg",)),
     **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.pairing") :], ("text",)),
-    **dict.fromkeys(["model.shared_tables", "train.dropout", "train.target_dropout"], ("text",)),
+    **dict.fromkeys(["model.shared_tables", "train.target_dropout"], ("text",)),
+    "train.dropout": ("kg", "text"),
 }
 
 # What a task changes before the recipe is read.

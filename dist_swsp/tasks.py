@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from dist_swsp.batch import Batch
-from dist_swsp.data import graph, interactions
+from dist_swsp.data import interactions
 from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.data.graph import Graph
+from dist_swsp.data.graph import DIRECTIONS, Graph
+from dist_swsp.data.graph_batches import GraphBatches
 from dist_swsp.data.interactions import History
 from dist_swsp.data.loader import Samples
 from dist_swsp.data.sampling import Sampler
@@ -39,12 +40,12 @@ class Task(Protocol):
 
 
 class Links:
-    variants, metric = graph.DIRECTIONS, "mrr"
+    variants, metric = DIRECTIONS, "mrr"
 
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str]) -> None:
         self.settings, self.dataset, self.splits, self.vocabularies = settings, dataset, splits, ["entities"]
         self.features = self.candidates = dataset.entities
-        self.relations = graph.DIRECTIONS * dataset.relations
+        self.relations = DIRECTIONS * dataset.relations
         self.measured: Sequence[str] = ()  # relations, in place of those that the data was prepared for
 
     @cached_property
@@ -52,14 +53,11 @@ class Links:
         return Graph(self.dataset)
 
     @cached_property
-    def sampler(self) -> Sampler | None:
-        types = self.graph.types
-        if not (types or self.settings.train.popularity):
-            return None
-        return Sampler(self.graph.degrees(self.splits), self.settings, types=types.of_entity if types else None)
+    def batches(self) -> GraphBatches:
+        return GraphBatches(self.graph, self.splits, self.settings)
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
-        return graph.to_batch(samples, step, self.graph, self.sampler, self.settings, device)
+        return self.batches(samples, step, device)
 
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS

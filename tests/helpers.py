@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,11 @@ def random_batch(size=24, step=0, ragged=False, rank=0, ranks=1, entities=ENTITI
     valid[0] = False
     mine = torch.arange(size)[rank::ranks]
     return Batch(queries.take(mine), relation[mine], targets.take(mine), negatives, valid[mine], mine, size, step)
+
+
+def with_dropout(batch):
+    """And with each query as its own negative."""
+    return replace(batch, dropout=0.25, irreflexive=batch.queries.ids != batch.targets.ids)
 
 
 def gradients(model):

@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
-from helpers import build, gradients, random_batch
+from helpers import build, gradients, random_batch, with_dropout
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -28,6 +28,8 @@ SCENARIOS = {
     "the paper's form": f"{FIVE} model.trunk=false model.combine=logsumexp train.loss=logistic train.lr=0.03",
     "adam": f"{FIVE} train.optimizer=adam train.lr=0.003",
     "unequal dimensions": "model.spaces=D8,P4,E6,P8 model.k=1 model.curvature=space",
+    "large, with dropout": f"{FIVE} train.self_negative=0.1",
+    "collapsed, with dropout": f"{FIVE} model.k=1 train.self_negative=0.1",
     "bags": FIVE,
     "large: the odd space is split": FIVE,
     "large: one space outweighs the rest, with bags": "model.spaces=P32,D4,E4,P4",
@@ -70,7 +72,8 @@ def trained(name, group):
         return learner
 
     def batch(step):
-        return random_batch(1 if "one sample" in name else 50, step, "bags" in name, group.rank, group.size)
+        found = random_batch(1 if "one sample" in name else 50, step, "bags" in name, group.rank, group.size)
+        return with_dropout(found) if "dropout" in name else found
 
     learner = start()
     first = learner.backward(batch(0))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import build, random_batch, weights
+from helpers import build, random_batch, weights, with_dropout
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -20,6 +20,7 @@ MODELS = [
     "model.spaces=P8*3 model.k=1 model.trunk=false model.curvature=space train.optimizer=adam train.lr=0.003",
     "model.spaces=P7,D7,E7 model.combine=logsumexp train.loss=logistic",
     "model.spaces=E8 model.score=complex train.loss=softmax",
+    "model.spaces=P8 train.self_negative=0.1 train.optimizer=adam train.lr=0.003",
 ]
 
 
@@ -74,9 +75,10 @@ def capture(action, rehearse):
 def trained(group, overrides, **options):
     model, settings = build(*overrides.split(), group=group)
     learner = Learner(model, settings.train, EngineSettings())
-    learner.prepare(random_batch(), **{"compiled": False, "recorded": False} | options)
+    more = with_dropout if settings.train.self_negative else lambda batch: batch
+    learner.prepare(more(random_batch()), **{"compiled": False, "recorded": False} | options)
     sizes = enumerate([24, 24, 5, 24, 24], 1)  # an epoch ends with a short batch
-    losses = [learner.step(random_batch(size, step), step, 1 / step).loss.item() for step, size in sizes]
+    losses = [learner.step(more(random_batch(size, step)), step, 1 / step).loss.item() for step, size in sizes]
     assert set(learner.recordings) == ({5, 24} if options.get("recorded") else set())
     return losses, weights(model)
 

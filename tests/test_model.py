@@ -84,6 +84,29 @@ def test_invariant_1_training_and_ranking_share_one_scoring_function(variant, mo
     torch.testing.assert_close(trained[:, :1], ranked.gather(1, batch.targets.ids[:, None]))
 
 
+@pytest.mark.parametrize("variant", [MIXED, "model.spaces=P6", "model.spaces=E6:complex train.loss=softmax"])
+def test_a_query_is_its_own_negative_by_the_same_score(variant):
+    model, settings = build("train.self_negative=0.3", *variant.split())
+    plain = replace(random_batch(), negatives=Bags(torch.arange(ENTITIES)), valid=torch.ones(24, ENTITIES, dtype=bool))
+    batch = replace(plain, irreflexive=torch.arange(24) % 3 > 0)
+    scores = model(batch)
+    own = scores.negatives_BC.gather(1, batch.queries.ids[:, None])[:, 0]
+    gap = own - scores.target_B * (settings.train.loss == "softmax")
+    with_it, without = (objective(model(one), one, model, settings.train).loss for one in (batch, plain))
+    torch.testing.assert_close(
+        with_it - without, 0.3 * (gap.exp().log1p() * batch.irreflexive).mean(), atol=1e-5, rtol=1e-4
+    )
+
+
+def test_dropout_zeroes_its_share_of_a_query_and_keeps_the_mean():
+    model, _ = build("model.spaces=E50:dot")
+    weights(model)["space0.entities.vector"].copy_(torch.eye(ENTITIES))
+    batch = replace(random_batch(2000), negatives=Bags(torch.arange(ENTITIES)), dropout=0.2)
+    found = torch.cat([model(replace(batch, noise_key=key)).negatives_BC.sum(1) for key in range(10)]).detach()
+    assert set(found.tolist()) == {0, 1.25}
+    assert found.mean() == pytest.approx(1, abs=0.04)
+
+
 def test_all_spaces_active_is_a_product_space():
     """With its spaces' parameters side by side, E4 x E4 scores as E8."""
     product, single = (build(f"model.spaces={spaces}")[0] for spaces in ("E4*2", "E8"))

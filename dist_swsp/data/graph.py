@@ -1,4 +1,4 @@
-"""The knowledge-graph task: how triples become samples, and which answers are hidden when ranking.
+"""The knowledge-graph task: its triples and types, and which answers are hidden when ranking.
 
 A triple (h, r, t) gives the samples (h, 2r) -> t and (t, 2r + 1) -> h, so head queries have their own parameters.
 """
@@ -8,18 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 from torch import Tensor
 
-from dist_swsp import keyed
-from dist_swsp.batch import Bags, Batch, Picked, to_device
+from dist_swsp.batch import Picked, to_device
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.loader import Records, Samples
-from dist_swsp.data.sampling import Sampler, corrections, negatives_for
+from dist_swsp.data.loader import Records
 from dist_swsp.ops.jit import kernel
-from dist_swsp.ops.negatives import unequal
-from dist_swsp.ops.runs import sort
-from dist_swsp.settings import Settings
 
 DIRECTIONS = 2
 KNOWN = 2**21  # known answers held at a time
@@ -80,32 +74,6 @@ class Types:
         """[relations, entities]: whether they fit."""
         distinct, rows = np.unique(relations, return_inverse=True)
         return self.allowed[distinct].take(self.of_entity[entities], axis=1)[rows]
-
-
-def to_batch(
-    samples: Samples, step: int, graph: Graph, sampler: Sampler | None, settings: Settings, device: torch.device
-) -> Batch:
-    """Without a sampler the negatives are uniform, and nothing is held for each entity."""
-    oriented = np.vstack([orient(samples.records, samples.variants), samples.positions])
-    # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
-    oriented = oriented.take(sort(torch.from_numpy(oriented[1])).order.numpy(), axis=1)
-    queries, relations, targets, positions = to_device(oriented, device)
-    drawn = sampler.draw(step) if sampler else np.zeros(0, np.int64)
-    negatives = to_device(drawn, device) if sampler else negatives_for(step, graph.dataset.entities, settings, device)
-    valid = unequal(targets, negatives)
-    if graph.types:
-        valid &= to_device(graph.types.table(oriented[1], drawn), device)
-    return Batch(
-        queries=Bags(queries),
-        relations=relations,
-        targets=Bags(targets),
-        negatives=Bags(negatives),
-        valid=valid,
-        positions=positions,
-        size=samples.size,
-        noise_key=keyed.key(settings.seed, "noise", step),
-        log_odds=corrections(settings, device, sampler.odds(oriented[2]), sampler.odds(drawn)) if sampler else (),
-    )
 
 
 class NoRivals:

@@ -13,12 +13,11 @@ def count_negatives(candidates: int, settings: Settings) -> int:
     return candidates if settings.train.loss == "full_softmax" else settings.train.negatives
 
 
-def negatives_for(step: int, candidates: int, settings: Settings, device: torch.device) -> Tensor:
-    """Drawn uniformly."""
-    draws = torch.arange(count_negatives(candidates, settings), device=device)
-    if settings.train.loss == "full_softmax":
-        return draws
-    return keyed.integers(keyed.key(settings.seed, "negatives", step), draws, candidates)
+def uniform_negatives(step: int, candidates: int, settings: Settings) -> np.ndarray:
+    draws = torch.arange(count_negatives(candidates, settings))
+    if settings.train.loss != "full_softmax":
+        draws = keyed.integers(keyed.key(settings.seed, "negatives", step), draws, candidates)
+    return draws.numpy()
 
 
 class Sampler:
@@ -39,7 +38,7 @@ class Sampler:
         if self.exhaustive:
             return self.first + np.arange(len(self.bounds))
         if self.uniform:
-            return self.first + negatives_for(step, len(self.bounds), self.settings, torch.device("cpu")).numpy()
+            return self.first + uniform_negatives(step, len(self.bounds), self.settings)
         stretches = np.arange(self.settings.train.negatives)
         within = keyed.fractions(keyed.key(self.settings.seed, "negatives", step), stretches)
         return self.first + self.bounds[:-1].searchsorted((stretches + within) / len(stretches))

@@ -12,11 +12,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags, Picked
+from dist_swsp import keyed
+from dist_swsp.batch import Bags, Batch, Picked
 from dist_swsp.model.candidates import Groups, Shared, Targets
 from dist_swsp.model.scores import SCORES
 from dist_swsp.model.trunk import Side
-from dist_swsp.ops.rows import add_picked
+from dist_swsp.ops.rows import add_picked, pick
 from dist_swsp.ops.runs import Runs, runs_of
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Rows, Table
@@ -24,6 +25,7 @@ from dist_swsp.settings import ModelSettings
 from dist_swsp.signature import SIGNS, Space
 
 RUN = 64  # queries of one space and relation that a CPU thread takes at a time
+MASKS, FAR = 64, 2**40  # dropout's in a step, and where their random numbers start, past those of the gate's noise
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Queries:
 class Scored:
     """A stack's part of a training step."""
 
-    own_M1: Tensor
+    own: Tensor  # [M, 1], or [M, 2] with each query's score for itself
     shared_MC: Tensor
     size: Callable[[int], Tensor] | None = None  # of the vectors that it used, given the power
 
@@ -93,7 +95,7 @@ class Stack:
         self.shape = table("shape", 1, learned) if curvature == "space" else None
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
-    def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side) -> Scored:
+    def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side, batch: Batch) -> Scored:
         """Each query against its target and the negatives, on the rank that was sent it."""
         space_M, alone = keys_M // self.n_relations, self.entities.group.alone
         spaces = runs_of(space_M, most=len(self.ids) if alone else None)  # a rank reads only spaces that it holds
@@ -105,12 +107,14 @@ class Stack:
             local=self.whole,
         )
         heads_MD = _on_base(heads_MD, heads.base)
-        queries = self._encode(keys_M, spaces, heads_MD, local=self.whole)
+        kept_MD = heads_MD * self._kept(keys_M, heads.bags.ids, batch) if batch.dropout else heads_MD
+        queries, itself = self._encode(keys_M, spaces, kept_MD, local=self.whole), batch.irreflexive is not None
         if queries is None:
-            return Scored(heads_MD.new_zeros(0, 1), heads_MD.new_zeros(0, len(negatives.bags)))
+            return Scored(heads_MD.new_zeros(0, 1 + itself), heads_MD.new_zeros(0, len(negatives.bags)))
         own, shared = Targets(_on_base(targets_MD, targets.base)), self._shared(spaces.keys, negatives_rows, negatives)
         size = partial(self._size, heads_MD, own.vectors_MD, queries)
-        return Scored(self.compare(queries, own), self.compare(queries, shared), size)
+        columns = [self.compare(queries, one) for one in [own, Targets(heads_MD)][: 1 + itself]]
+        return Scored(torch.cat(columns, dim=1) if itself else columns[0], self.compare(queries, shared), size)
 
     def vectors(self, side: Side, relations: Tensor | None) -> dict[int, list[Tensor]]:
         """For the paper's gates: in each space, the side's vectors and then its relations', on the rank that asks."""
@@ -156,6 +160,12 @@ class Stack:
         size = rows["log_curvature"].exp() if "log_curvature" in rows else self.initial_curvature
         groups = Groups(runs, spaces, space_G, self.signs_S1, size)
         return Queries(self.score.encode(heads_MD, relations_G, groups), groups, relations_G)
+
+    def _kept(self, keys_M: Tensor, ids_M: Tensor, batch: Batch) -> Tensor:
+        """Dropout's factors. A query picks its mask by its entity and relation, which are the same on any layout."""
+        draws = keyed.uniform(batch.noise_key, FAR + torch.arange(MASKS, device=ids_M.device), self.dim)
+        masks = (draws > 2 * batch.dropout - 1) / (1 - batch.dropout)
+        return pick(masks, keyed.integers(batch.noise_key, ids_M * self.n_relations + keys_M % self.n_relations, MASKS))
 
     def _size(self, heads_MD: Tensor, targets_MD: Tensor, queries: Queries, power: int) -> Tensor:
         size, uses_G = partial(self.score.size, power=power), queries.groups.runs.starts.diff()

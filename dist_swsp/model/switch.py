@@ -35,6 +35,7 @@ class Scores:
     routing: Routing
     ranks_BK: Tensor  # that did the scoring
     sizes: list[Callable[[int], Tensor]]  # of the vectors that this rank's spaces used, for regularisation
+    itself_B: Tensor | None = None  # of each query as its own answer
 
 
 @dataclass(frozen=True)
@@ -90,19 +91,20 @@ class SwitchSpaces(nn.Module):
         ranks_BK = self.placement.rank(routing.spaces_BK, batch.positions[:, None])
         dispatch = self._dispatch(self.group, routing, batch.relations, ranks_BK)
         scored = [
-            stack.train_scores(keys, heads, tails, negatives)
+            stack.train_scores(keys, heads, tails, negatives, batch)
             for stack, keys, (heads, tails) in self._deliver(dispatch, queries, targets)
         ]
-        own_M1 = dispatch.reply(joined([part.own_M1 for part in scored]))
+        own = dispatch.reply(joined([part.own for part in scored]))
         shared_MC = dispatch.reply(joined([part.shared_MC for part in scored]))
         of_own = of_shared = routing
         if for_gate is not None:
             of_own, of_shared = self.router.route_pairs(for_gate, targets, negatives, batch)
             routing = replace(routing, totals_2N=of_own.totals_2N + of_shared.totals_2N)
-        both = None if queries.bias is None or targets.bias is None else queries.bias + targets.bias
-        target_B1 = self._combine(dispatch, own_M1, of_own, both, None)
-        negatives_BC = self._combine(dispatch, shared_MC, of_shared, queries.bias, negatives.bias)
-        return Scores(target_B1.squeeze(1), negatives_BC, routing, ranks_BK, [p.size for p in scored if p.size])
+        target_B, itself_B = self._one_each(dispatch, own[:, :1], of_own, queries, targets), None
+        if batch.irreflexive is not None:
+            itself_B = self._one_each(dispatch, own[:, 1:], of_own, queries, queries)
+        negatives_BC = self._combine(dispatch, shared_MC, of_shared, queries.query_bias, negatives.answer_bias)
+        return Scores(target_B, negatives_BC, routing, ranks_BK, [p.size for p in scored if p.size], itself_B)
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Where queries go, without noise. Collective."""
@@ -115,7 +117,7 @@ class SwitchSpaces(nn.Module):
         routing, for_gate = self.router.route(gate_inputs, side, relations)
         dispatch = self._dispatch(Group(device=self.group.device), routing, relations, 0 * routing.spaces_BK)
         stacks = [stack.encode(keys, heads) for stack, keys, (heads,) in self._deliver(dispatch, side)]
-        return Encoded(routing, dispatch, stacks, side.bias, for_gate)
+        return Encoded(routing, dispatch, stacks, side.query_bias, for_gate)
 
     def candidates(self, bags: Bags, users: Sequence[Encoded] | None = None) -> Candidates:
         """Bring candidates to this rank, in the spaces that `users` were routed to, or else in all. Collective."""
@@ -126,7 +128,7 @@ class SwitchSpaces(nn.Module):
             used = [queries.groups.spaces.keys for user in users or [] if (queries := user.stacks[index])]
             used = [torch.arange(len(stack.ids), device=none.device)] if users is None else used
             stacks.append(stack.candidates(torch.cat([none, *used]).unique(), side))
-        return Candidates(stacks, side.bias, self.router.candidates(side))
+        return Candidates(stacks, side.answer_bias, self.router.candidates(side))
 
     def compare(self, encoded: Encoded, candidates: Candidates) -> Tensor:
         """Scores [B, C], without communication."""
@@ -181,6 +183,12 @@ class SwitchSpaces(nn.Module):
         ]
         for stack, first, (start, stop) in zip(self.stacks, self.first_keys, pairwise(bounds), strict=True):
             yield stack, keys_M[start:stop] - first if later else keys_M, [side.run(start, stop) for side in arrived]
+
+    def _one_each(
+        self, dispatch: Dispatch, scores_M1: Tensor, routing: Routing, queries: Side, answers: Side
+    ) -> Tensor:
+        both = None if queries.biases is None or answers.biases is None else queries.biases[:, 0] + answers.biases[:, 1]
+        return self._combine(dispatch, scores_M1.contiguous(), routing, both, None).squeeze(1)
 
     def _combine(self, dispatch: Dispatch, scores_MC: Tensor, routing: Routing, bias_B: Bias, bias_C: Bias) -> Tensor:
         """Make one score of those that came back from the spaces, and add the biases."""

@@ -18,7 +18,15 @@ class Side:
 
     bags: Bags
     base: Tensor | None  # each space adds its own rows to the leading columns
-    bias: Tensor | None
+    biases: Tensor | None  # as a query, and as an answer
+
+    @property
+    def query_bias(self) -> Tensor | None:
+        return None if self.biases is None else self.biases[:, 0]
+
+    @property
+    def answer_bias(self) -> Tensor | None:
+        return None if self.biases is None else self.biases[:, 1]
 
 
 class Trunk:
@@ -41,15 +49,14 @@ class Trunk:
         """In one lookup: the gate's inputs, and a Side for the queries and for each set of candidates."""
         sides = [queries, *candidates]
         if not self.table.fields:
-            return None, [self._side(bags, {}, 0) for bags in sides]
+            return None, [self._side(bags, {}) for bags in sides]
         used, relation_B = distinct(relations if self.gated else relations[:0], most=self.relations)
         relation_rows, *rows = self.table.lookup(Bags(used + self.features), *sides)
         gate_inputs = None
         if self.gated:  # base vectors serve the scores, which suffer if the gate moves them to balance its load
             query_vectors = rows[0]["vector"].detach() if self.settings.trunk else rows[0]["vector"]
             gate_inputs = GateInputs(relation_rows["vector"], relation_B, query_vectors)
-        return gate_inputs, list(map(self._side, sides, rows, [0] + [1] * len(candidates)))
+        return gate_inputs, list(map(self._side, sides, rows))
 
-    def _side(self, bags: Bags, rows: Rows, column: int) -> Side:
-        bias = rows["bias"][:, column] if self.settings.biases else None
-        return Side(bags, rows["vector"] if self.settings.trunk else None, bias)
+    def _side(self, bags: Bags, rows: Rows) -> Side:
+        return Side(bags, rows["vector"] if self.settings.trunk else None, rows.get("bias"))

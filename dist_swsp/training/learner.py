@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dist_swsp.batch import Batch, to_device
 from dist_swsp.model.gate import Routing, imbalance
-from dist_swsp.model.losses import LOSSES
+from dist_swsp.model.losses import LOSSES, itself
 from dist_swsp.model.switch import Scores, SwitchSpaces
 from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
@@ -45,6 +45,10 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
     if batch.log_odds:
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
     losses_B = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings)
+    if scores.itself_B is not None and batch.irreflexive is not None:
+        losses_B = losses_B + itself(scores.target_B, scores.itself_B, settings) * (
+            settings.self_negative * batch.irreflexive
+        )
     loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
     if settings.regularization:
         loss = sum((settings.regularization * size(settings.norm) for size in scores.sizes), loss)

@@ -33,10 +33,13 @@ class Recording(Generic[T]):
 
     def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
         self.inputs = [values.clone() for values in _tensors(first)]
-        queries, relations, targets, negatives, valid, positions, *log_odds = self.inputs
+        queries, relations, targets, negatives, valid, positions, *optional = self.inputs
+        irreflexive = None if first.irreflexive is None else optional.pop()
         self.noise_key = positions.new_zeros(())
         sides = Bags(queries), relations, Bags(targets), Bags(negatives)
-        batch = Batch(*sides, valid, positions, first.size, self.noise_key, tuple(log_odds))
+        batch = Batch(
+            *sides, valid, positions, first.size, self.noise_key, tuple(optional), None, first.dropout, irreflexive
+        )
         self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
 
     def __call__(self, batch: Batch) -> T:
@@ -49,4 +52,10 @@ class Recording(Generic[T]):
 
 def _tensors(batch: Batch) -> list[Tensor]:
     sides = batch.queries.ids, batch.relations, batch.targets.ids, batch.negatives.ids
-    return [*sides, batch.valid, batch.positions, *batch.log_odds]
+    return [
+        *sides,
+        batch.valid,
+        batch.positions,
+        *batch.log_odds,
+        *([] if batch.irreflexive is None else [batch.irreflexive]),
+    ]

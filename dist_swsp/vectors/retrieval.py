@@ -21,7 +21,7 @@ def folded(model: SwitchSpaces, bags: Bags, as_query: bool) -> Tensor:
     """The spaces' coordinates; a column for each space's squared lengths; and two for the biases."""
     rows, relations = model.vectors(bags), bags.ids.new_zeros(len(bags))
     _, (query, target) = model.trunk.read(bags, relations, bags)
-    ones, bias = rows[0].new_ones(len(bags), 1), (query if as_query else target).bias
+    ones, bias = rows[0].new_ones(len(bags), 1), query.query_bias if as_query else target.answer_bias
     bias_B1 = 0 * ones if bias is None else bias[:, None]
     squares_BN = torch.cat(list(map(square, rows)), dim=1)
     if not as_query:
