@@ -81,6 +81,7 @@ class Batch:
     weights: Tensor | None = None  # of the samples in the loss
     dropout: float = 0.0  # the share of a single id's coordinates that are zeroed in a query
     irreflexive: Tensor | None = None  # whether each query is also its own negative
+    asks_relations: bool = False  # whether each sample's relation is also predicted from its ends
 
     @property
     def of_single_ids(self) -> bool:

@@ -211,8 +211,6 @@ class TrainSettings(Section):
     """Negatives scored per sample, shared by the whole batch."""
     popularity: float = Field(0, ge=0, le=1)
     """A negative is drawn by its count in train to this power, so uniformly at 0."""
-    filter_negatives: bool = False
-    """Whether a graph's negatives that are answers in train are masked, for which each rank holds those."""
     self_negative: float = Field(0, ge=0)
     """Weight of a loss that keeps a graph's query from answering itself, which sampling would rarely try."""
     loss: Literal["adversarial", "logistic", "hinge", "margin", "bpr", "softmax", "full_softmax"] = "adversarial"
@@ -229,8 +227,10 @@ class TrainSettings(Section):
     """The same for a text's targets and negatives, if they are bags."""
     regularization: float = Field(0, ge=0)
     """Weight of the penalty on the vectors that a sample uses."""
-    norm: Literal[2, 3] = 2
-    """The penalty sums squares, or cubed moduli (N3)."""
+    norm: Literal[2, 3, "dura"] = 2
+    """The penalty sums squares, or cubed moduli (N3), or mostly the squares of the query after its relation."""
+    relation_loss: float = Field(0, ge=0)
+    """Weight of predicting the relation from its two ends, in `complex` and `distmult` spaces."""
     history: int = Field(64, ge=1)
     """In training, a user's bag is a sample of at most this many of their other items."""
     temperature: float = Field(2.0, ge=1e-6, le=1e6)
@@ -309,7 +309,7 @@ ONLY_FOR = {
     **dict.fromkeys(["data.holdout", "data.holdout_limit"], ("kg", "text")),
     **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.relations") : _DATA_KEYS.index("data.split")], ("kg",)),
     "data.min_rating": ("rec",),
-    **dict.fromkeys(["train.filter_negatives", "train.self_negative"], ("kg",)),
+    **dict.fromkeys(["train.self_negative", "train.relation_loss"], ("kg",)),
     **dict.fromkeys(_DATA_KEYS[_DATA_KEYS.index("data.pairing") :], ("text",)),
     **dict.fromkeys(["model.shared_tables", "train.target_dropout"], ("text",)),
     "train.dropout": ("kg", "text"),

@@ -14,6 +14,7 @@ class Traits(NamedTuple):
     curved: bool = False  # whether it works in P and D
     unit: int = 1  # the dimension is a multiple of this
     distance: bool = False  # such scores are never positive, so they need biases
+    bilinear: bool = False  # it can score all relations between two entities by a matrix product
 
 
 SCORE_TRAITS = {
@@ -25,8 +26,8 @@ SCORE_TRAITS = {
     "dot": Traits(),
     "cosine": Traits(),
     "additive": Traits(),
-    "distmult": Traits(),
-    "complex": Traits(unit=2),
+    "distmult": Traits(bilinear=True),
+    "complex": Traits(unit=2, bilinear=True),
     "quate": Traits(unit=4),
 }
 

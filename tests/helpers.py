@@ -110,8 +110,8 @@ def random_batch(size=24, step=0, ragged=False, rank=0, ranks=1, entities=ENTITI
 
 
 def with_dropout(batch):
-    """And with each query as its own negative."""
-    return replace(batch, dropout=0.25, irreflexive=batch.queries.ids != batch.targets.ids)
+    """And with each query as its own negative, and its relation asked for."""
+    return replace(batch, dropout=0.25, irreflexive=batch.queries.ids != batch.targets.ids, asks_relations=True)
 
 
 def gradients(model):

@@ -23,6 +23,7 @@ from dist_swsp.storage import remove_folder
 from dist_swsp.training.learner import Learner
 
 FIVE = "model.spaces=P8*2,D8*2,E8"
+RELATIONS = "model.score=complex train.relation_loss=1 train.norm=dura train.regularization=0.02 train.lr=0.03"
 SCENARIOS = {
     "five spaces": FIVE,
     "the paper's form": f"{FIVE} model.trunk=false model.combine=logsumexp train.loss=logistic train.lr=0.03",
@@ -30,6 +31,9 @@ SCENARIOS = {
     "unequal dimensions": "model.spaces=D8,P4,E6,P8 model.k=1 model.curvature=space",
     "large, with dropout": f"{FIVE} train.self_negative=0.1",
     "collapsed, with dropout": f"{FIVE} model.k=1 train.self_negative=0.1",
+    "relations, with dropout": f"model.spaces=E8*5 {RELATIONS}",
+    "relations in a split space, with dropout": f"model.spaces=E8 {RELATIONS}",
+    "relations, collapsed, with dropout": f"model.spaces=E8*3 model.k=1 {RELATIONS}",
     "bags": FIVE,
     "large: the odd space is split": FIVE,
     "large: one space outweighs the rest, with bags": "model.spaces=P32,D4,E4,P4",

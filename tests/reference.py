@@ -143,7 +143,10 @@ def penalty(w, index, space, heads, targets, relations, settings):
         parts.append(torch.complex(w[name + "real"], w[name + "imag"])[relations])
     elif space.score == "distmult":
         parts.append(w[name + "factor"][relations])
-    return sum((x.abs() ** settings.train.norm).sum(1) for x in parts)
+    if settings.train.norm == "dura" and len(parts) == 3:
+        head, tail, relation = (x.abs() ** 2 for x in parts)
+        return (3 * head * relation + (head + tail) / 2).sum(1)
+    return sum((x.abs() ** (3 if settings.train.norm == 3 else 2)).sum(1) for x in parts)
 
 
 def gate(out, noise, settings):

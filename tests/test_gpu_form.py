@@ -21,6 +21,7 @@ MODELS = [
     "model.spaces=P7,D7,E7 model.combine=logsumexp train.loss=logistic",
     "model.spaces=E8 model.score=complex train.loss=softmax",
     "model.spaces=P8 train.self_negative=0.1 train.optimizer=adam train.lr=0.003",
+    "model.spaces=E8:complex*3 train.self_negative=0.1 train.relation_loss=1 train.norm=dura train.regularization=0.02",
 ]
 
 

@@ -31,6 +31,7 @@ VARIANTS = [
     *(f"model.spaces=E8,E4 model.score={score}" for score in ("transe", "rotate", "dot", "quate")),
     "model.spaces=E8,E4 model.score=distmult train.regularization=0.1 train.norm=3",
     "model.spaces=E8*3 model.score=complex train.regularization=0.1 train.norm=3 train.loss=bpr",
+    "model.spaces=E8:complex,E4:distmult,P4 train.regularization=0.1 train.norm=dura",
     "model.spaces=E8:cosine train.loss=margin",
     "model.spaces=E8:cosine*2,E4:additive train.loss=softmax train.scale=3",
     f"{MIXED} model.score=mur",
@@ -96,6 +97,16 @@ def test_a_query_is_its_own_negative_by_the_same_score(variant):
     torch.testing.assert_close(
         with_it - without, 0.3 * (gap.exp().log1p() * batch.irreflexive).mean(), atol=1e-5, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("score", ["complex", "distmult"])
+def test_relations_are_predicted_by_the_same_score(score):
+    model, settings = build(f"model.spaces=E6:{score}", "train.relation_loss=0.7")
+    batch = random_batch()
+    each = torch.stack([model(replace(batch, relations=0 * batch.relations + r)).target_B for r in range(6)], dim=1)
+    asking = replace(batch, asks_relations=True)
+    with_it, without = (objective(model(one), one, model, settings.train).loss for one in (asking, batch))
+    torch.testing.assert_close(with_it - without, -0.7 * each.log_softmax(1)[range(24), batch.relations].mean())
 
 
 def test_dropout_zeroes_its_share_of_a_query_and_keeps_the_mean():

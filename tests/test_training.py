@@ -1,18 +1,13 @@
 import json
 import weakref
 
-import numpy as np
 import pytest
 import torch
-from helpers import CPU, SMALL, id_triples, metrics, stored_arrays, swsp, weights, write_triples
+from helpers import SMALL, metrics, stored_arrays, swsp, weights, write_triples
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dist_swsp.data import sources, synthetic
-from dist_swsp.data.loader import Loader
-from dist_swsp.recipes import load_settings
+from dist_swsp.data import synthetic
 from dist_swsp.run import Run
-from dist_swsp.settings import Settings
-from dist_swsp.tasks import task_for
 from dist_swsp.training import loop
 from dist_swsp.training.learner import Learner
 
@@ -143,15 +138,3 @@ def test_a_nan_fails_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkey
 
 def test_a_run_that_diverges_says_so(tmp_path):
     assert "NaN" in train(tmp_path / "run", "train.lr=1e30", "train.max_steps=10", fails=True).stderr
-
-
-@pytest.mark.parametrize("option", ["train.popularity=0", "train.popularity=0.75", "train.negatives=2"])
-def test_filtered_negatives_are_exactly_those_that_train_does_not_know(tmp_path, option):
-    triples = np.random.default_rng(0).integers([9, 2, 200], size=(2000, 3))
-    dataset = sources.resolve(write_triples(tmp_path / "all.tsv", triples), Settings())
-    task = task_for(load_settings(None, ["train.filter_negatives=true", option]), dataset)
-    known = {s for h, r, t in id_triples(dataset, ["train"]).tolist() for s in [(h, 2 * r, t), (t, 2 * r + 1, h)]}
-    for step, samples in zip(range(3), Loader(dataset.shards(["train"]), 2, 99, 0).batches(), strict=False):
-        batch = task.batch(samples, step, CPU)
-        queries = zip(batch.queries.ids.tolist(), batch.relations.tolist(), strict=True)
-        assert batch.valid.tolist() == [[(*q, n) not in known for n in batch.negatives.ids.tolist()] for q in queries]

@@ -4,7 +4,6 @@ Items are the first features. After them come the users, or else the items again
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from dist_swsp.batch import Bags, Batch, Picked, to_device
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Records, Samples
 from dist_swsp.data.sampling import Sampler, corrections
-from dist_swsp.ops.jit import Array, kernel, prange
+from dist_swsp.ops.jit import Array, kernel, lanes, prange
 from dist_swsp.settings import Settings
 
 
@@ -58,12 +57,8 @@ class History:
     def lacks(self, users: Array, items: Array) -> Array:
         """[users, items]: True where the user does not have the item."""
         found = np.empty((len(users), len(items)), np.bool_)
-        _mark_lacking(self.starts, self.items, users, items, self._columns, found)
+        _mark_lacking(self.starts, self.items, users, items, np.zeros((lanes(), self.n_items), np.bool_), found)
         return found
-
-    @cached_property
-    def _columns(self) -> Array:
-        return np.zeros(self.n_items, np.int32)
 
     def mask(self, users: Array, device: torch.device, start: int, stop: int) -> Picked:
         """[users, stop - start]: which of these items they have."""
@@ -126,25 +121,20 @@ def _sort_each(starts: Array, items: Array) -> None:
 
 
 @kernel
-def _mark_lacking(starts: Array, items: Array, users: Array, asked: Array, columns: Array, out: Array) -> None:
-    """`columns` comes and goes as zeros. In between it has each asked item's last place, from 1."""
-    earlier = np.empty(len(asked), np.int32)
-    for c, item in enumerate(asked):
-        earlier[c], columns[item] = columns[item], c + 1
-    for i in prange(len(users)):
-        own = items[starts[users[i]] : starts[users[i] + 1]]
-        if len(own) > 16 * len(asked):
-            for c in range(len(asked)):
-                out[i, c] = own[min(np.searchsorted(own, asked[c]), len(own) - 1)] != asked[c]
-        else:
-            for c in range(len(asked)):
-                out[i, c] = True
-            for item in own:
-                place = columns[item]
-                while place:
-                    out[i, place - 1], place = False, earlier[place - 1]
-    for item in asked:
-        columns[item] = 0
+def _mark_lacking(starts: Array, items: Array, users: Array, asked: Array, marks: Array, out: Array) -> None:
+    for lane in prange(len(marks)):
+        for i in range(len(users) * lane // len(marks), len(users) * (lane + 1) // len(marks)):
+            own = items[starts[users[i]] : starts[users[i] + 1]]
+            if len(own) > 16 * len(asked):
+                for c in range(len(asked)):
+                    out[i, c] = own[min(np.searchsorted(own, asked[c]), len(own) - 1)] != asked[c]
+            else:
+                for item in own:
+                    marks[lane, item] = True
+                for c in range(len(asked)):
+                    out[i, c] = not marks[lane, asked[c]]
+                for item in own:
+                    marks[lane, item] = False
 
 
 @kernel

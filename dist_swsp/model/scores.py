@@ -45,6 +45,10 @@ class Score:
         """The relations' vectors that regularisation shrinks."""
         return []
 
+    def between(self, heads_MD: Tensor, tails_MD: Tensor) -> Tensor:
+        """If it has a factor: the vector whose inner product with any relation's is the score."""
+        raise NotImplementedError
+
     def size(self, vectors: Tensor, power: int) -> Tensor:
         """For each row, the sum of its numbers' moduli to a power."""
         if power == 2:
@@ -86,6 +90,9 @@ class DistMult(Score):
     def factors(self, relations_G: Rows) -> list[Tensor]:
         return [relations_G["factor"]]
 
+    def between(self, heads_MD: Tensor, tails_MD: Tensor) -> Tensor:
+        return heads_MD * tails_MD
+
 
 class ComplEx(Score):
     """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
@@ -100,6 +107,10 @@ class ComplEx(Score):
 
     def factors(self, relations_G: Rows) -> list[Tensor]:
         return [torch.stack([relations_G["real"], relations_G["imag"]], dim=2).flatten(1)]
+
+    def between(self, heads_MD: Tensor, tails_MD: Tensor) -> Tensor:
+        heads, tails = (torch.view_as_complex(rows.unflatten(1, (-1, 2))) for rows in (heads_MD, tails_MD))
+        return torch.view_as_real(heads.conj() * tails).flatten(1)
 
 
 class QuatE(DistMult):

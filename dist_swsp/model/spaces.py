@@ -11,6 +11,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from dist_swsp import keyed
 from dist_swsp.batch import Bags, Batch, Picked
@@ -21,8 +22,8 @@ from dist_swsp.ops.rows import add_picked, pick
 from dist_swsp.ops.runs import Runs, runs_of
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Rows, Table
-from dist_swsp.settings import ModelSettings
-from dist_swsp.signature import SIGNS, Space
+from dist_swsp.settings import ModelSettings, TrainSettings
+from dist_swsp.signature import SCORE_TRAITS, SIGNS, Space
 
 RUN = 64  # queries of one space and relation that a CPU thread takes at a time
 MASKS, FAR = 64, 2**40  # dropout's in a step, and where their random numbers start, past those of the gate's noise
@@ -57,7 +58,7 @@ class Scored:
 
     own: Tensor  # [M, 1], or [M, 2] with each query's score for itself
     shared_MC: Tensor
-    size: Callable[[int], Tensor] | None = None  # of the vectors that it used, given the power
+    penalty: Callable[[TrainSettings], Tensor | float] | None = None  # its own terms of the loss
 
 
 class Stack:
@@ -77,6 +78,7 @@ class Stack:
 
         self.ids, self.features, self.n_relations = list(spaces), features, relations
         self.dim, self.score = spaces[self.ids[0]].dim, SCORES[spaces[self.ids[0]].score]
+        self.traits = SCORE_TRAITS[spaces[self.ids[0]].score]
         self.whole = all(len(owners[i]) == 1 for i in spaces)
         spread = settings.init_scale * 3**0.5
         vector = Field(self.dim, "residual" if settings.trunk else "entity", spread)
@@ -109,12 +111,13 @@ class Stack:
         heads_MD = _on_base(heads_MD, heads.base)
         kept_MD = heads_MD * self._kept(keys_M, heads.bags.ids, batch) if batch.dropout else heads_MD
         queries, itself = self._encode(keys_M, spaces, kept_MD, local=self.whole), batch.irreflexive is not None
+        factors_SRD = self._factors(spaces.keys) if batch.asks_relations and self.traits.bilinear else None
         if queries is None:
             return Scored(heads_MD.new_zeros(0, 1 + itself), heads_MD.new_zeros(0, len(negatives.bags)))
         own, shared = Targets(_on_base(targets_MD, targets.base)), self._shared(spaces.keys, negatives_rows, negatives)
-        size = partial(self._size, heads_MD, own.vectors_MD, queries)
+        penalty = partial(self._penalty, heads_MD, own.vectors_MD, queries, factors_SRD)
         columns = [self.compare(queries, one) for one in [own, Targets(heads_MD)][: 1 + itself]]
-        return Scored(torch.cat(columns, dim=1) if itself else columns[0], self.compare(queries, shared), size)
+        return Scored(torch.cat(columns, dim=1) if itself else columns[0], self.compare(queries, shared), penalty)
 
     def vectors(self, side: Side, relations: Tensor | None) -> dict[int, list[Tensor]]:
         """For the paper's gates: in each space, the side's vectors and then its relations', on the rank that asks."""
@@ -167,10 +170,28 @@ class Stack:
         masks = (draws > 2 * batch.dropout - 1) / (1 - batch.dropout)
         return pick(masks, keyed.integers(batch.noise_key, ids_M * self.n_relations + keys_M % self.n_relations, MASKS))
 
-    def _size(self, heads_MD: Tensor, targets_MD: Tensor, queries: Queries, power: int) -> Tensor:
-        size, uses_G = partial(self.score.size, power=power), queries.groups.runs.starts.diff()
-        factors = (size(factor) * uses_G for factor in self.score.factors(queries.relations_G))
-        return sum((sizes.sum() for sizes in factors), (size(heads_MD) + size(targets_MD)).sum())
+    def _factors(self, spaces_S: Tensor) -> Tensor:
+        every = Bags(torch.arange(self.n_relations, device=spaces_S.device)).copies(spaces_S * self.n_relations)
+        (factors,) = self.score.factors(self.relations.lookup(every, local=self.whole)[0])
+        return factors.view(len(spaces_S), self.n_relations, self.dim)
+
+    def _penalty(
+        self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, factors_SRD: Tensor | None, train: TrainSettings
+    ) -> Tensor | float:
+        total = train.regularization and train.regularization * self._size(heads_MD, tails_MD, queries, train.norm)
+        if factors_SRD is None:
+            return total
+        groups = queries.groups
+        scores_MR = Shared(groups.spaces.keys, factors_SRD).inner(self.score.between(heads_MD, tails_MD), groups)
+        relations_M = groups.runs.spread(groups.runs.keys) % self.n_relations
+        return total + train.relation_loss * F.cross_entropy(scores_MR, relations_M, reduction="sum")
+
+    def _size(self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, norm: int | str) -> Tensor:
+        size, uses_G = partial(self.score.size, power=3 if norm == 3 else 2), queries.groups.runs.starts.diff()
+        ends = (size(heads_MD) + size(tails_MD)).sum()
+        if norm == "dura" and not self.traits.distance:  # the inverse sample has the other half of its terms
+            return 3 * size(queries.terms[0]).sum() + ends / 2
+        return sum(((size(factor) * uses_G).sum() for factor in self.score.factors(queries.relations_G)), ends)
 
     def _rows(self, *requests: Bags, local: bool = False) -> list[Tensor]:
         return [rows["vector"] for rows in self.entities.lookup(*requests, local=local)]

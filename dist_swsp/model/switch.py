@@ -22,7 +22,7 @@ from dist_swsp.ops.rows import joined, mix
 from dist_swsp.parallel.dispatch import Dispatch
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement, place
-from dist_swsp.settings import ModelSettings
+from dist_swsp.settings import ModelSettings, TrainSettings
 from dist_swsp.signature import Space
 
 Bias = Tensor | None
@@ -34,7 +34,7 @@ class Scores:
     negatives_BC: Tensor
     routing: Routing
     ranks_BK: Tensor  # that did the scoring
-    sizes: list[Callable[[int], Tensor]]  # of the vectors that this rank's spaces used, for regularisation
+    penalties: list[Callable[[TrainSettings], Tensor | float]]  # of this rank's spaces
     itself_B: Tensor | None = None  # of each query as its own answer
 
 
@@ -104,7 +104,7 @@ class SwitchSpaces(nn.Module):
         if batch.irreflexive is not None:
             itself_B = self._one_each(dispatch, own[:, 1:], of_own, queries, queries)
         negatives_BC = self._combine(dispatch, shared_MC, of_shared, queries.query_bias, negatives.answer_bias)
-        return Scores(target_B, negatives_BC, routing, ranks_BK, [p.size for p in scored if p.size], itself_B)
+        return Scores(target_B, negatives_BC, routing, ranks_BK, [p.penalty for p in scored if p.penalty], itself_B)
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Where queries go, without noise. Collective."""

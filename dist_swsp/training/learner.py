@@ -50,8 +50,8 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
             settings.self_negative * batch.irreflexive
         )
     loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
-    if settings.regularization:
-        loss = sum((settings.regularization * size(settings.norm) for size in scores.sizes), loss)
+    if settings.regularization or batch.asks_relations:
+        loss = loss + sum(penalty(settings) for penalty in scores.penalties)
     loss = loss / batch.size
     if not model.gated:
         return Outcome(group.sum(loss), loss.new_zeros(()), routing, scores.ranks_BK)

@@ -20,7 +20,6 @@ FLOAT, ID = 4, 8  # bytes
 # How many float32 copies of its scores and of its vectors a step holds for each sample in a space, and what the
 # loader and the ranker take besides. These round up what was measured on a CPU.
 SCORE_COPIES, VECTOR_COPIES, BUFFERS = 20, 24, 2**27
-ANSWERS = 128  # bytes a triple, while the known answers are sorted
 GATE_COPIES = 18  # of a query in each space: three vectors, each read, joined and convolved, with their gradients
 
 
@@ -43,11 +42,10 @@ def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
 
 
 def _optional(model: SwitchSpaces, settings: Settings, dataset: Dataset) -> int:
-    """The bytes that a rank needs for the paper's gates, for known answers, and for bags."""
+    """The bytes that a rank needs for the paper's gates, for users' histories, and for bags."""
     mine, total = (settings.train.batch_size or 0) // model.group.size, 0
     if model.gated and not model.trunk.gated:
         total += FLOAT * mine * GATE_COPIES * sum(space.dim for space in model.spaces)
-    total += ANSWERS * sum(dataset.sizes.values()) * settings.train.filter_negatives
     if settings.task == "rec":
         total += FLOAT * sum(dataset.sizes.values())
         if settings.model.user == "bag":

@@ -1,12 +1,14 @@
 """A whole step as one CUDA graph, since launching its kernels one by one takes longer than a GPU needs to run them."""
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags, Batch
+from dist_swsp.batch import Batch
 
 T = TypeVar("T")
 Action = Callable[[], T]
@@ -32,14 +34,9 @@ class Recording(Generic[T]):
     """A step on batches of single ids that are shaped like the first. It must not read the device's values."""
 
     def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
-        self.inputs = [values.clone() for values in _tensors(first)]
-        queries, relations, targets, negatives, valid, positions, *optional = self.inputs
-        irreflexive = None if first.irreflexive is None else optional.pop()
-        self.noise_key = positions.new_zeros(())
-        sides = Bags(queries), relations, Bags(targets), Bags(negatives)
-        batch = Batch(
-            *sides, valid, positions, first.size, self.noise_key, tuple(optional), None, first.dropout, irreflexive
-        )
+        self.noise_key = first.positions.new_zeros(())
+        batch = replace(copy.deepcopy(first), noise_key=self.noise_key)
+        self.inputs = _tensors(batch)
         self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
 
     def __call__(self, batch: Batch) -> T:
