@@ -1,4 +1,5 @@
 # One ComplEx space of 200 real dimensions. docs/benchmarks.md compares it with PyTorch-BigGraph.
+adapt: false
 model:
   spaces: E200
   score: complex

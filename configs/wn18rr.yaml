@@ -1,7 +1,15 @@
-# Five mixed spaces on WN18RR. docs/benchmarks.md has its results.
+# WN18RR. docs/benchmarks.md has its results.
+adapt: false
 model:
-  spaces: P100*2,D100*2,E100
-  k: 2
+  spaces: P400
+  initial_curvature: 0.5
 train:
-  epochs: 80
-  batch_size: 4096
+  temperature: 1
+  negatives: 512
+  popularity: 0.75
+  dropout: 0.25
+  self_negative: 0.01
+  optimizer: adam
+  lr: 0.004
+  batch_size: 2048
+  epochs: 60

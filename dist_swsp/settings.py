@@ -284,6 +284,8 @@ class Settings(Section):
     """Links in a knowledge graph; items for users; or labels and documents for texts. Each has its own defaults."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides all randomness."""
+    adapt: bool = True
+    """Whether the data decides [some of the settings that are not given](training.md#defaults)."""
     data: DataSettings = Field(default_factory=lambda: DataSettings.model_validate({}))
     model: ModelSettings = Field(default_factory=lambda: ModelSettings.model_validate({}))
     train: TrainSettings = Field(default_factory=lambda: TrainSettings.model_validate({}))

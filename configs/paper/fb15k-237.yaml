@@ -1,4 +1,5 @@
 # SwisE on FB15k-237, with the authors' settings.
+adapt: false
 model:
   spaces: P100*3,D100*2
   k: 4

@@ -1,4 +1,5 @@
 # The paper's best switch space on MovieLens 100K. It gives no batch, negatives or epochs, so those are ours.
+adapt: false
 task: rec
 model:
   spaces: E20*5

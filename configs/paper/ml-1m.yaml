@@ -1,4 +1,5 @@
 # The paper's best switch space on MovieLens 1M. It gives no batch, negatives or epochs, so those are ours.
+adapt: false
 task: rec
 model:
   spaces: D20*3,P20*2

@@ -1,4 +1,5 @@
 # SwisE on WN18RR, with the authors' settings.
+adapt: false
 model:
   spaces: D100*4,E100
   k: 2

@@ -1,9 +1,9 @@
-# What `swsp tune` searches for a graph.
+# What `swsp tune` searches for a graph. The loss follows the space, as in the defaults.
 model:
-  spaces: ["P200", "E200", "E200:complex", "P100,E100:complex", "P100*2,D100*2,E100"]
+  spaces: ["P200", "P400", "E400:complex"]
 train:
-  loss: [adversarial, softmax]
-  lr: {low: 0.02, high: 0.5, log: true}
+  optimizer: [adam]
+  lr: {low: 0.002, high: 0.03, log: true}
   relation_lr: {low: 0.003, high: 0.05, log: true}
-  regularization: {low: 0.001, high: 0.1, log: true}
-  popularity: {low: 0.0, high: 1.0}
+  regularization: {low: 0.003, high: 0.1, log: true}
+  dropout: {low: 0.0, high: 0.4}

@@ -1,9 +1,9 @@
 """What a job was asked to do, and whether a stored run can be resumed that way."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from dist_swsp import defaults
 from dist_swsp.data import sources
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
@@ -37,11 +37,13 @@ class Request:
         """The prepared data, and the settings with nothing left open. A resumed run's are the defaults."""
         run = self.stored()
         settings = self._settings(run.settings) if run else self._fresh_settings()
-        train = settings.train
-        train.batch_size = self.engine.batch_size(train.batch_size, ranks)
+        self.engine.batch_size(settings.train.batch_size, ranks)  # a conflict need not wait for the data
         dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings)
         samples = task_for(settings, dataset).variants * dataset.sizes["train"]
-        train.batch_size = train.batch_size or min(max(2 ** round(math.log2(samples / 64)), 256), 4096)
+        if settings.adapt and not (run or settings.train.warm_start):
+            settings = defaults.adapted(settings, dataset, samples, given(self.recipe, self.overrides))
+        train = settings.train
+        train.batch_size = self.engine.batch_size(train.batch_size, ranks) or defaults.batch_size(samples)
         train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
         if run:
             _require_same(run, settings, dataset, self)
