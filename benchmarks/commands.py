@@ -18,7 +18,7 @@ QUERIES = 1000
 
 def first_step(data, out, **environment):
     """The seconds from a launch to the end of a step, which is when its checkpoint begins."""
-    command = train_command(1, out, "--data", data, "train.max_steps=2", "train.checkpoint_every=1")
+    command = train_command(1, out, "--data", data, "adapt=false", "train.max_steps=2", "train.checkpoint_every=1")
     started = time.perf_counter()
     with subprocess.Popen(["env", *map("=".join, environment.items()), *command], stderr=subprocess.DEVNULL) as job:
         while not (out / "checkpoints").exists() and job.poll() is None:
@@ -42,14 +42,18 @@ def saving_and_loading(run, folder):
 
 
 def times(raw, run=None):
-    """For the default model. `run` is one that was trained on this data."""
+    """For five spaces. `run` is one that was trained on this data."""
     with tempfile.TemporaryDirectory() as name:
         scratch, swsp = Path(name), BIN / "swsp"
         found = {"`prepare`": measured(swsp, "prepare", raw, "--out", scratch / "data").seconds}
         found["Launch to first step"] = first_step(scratch / "data", scratch / "first")
         found["The same, compiling"] = first_step(scratch / "data", scratch / "cold", NUMBA_CACHE_DIR=name)
         if not run:
-            measured(*train_command(1, run := scratch / "run", "--data", scratch / "data", "train.max_steps=100"))
+            measured(
+                *train_command(
+                    1, run := scratch / "run", "--data", scratch / "data", "adapt=false", "train.max_steps=100"
+                )
+            )
         dataset = Run(run).dataset
         heads, (relation,) = (
             dataset.names("entities", range(min(QUERIES, dataset.entities))),

@@ -1,4 +1,5 @@
 # MovieLens 100K. docs/benchmarks.md has its results.
+adapt: false
 task: rec
 model:
   user: id

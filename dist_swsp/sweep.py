@@ -42,13 +42,13 @@ class Sweep:
         return table(list(rows[0]), ([f"{value:g}" for value in row.values()] for row in rows))
 
     def _overrides(self, value: int) -> list[str]:
-        """More spaces repeat the signature."""
+        """More spaces repeat the signature. No default follows the model, or the jobs would differ in more."""
         model = load_settings(self.recipe, self.overrides, task=task_of(self.data)).model
         spaces = model.signature
         if self.axis == "spaces":
             spaces = list(islice(cycle(spaces), value))
         signature = ",".join(str(space) + f":{space.score}" * (space.score != model.score) for space in spaces)
-        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false"]
+        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false", "adapt=false"]
         if self.axis == "k":
             overrides.append(f"model.k={value}")
         if self.batch_per_space:

@@ -18,7 +18,11 @@ def table(section, prefix=""):
 
 
 def page():
-    yield from ["# Settings", "", "Give them in a recipe or as `KEY=VALUE`. `make docs` writes this page."]
+    yield from [
+        "# Settings",
+        "",
+        "Give them in a recipe or as `KEY=VALUE`. The task and the data change some defaults.",
+    ]
     yield from table(Settings)
     for name, field in Settings.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):

@@ -146,7 +146,7 @@ def main(out, small, large):
         }
         for name in "five spaces", "two spaces":
             model = learner_for(group, SCENARIOS[name], entities=small.entities, relations=2 * small.relations).model
-            result[name]["metrics"] = [evaluate(model, Graph(small), "test", samples) for samples in (None, 2)]
+            result[name]["metrics"] = [dict(evaluate(model, Graph(small), "test", samples)) for samples in (None, 2)]
             checkpoint.save(out / name, model.tables, dict(model.named_parameters()), {}, group)
         result["memory"] = memory(group, large, out / "large")
         torch.save(result, out / f"{group.rank}.pt")

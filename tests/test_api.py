@@ -138,7 +138,7 @@ def test_a_name_that_was_never_trained_is_never_served(tmp_path):
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
-        (lambda model: model.predict(user="ring1"), "a relation and either a head or a tail"),
+        (lambda model: model.predict(user="ring1"), "--head or --tail"),
         (lambda model: model.predict("rign1", "ring/plus1"), "Nearest: 'ring1'"),
         (lambda model: model.predict("ring1", "ring/plus1", k=0), "at least 1"),
         (lambda model: model.predict("ring1", "ring/plus1", candidates="ring2"), "Give a list"),

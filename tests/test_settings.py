@@ -2,8 +2,9 @@ import json
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import INPUTS, ROOT, SMALL, metrics, swsp
+from helpers import INPUTS, ROOT, SMALL, metrics, swsp, write_triples
 
 from dist_swsp.recipes import load_settings
 from dist_swsp.run import Run
@@ -91,3 +92,24 @@ def test_engine_settings_take_effect(tmp_path_factory):
 def test_the_settings_page_is_current():
     written = runpy.run_path(ROOT / "docs/settings.py")["page"]()
     assert (ROOT / "docs/settings.md").read_text().splitlines() == list(written), "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    ("entities", "given", "expected"),
+    [
+        (500, [], ("P200", "adversarial", "adam", 0.005)),
+        (40, [], ("E400:complex", "softmax", "adam", 0.01)),
+        (40, ["model.spaces=P8", "train.optimizer=adagrad"], ("P8", "adversarial", "adagrad", 0.07)),
+        (500, ["model.spaces=E8:complex", "train.lr=0.3"], ("E8:complex", "softmax", "adam", 0.3)),
+        (40, ["model.k=3"], ("P100*2,D100*2,E100", "adversarial", "adagrad", 0.15)),
+        (40, ["adapt=false"], ("P100*2,D100*2,E100", "adversarial", "adagrad", 0.15)),
+    ],
+)
+def test_the_data_decides_only_what_is_not_given(tmp_path, entities, given, expected):
+    data = write_triples(
+        tmp_path / "all.tsv", np.random.default_rng(0).integers([entities, 3, entities], size=(1500, 3))
+    )
+    swsp("train", "--data", data, "--out", tmp_path / "run", "train.max_steps=1", *given)
+    swsp("train", "--out", tmp_path / "run", "--resume", "train.max_steps=2")
+    found = Run(tmp_path / "run").settings
+    assert (found.model.spaces, found.train.loss, found.train.optimizer, found.train.lr) == expected

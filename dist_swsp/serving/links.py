@@ -19,7 +19,7 @@ from dist_swsp.serving.server import Listed, Server
 
 class LinkServer(Server):
     kind, roles = "entities", ("head", "relation", "tail")
-    forms, usage = ({"head", "relation"}, {"relation", "tail"}), "a relation and either a head or a tail"
+    forms, usage = ({"head", "relation"}, {"relation", "tail"}), "--relation and either --head or --tail"
 
     @cached_property
     def graph(self) -> Graph:
