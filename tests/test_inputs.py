@@ -112,3 +112,8 @@ def test_a_file_that_is_no_plain_graph_is_not_read_as_one(tmp_path, rows, messag
 def test_negatives_that_would_flatter_are_refused(tmp_path, lists, message):
     with pytest.raises(dist_swsp.UserError, match=message):
         dist_swsp.prepare({"train": PLACES, "test": PLACES[:2].assign(tail_neg=lists)}, tmp_path / "out")
+
+
+def test_a_graph_may_have_far_more_relations_than_entities(tmp_path):
+    path = write_triples(tmp_path / "all.tsv", [(i % 5, f"r{i % 90}", i % 7) for i in range(400)])
+    assert dist_swsp.prepare(path, tmp_path / "out").relations == 90

@@ -57,6 +57,10 @@ REUSED = "SELECT count(*) > 2 * count(DISTINCT relation) FROM raw"
 RELATION_LAST = """
 SELECT approx_count_distinct(relation) > greatest(50, 3 * approx_count_distinct(tail)) FROM raw
 """
+TAILS_APART = """
+SELECT count(*) < (SELECT count(DISTINCT tail) FROM raw) / 10
+FROM (SELECT DISTINCT tail FROM raw) tails SEMI JOIN raw ON raw.head = tails.tail
+"""
 MEASURED = "SELECT count(*) FROM records SEMI JOIN chosen USING (relation) WHERE split = ?"
 PREFIXED = """
 SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities

@@ -111,7 +111,8 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
         raise UserError(f"{getattr(file, 'path', 'The training data')} has no {NOUNS[settings.task]}.{advice}")
     for file, row in first_rows.items():
         _refuse_unknown_header(db, file.path, row, TABLES[settings.task])
-    if first_rows and settings.task == "kg" and not settings.data.columns and count(db, graph_tables.RELATION_LAST):
+    by_order = first_rows and settings.task == "kg" and not settings.data.columns
+    if by_order and count(db, graph_tables.RELATION_LAST) and count(db, graph_tables.TAILS_APART):
         raise UserError(
             f"{next(iter(first_rows)).path}: the third column has far fewer names than the second, so it may be the "
             "relation. Set data.columns=[1,3,2] if it is, or data.columns=[1,2,3]."

@@ -41,7 +41,7 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
             metrics["refit"] = _refit(run, group, request.engine, metrics["train"]["best_step"])
             group.once(lambda: write_json(run.metrics, metrics))
         if run.settings.train.freeze and "refit" not in metrics and any(split in metrics for split in SPLITS[1:]):
-            log.warning("Without a refit, the frozen rows are those of the earlier measured model, not of its refit.")
+            log.info("Without a refit, the frozen rows are those of the earlier run's measured model.")
         return run, metrics
 
 

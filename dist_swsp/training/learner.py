@@ -46,9 +46,8 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
     losses_B = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings)
     if scores.itself_B is not None and batch.irreflexive is not None:
-        losses_B = losses_B + itself(scores.target_B, scores.itself_B, settings) * (
-            settings.self_negative * batch.irreflexive
-        )
+        weights_B = settings.self_negative * batch.irreflexive
+        losses_B = losses_B + weights_B * itself(scores.target_B, scores.itself_B, settings)
     loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
     if settings.regularization or batch.asks_relations:
         loss = loss + sum(penalty(settings) for penalty in scores.penalties)
