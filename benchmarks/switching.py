@@ -1,6 +1,6 @@
 """Whether switching pays: python benchmarks/switching.py PART --out FOLDER --wn18rr DATA --fb15k-237 DATA
 
-Finished runs leave their metrics in the folder, so repeating a command continues it.
+Finished runs leave their metrics in the folder, so repeating a command continues it. Empty it if a recipe changes.
 """
 
 import argparse

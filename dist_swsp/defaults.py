@@ -10,6 +10,7 @@ from dist_swsp.signature import SCORE_TRAITS
 
 DENSE = 12  # triples an entity, from which a bilinear score beats a distance
 LARGE = 2**18  # entities, from which Adam's moments and a wide space cost too much memory
+ADAM_RATE = 0.03  # a higher one is meant for Adagrad
 RELATIONS = 2048  # up to which all are scored for each sample
 
 Values = dict[str, Any]
@@ -33,7 +34,10 @@ BILINEAR: Values = {
 
 
 def adapted(settings: Settings, dataset: Dataset, samples: int, given: Values) -> Settings:
-    base = TASK_DEFAULTS.get(settings.task, {}) | {"task": settings.task} | _model(settings, dataset, given)
+    base = TASK_DEFAULTS.get(settings.task, {}) | {
+        "task": settings.task,
+        "model.spaces": _spaces(settings, dataset, given),
+    }
     training = _training(settings_from((base | given).items()), dataset, samples, given)
     return settings_from((base | training | given).items())
 
@@ -43,15 +47,19 @@ def batch_size(samples: int) -> int:
     return min(max(2 ** round(math.log2(samples / 64)), 256), 4096)
 
 
-def _model(settings: Settings, dataset: Dataset, given: Values) -> Values:
-    """One space, unless the user has said something about the spaces or the gate."""
-    about_spaces = ("model.spaces", "model.k", "model.score", "model.combine", "model.trunk", "model.gate")
-    if settings.task == "text" or dataset.info["generated"] or any(key.startswith(about_spaces) for key in given):
-        return {}
+def decides_spaces(given: Values) -> bool:
+    """Whether the user has said something about the spaces or the gate."""
+    about_spaces = "model.spaces", "model.k", "model.score", "model.combine", "model.trunk", "model.gate"
+    return any(key.startswith(about_spaces) for key in given)
+
+
+def _spaces(settings: Settings, dataset: Dataset, given: Values) -> str:
+    if settings.task == "text" or dataset.info["generated"] or decides_spaces(given):
+        return settings.model.spaces
     if settings.task == "rec":
-        return {"model.spaces": "E200"}
+        return "E200"
     dense = dataset.sizes["train"] >= DENSE * dataset.info["in_train"]["entities"]
-    return {"model.spaces": f"E{200 if dataset.entities >= LARGE else 400}:complex" if dense else "P200"}
+    return f"E{200 if dataset.entities >= LARGE else 400}:complex" if dense else "P200"
 
 
 def _training(settings: Settings, dataset: Dataset, samples: int, given: Values) -> Values:
@@ -65,7 +73,10 @@ def _training(settings: Settings, dataset: Dataset, samples: int, given: Values)
     bilinear = all(trait.bilinear for trait in traits)
     if not (bilinear or all(trait.curved for trait in traits)):
         return {}
-    optimizer = settings.train.optimizer if "train.optimizer" in given or dataset.entities >= LARGE else "adam"
+    too_fast = "train.lr" in given and settings.train.lr > ADAM_RATE
+    optimizer = (
+        settings.train.optimizer if "train.optimizer" in given or too_fast or dataset.entities >= LARGE else "adam"
+    )
     rate = {"adam": 0.005, "adagrad": 0.07}.get(optimizer, settings.train.lr)
     if bilinear:
         asked = {"train.relation_loss": float(1 < dataset.relations <= RELATIONS)}

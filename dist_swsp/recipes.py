@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from dist_swsp.errors import UserError, suggest
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.settings import TASK_DEFAULTS, Settings
+from dist_swsp.signature import SCORE_TRAITS
 
 SHIPPED = Path(__file__).parent / "configs"
 MARKS = {f"data.{name}_separator" for name in ("label", "weight", "type")} | {"data.delimiter", "data.label_prefix"}
@@ -25,7 +26,10 @@ def load_settings(
     """The task's defaults or `base`, then the recipe, then the overrides. `task` counts if none of them names one."""
     flat = dict(flatten(base.model_dump() if base else {})) | given(recipe, overrides)
     task = flat.setdefault("task", task)
-    return settings_from((TASK_DEFAULTS.get(str(task), {}) | flat).items())
+    flat = TASK_DEFAULTS.get(str(task), {}) | flat
+    if (traits := SCORE_TRAITS.get(str(flat.get("model.score")))) and not traits.curved:
+        flat.setdefault("model.spaces", "E200")
+    return settings_from(flat.items())
 
 
 def given(recipe: Path | None, overrides: Sequence[Override]) -> dict[str, Any]:
@@ -118,5 +122,5 @@ def _explain(error: ValidationError) -> str:
         key = ".".join(str(part) for part in problem["loc"][:2] if str(part).isidentifier())
         reason = "not supported" if problem["type"] == "extra_forbidden" else problem["msg"]
         given = "" if isinstance(problem["input"], dict) else f"={problem['input']!r}"
-        problems.setdefault(key, f"{key}{given}: {reason.removeprefix('Value error, ')}")
+        problems.setdefault(key, f"{key}{given}: {reason.removeprefix('Value error, ')}".removeprefix(": "))
     return "; ".join(problems.values()) + "."

@@ -299,8 +299,6 @@ class Settings(Section):
                 raise ValueError(f"{key} does not apply to --task {self.task}")
         if self.task != "rec" and self.data.split.endswith("time"):
             raise ValueError(f"data.split does not apply to --task {self.task}")
-        if self.train.relation_loss and not any(SCORE_TRAITS[space.score].bilinear for space in self.model.signature):
-            raise ValueError("train.relation_loss needs a space with the score complex or distmult")
         if self.train.self_negative and self.model.gate_input == "pair" and self.model.gated:
             raise ValueError("train.self_negative does not work with model.gate_input=pair")
         if self.train.freeze and not self.train.warm_start:

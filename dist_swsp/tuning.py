@@ -14,15 +14,17 @@ import optuna
 import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from dist_swsp import keyed, storage
+from dist_swsp.defaults import decides_spaces
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Stopped
-from dist_swsp.recipes import SHIPPED, given, load_settings, nested
+from dist_swsp.recipes import SHIPPED, flatten, given, load_settings, nested
 from dist_swsp.run import Run
+from dist_swsp.settings import Settings
 from dist_swsp.training.loop import Fit
 from dist_swsp.training.request import Request, changes
 
@@ -84,13 +86,12 @@ def _opened(
     settings, dataset = request.resolve(1)
     if not dataset.measured["valid"]:
         raise UserError("The data has no validation split to tune on.")
-    fixed = given(None, request.overrides)
-    searched = {
-        key: values
-        for key, values in given(search or SHIPPED / f"search/{settings.task}.yaml", ()).items()
-        if key not in fixed
-    }
-    ranges = {key: _range(key, values, request, settings.task) for key, values in searched.items()}
+    searched, fixed = given(search or SHIPPED / f"search/{settings.task}.yaml", ()), set(given(None, request.overrides))
+    if not search and (decides_spaces(given(request.recipe, request.overrides)) or not settings.adapt):
+        fixed.add("model.spaces")
+    fixed |= {key for key in searched if key.startswith("model.") and settings.train.warm_start}
+    searched = {key: values for key, values in searched.items() if key not in fixed}
+    ranges = {key: _range(key, values, request, settings) for key, values in searched.items()}
     if not ranges:
         raise UserError("Every searched setting is fixed, so there is nothing to tune.")
     if not (out / storage.LOCK).exists() or Run.exists(out):
@@ -115,26 +116,32 @@ def _opened(
         yield run, study, ranges
 
 
-def _range(key: str, values: Any, request: Request, task: str) -> BaseDistribution:
-    """From a list of choices, or from `low`, `high` and `log`."""
+def _range(key: str, values: Any, request: Request, start: Settings) -> BaseDistribution:
+    """From a list of choices; from `low`, `high` and `log`; or from a `factor` either side of the start."""
     if not key.startswith(("model.", "train.")):
         raise UserError(f"{key} cannot be searched: only settings of the model and of training can.")
+
+    def checked(value: Any) -> Any:
+        try:
+            settings = load_settings(request.recipe, [*request.overrides, (key, value)], task=start.task)
+        except UserError as error:
+            raise UserError(f"The search cannot try {key}={value}. {error}") from None
+        return dict(flatten(settings.model_dump()))[key]
+
     try:
         if isinstance(values, list):
-            found: BaseDistribution = CategoricalDistribution(values)
-        else:
-            bounds = {name: float(values[name]) for name in ("low", "high")}
-            whole = all(isinstance(values[name], int) for name in bounds)
-            found = IntDistribution(**values) if whole else FloatDistribution(**values | bounds)
+            return CategoricalDistribution(list(map(checked, values)))
+        if "factor" in values:
+            middle = dict(flatten(start.model_dump()))[key]
+            return FloatDistribution(middle / values["factor"], middle * values["factor"], log=True)
+        bounds = {name: checked(values[name]) for name in ("low", "high")}
+        return (IntDistribution if isinstance(bounds["low"], int) else FloatDistribution)(**values | bounds)
     except (TypeError, ValueError, KeyError) as error:
-        raise UserError(f"{key} needs a list of choices, or low, high and optionally log: {error}") from None
-    for value in values if isinstance(values, list) else [values["low"], values["high"]]:
-        load_settings(request.recipe, [*request.overrides, (key, value)], task=task)
-    return found
+        raise UserError(f"{key} needs a list of choices, a low and a high, or a factor: {error}") from None
 
 
 def _run_trial(trial: optuna.Trial, place: str, request: Request, start: Run, group: Group) -> None:
-    chosen, run, quiet = _rounded(trial.params), copy.copy(start), logging.getLogger(Fit.__module__)
+    chosen, run, quiet = _rounded(trial), copy.copy(start), logging.getLogger(Fit.__module__)
     engine_settings = request.engine.model_copy(deep=True)
     engine_settings.tensorboard.enabled, quiet.disabled = False, True
     try:
@@ -153,12 +160,13 @@ def _run_trial(trial: optuna.Trial, place: str, request: Request, start: Run, gr
     )
 
 
-def _rounded(chosen: dict[str, Any]) -> dict[str, Any]:
-    return {key: float(f"{value:.2g}") if isinstance(value, float) else value for key, value in chosen.items()}
+def _rounded(trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
+    sampled = {key for key, values in trial.distributions.items() if isinstance(values, FloatDistribution)}
+    return {key: float(f"{value:.2g}") if key in sampled else value for key, value in trial.params.items()}
 
 
 def _write_recipe(path: Path, request: Request, run: Run, study: optuna.Study) -> None:
-    chosen = {"task": run.settings.task} | given(request.recipe, request.overrides) | _rounded(study.best_params)
+    chosen = {"task": run.settings.task} | given(request.recipe, request.overrides) | _rounded(study.best_trial)
     with storage.new_file(path) as scratch:
         head = f"# The best trial of `swsp tune`, with {study.best_value:.4f} on a sample of the validation split.\n"
         scratch.write_text(head + yaml.safe_dump(nested(chosen.items()), sort_keys=False, allow_unicode=True), "utf-8")

@@ -96,7 +96,7 @@ def test_what_was_trained_on_is_not_held_out_when_the_data_grows(tmp_path, task)
     ("rows", "message"),
     [
         ([(f"a{i}", f"b{i % 90}", f"r{i % 3}") for i in range(200)], "data.columns=[1,3,2]"),
-        ([("User_ID", "Game_ID", "Hours"), (1, 2, 3.5)], "--task rec"),
+        ([("User_ID", "Game_ID", "Hours"), *((i, i % 2, 3.5) for i in range(9))], "--task rec"),
         ([("text", "category"), ("a b", "c")], "--task text"),
         ([("head", "relation", "tail", "tail_neg"), "arbc"], "only from Parquet"),
     ],
@@ -117,3 +117,8 @@ def test_negatives_that_would_flatter_are_refused(tmp_path, lists, message):
 def test_a_graph_may_have_far_more_relations_than_entities(tmp_path):
     path = write_triples(tmp_path / "all.tsv", [(i % 5, f"r{i % 90}", i % 7) for i in range(400)])
     assert dist_swsp.prepare(path, tmp_path / "out").relations == 90
+
+
+def test_names_that_could_be_titles_are_still_a_graph(tmp_path):
+    path = write_triples(tmp_path / "all.tsv", [("customer", "book", "shop"), ("shop", "book", "customer")])
+    assert dist_swsp.prepare(path, tmp_path / "out").entities == 2

@@ -70,3 +70,9 @@ def test_each_task_has_a_search(tmp_path, task):
     data = write_triples(tmp_path / "all.txt", rows[task])
     swsp("tune", "--task", task, "--data", data, "--out", tmp_path / "out", "--trials", 3, "train.epochs=1")
     assert [state for state, *_ in trials(tmp_path / "out")] == ["COMPLETE"] * 3
+
+
+@pytest.mark.parametrize("given", ["--config=fb15k-237", "model.k=2"])
+def test_the_shipped_search_keeps_the_users_spaces(tmp_path, given):
+    swsp("tune", "--out", tmp_path, "--trials", 2, given, "train.max_steps=1", "train.negatives=4")
+    assert {"train.lr", "model.spaces"} & set(trials(tmp_path)[1][1]) == {"train.lr"}

@@ -90,3 +90,9 @@ def test_a_prepared_datasets_settings_carry_over_and_a_lost_forerunner_costs_not
     first.path.rename(tmp_path / "moved")
     assert "is gone" in swsp("train", "--out", second.path, "--resume", "train.epochs=9", fails=True).stderr
     assert second.metrics["protocol"]["relations"] == ["2"]
+
+
+def test_texts_must_be_tokenised_as_before(tmp_path):
+    first = dist_swsp.train(grown("text")[0], tmp_path / "first", task="text", settings={"train.max_steps": 1})
+    with pytest.raises(dist_swsp.UserError, match="ngrams was 1"):
+        dist_swsp.train(grown("text")[1], settings={"train.warm_start": first.path, "data.ngrams": 2})

@@ -2,8 +2,7 @@
 model:
   spaces: ["P200", "P400", "E400:complex"]
 train:
-  optimizer: [adam]
-  lr: {low: 0.002, high: 0.03, log: true}
+  lr: {factor: 3}
   relation_lr: {low: 0.003, high: 0.05, log: true}
   regularization: {low: 0.003, high: 0.1, log: true}
   dropout: {low: 0.0, high: 0.4}

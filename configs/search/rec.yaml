@@ -3,6 +3,6 @@ model:
   spaces: ["E256", "E200:dot", "P100*2,D100*2,E100"]
   user: [id, bag]
 train:
-  lr: {low: 0.02, high: 0.3, log: true}
+  lr: {factor: 3}
   regularization: {low: 0.01, high: 0.3, log: true}
   popularity: {low: 0.0, high: 1.0}

@@ -2,6 +2,6 @@
 model:
   bag_power: {low: 0.25, high: 1.0}
 train:
-  lr: {low: 0.02, high: 0.5, log: true}
+  lr: {factor: 4}
   dropout: {low: 0.0, high: 0.5}
   regularization: {low: 0.0001, high: 0.05, log: true}

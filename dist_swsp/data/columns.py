@@ -63,13 +63,13 @@ class Columns:
         found = [place for role in self.names if (place := _titled(cells, role)) is not None]
         return found if len(found) == len(self.names) else None
 
-    def require_task(self, path: Location, cells: Sequence[str]) -> None:
-        """Refuse to read a graph from under the titles of another task."""
-        if "relation" not in self.names or self.settings.columns or self.settings.header is False or self.titled(cells):
+    def require_task(self, path: Location, titles: Sequence[str]) -> None:
+        """Refuse to read a graph from under the titles of another task, unless a column lies between those."""
+        if "relation" not in self.names or self.settings.columns or self.advice or self.titled(titles):
             return
-        words = [cell for cell in cells if len(cell) > 1]
         for task, names in {"rec": ("user", "item"), "text": ("text", "label")}.items():
-            if Columns(names, (), self.settings).titled(words) and not self.advice:
+            found = Columns(names, (), self.settings).titled(titles)
+            if found and sorted(found) != [0, 2]:
                 raise UserError(
                     f"{path} has the columns of {names[0]}s and {names[1]}s, so add --task {task}. "
                     "If it is a graph, name its head, relation and tail in data.columns."
@@ -77,7 +77,7 @@ class Columns:
 
     def find(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
         """Each role's position: as set, as the first row's `cells` say if it is `named`, or else by their order."""
-        self.require_task(path, cells)
+        self.require_task(path, cells if named else [])
         types = [_position(path, cells, column, "data.type_columns") for column in self.settings.type_columns or []]
         filled = [place for place in filled if place not in types]
         positions = self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, filled, named)

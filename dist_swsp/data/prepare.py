@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import duckdb
@@ -110,7 +109,7 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
         advice = " All have literals, which data.literals=true keeps." * bool(getattr(file, "literals", 0))
         raise UserError(f"{getattr(file, 'path', 'The training data')} has no {NOUNS[settings.task]}.{advice}")
     for file, row in first_rows.items():
-        _refuse_unknown_header(db, file.path, row, TABLES[settings.task])
+        _refuse_unknown_header(db, file.path, row, settings)
     by_order = first_rows and settings.task == "kg" and not settings.data.columns
     if by_order and count(db, graph_tables.RELATION_LAST) and count(db, graph_tables.TAILS_APART):
         raise UserError(
@@ -120,10 +119,14 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
     return count(db, "SELECT count(*) FROM raw")
 
 
-def _refuse_unknown_header(db: duckdb.DuckDBPyConnection, path: Location, row: dict[str, str], sql: ModuleType) -> None:
+def _refuse_unknown_header(
+    db: duckdb.DuckDBPyConnection, path: Location, row: dict[str, str], settings: Settings
+) -> None:
     """A first row that shares no name with the others may be a header in words that we do not know."""
+    sql = TABLES[settings.task]
     likely = ".csv" in path.path.name.lower() or re.match(r"[#%]|\D*$", "".join(row.values()))
     if likely and not count(db, sql.TOUCHING, row) and count(db, sql.REUSED):
+        Columns.of(settings).require_task(path, list(row.values()))
         raise UserError(
             f"{path}: the first row {tuple(row.values())} shares no name with any other, so it may be a header. "
             "Set data.header=true if it is, or data.header=false."

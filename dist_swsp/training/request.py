@@ -11,9 +11,23 @@ from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.recipes import Override, flatten, given, load_settings
 from dist_swsp.run import Run
 from dist_swsp.settings import Settings
+from dist_swsp.signature import SCORE_TRAITS
 from dist_swsp.tasks import task_for
 
 LENGTH = {"train.epochs", "train.max_steps"}
+TOKENS = {  # they decide a line's digest, by which a warm start knows what was trained on
+    f"data.{name}"
+    for name in (
+        "pairing",
+        "documents",
+        "tokenizer",
+        "label_prefix",
+        "label_separator",
+        "ngrams",
+        "buckets",
+        "weighted",
+    )
+}
 HOUSEKEEPING = {
     f"train.{name}"
     for name in ("checkpoint_every", "checkpoint_minutes", "keep_checkpoints", "log_every", "compile", "cuda_graph")
@@ -36,7 +50,7 @@ class Request:
     def resolve(self, ranks: int) -> tuple[Settings, Dataset]:
         """The prepared data, and the settings with nothing left open. A resumed run's are the defaults."""
         run = self.stored()
-        settings = self._settings(run.settings) if run else self._fresh_settings()
+        settings = self._settings(run.settings) if run else self._fresh_settings(ranks)
         self.engine.batch_size(settings.train.batch_size, ranks)  # a conflict need not wait for the data
         dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings)
         samples = task_for(settings, dataset).variants * dataset.sizes["train"]
@@ -45,6 +59,8 @@ class Request:
         train = settings.train
         train.batch_size = self.engine.batch_size(train.batch_size, ranks) or defaults.batch_size(samples)
         train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
+        if train.relation_loss and not any(SCORE_TRAITS[space.score].bilinear for space in settings.model.signature):
+            raise UserError(f"train.relation_loss needs a complex or distmult space, not {settings.model.spaces}.")
         if run:
             _require_same(run, settings, dataset, self)
         return settings, dataset
@@ -57,7 +73,7 @@ class Request:
                 raise UserError(f"This run starts from {settings.train.warm_start}, which is gone. Put it back.")
         return settings
 
-    def _fresh_settings(self) -> Settings:
+    def _fresh_settings(self, ranks: int) -> Settings:
         """A warm start takes those of its run, and cannot change the model."""
         if not (path := given(self.recipe, self.overrides).get("train.warm_start")):
             return self._settings(None)
@@ -67,11 +83,13 @@ class Request:
             raise UserError("A warm start needs --data: all of it, the old records and the new.")
         base = earlier.settings.model_copy(deep=True)
         base.train.max_steps, base.train.freeze, base.train.valid_every = None, False, None
+        base.train.batch_size = self.engine.batch_size(None, ranks) or base.train.batch_size
         base.data = (sources.prepared(self.data) or earlier.dataset).settings
         settings = self._settings(base)
-        for key, change in changes(earlier.settings, settings).items():
-            if key == "task" or (key.startswith("model.") and key != "model.init_scale"):
-                raise UserError(f"A warm start keeps the model of {path}, but {change}.")
+        before = earlier.settings.model_copy(update={"data": earlier.dataset.settings})
+        for key, change in changes(before, settings).items():
+            if key in TOKENS | {"task"} or (key.startswith("model.") and key != "model.init_scale"):
+                raise UserError(f"A warm start keeps the model and the tokens of {path}, but {change}.")
         return settings
 
 
