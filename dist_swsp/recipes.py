@@ -24,7 +24,7 @@ def load_settings(
     recipe: Path | None = None, overrides: Sequence[Override] = (), base: Settings | None = None, task: str = "kg"
 ) -> Settings:
     """The task's defaults or `base`, then the recipe, then the overrides. `task` counts if none of them names one."""
-    flat = dict(flatten(base.model_dump() if base else {})) | given(recipe, overrides)
+    flat = (by_key(base) if base else {}) | given(recipe, overrides)
     task = flat.setdefault("task", task)
     flat = TASK_DEFAULTS.get(str(task), {}) | flat
     if (traits := SCORE_TRAITS.get(str(flat.get("model.score")))) and not traits.curved:
@@ -97,6 +97,10 @@ def _parse(text: str | bytes, source: str, loader: Any = yaml.SafeLoader) -> Any
         return yaml.load(text, loader)
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}") from None
+
+
+def by_key(settings: Settings) -> dict[str, Any]:
+    return dict(flatten(settings.model_dump()))
 
 
 def flatten(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

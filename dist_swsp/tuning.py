@@ -22,7 +22,7 @@ from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Stopped
-from dist_swsp.recipes import SHIPPED, flatten, given, load_settings, nested
+from dist_swsp.recipes import SHIPPED, by_key, given, load_settings, nested
 from dist_swsp.run import Run
 from dist_swsp.settings import Settings
 from dist_swsp.training.loop import Fit
@@ -126,13 +126,13 @@ def _range(key: str, values: Any, request: Request, start: Settings) -> BaseDist
             settings = load_settings(request.recipe, [*request.overrides, (key, value)], task=start.task)
         except UserError as error:
             raise UserError(f"The search cannot try {key}={value}. {error}") from None
-        return dict(flatten(settings.model_dump()))[key]
+        return by_key(settings)[key]
 
     try:
         if isinstance(values, list):
             return CategoricalDistribution(list(map(checked, values)))
         if "factor" in values:
-            middle = dict(flatten(start.model_dump()))[key]
+            middle = by_key(start)[key]
             return FloatDistribution(middle / values["factor"], middle * values["factor"], log=True)
         bounds = {name: checked(values[name]) for name in ("low", "high")}
         return (IntDistribution if isinstance(bounds["low"], int) else FloatDistribution)(**values | bounds)

@@ -27,11 +27,12 @@ def inherit(run: Path, earlier: Path) -> dict[str, int]:
     with new_file(run / INHERITED) as path, duckdb.connect(config={"memory_limit": MEMORY}) as db:
         db.execute("SET temp_directory = ?", [f"{path}.spill"])
         load(db, earlier)
-        for split in filter(dataset.sizes.get, SPLITS):
+        _named(db, dataset, SPLITS[:1]).create_view("train")
+        for split in filter(dataset.sizes.get, SPLITS[1:]):
             _named(db, dataset, [split]).create_view(split)
             found[split] = count(db, f"SELECT count(*) FROM (FROM {split} INTERSECT FROM earlier)")
         db.sql("FROM earlier EXCEPT FROM train").write_parquet(str(path))
-    return {split: seen for split, seen in found.items() if split != "train"}
+    return found
 
 
 def _named(db: DuckDBPyConnection, dataset: Dataset, splits: Sequence[str]) -> duckdb.DuckDBPyRelation:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from torch import Tensor
 
 from dist_swsp.batch import Picked, to_device
@@ -87,7 +88,7 @@ class NoRivals:
         self, graph: Graph, entities: Tensor, relations: Tensor, splits: Sequence[str], among: np.ndarray | None = None
     ) -> None:
         self.graph, self.dataset, self.splits, self.among = graph, graph.dataset, splits, among
-        self.n_relations = DIRECTIONS * self.dataset.relations
+        self.n_relations, self.device = DIRECTIONS * self.dataset.relations, entities.device
         keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
         self.wanted, self.held = keys.cpu().numpy(), range(0)
 
@@ -95,14 +96,14 @@ class NoRivals:
         """[queries, stop - start]: which of these candidates are left out."""
         if start < self.held.start or stop > self.held.stop:
             self._scan(start, stop)
+        answers, keys = to_device(self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))], self.device)
         if self.graph.types:
             entities = np.arange(start, stop) if self.among is None else self.among[start:stop]
-            hidden = ~self.graph.types.table(self.wanted % self.n_relations, entities)
+            hidden = to_device(~self.graph.types.table(self.wanted % self.n_relations, entities), self.device)
         else:
-            hidden = np.zeros((len(self.wanted), stop - start), bool)
-        answers, keys = self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))]
+            hidden = torch.zeros(len(self.wanted), stop - start, dtype=torch.bool, device=self.device)
         hidden[keys, answers - start] = True
-        return Picked(to_device(hidden, self.key_of_query.device), self.key_of_query)
+        return Picked(hidden, self.key_of_query)
 
     def _scan(self, start: int, at_least: int) -> None:
         stop, found, count = self.dataset.entities, [np.empty((2, 0), np.int64)], 0

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
-from dist_swsp.recipes import flatten
+from dist_swsp.recipes import by_key
 from dist_swsp.reporting import curves, views
 from dist_swsp.run import Run
 from dist_swsp.serving import serve
@@ -58,7 +58,7 @@ def _about(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
         "data": run.dataset.summary().split("\n"),
         "fingerprint": (run.dataset.info["fingerprint"], *sorted(run.dataset.settings.relations or [])),
         "shown": shown,
-        "settings": dict(flatten(run.settings.model_dump())),
+        "settings": by_key(run.settings),
         "split": split,
         "measured": metrics.get(split, {}),
         "protocol": metrics.get("protocol", {}).get(split),

@@ -33,17 +33,16 @@ def evaluate(
         queries, targets = pairs.draw(examples, dataset.settings, Draws(keyed.key(seed, "held out"), numbers))
         mine, trained = np.arange(group.rank, len(numbers), group.size), known[examples.features]
         bags = Side(examples, queries.chosen & trained).bags(model.settings, group.device, shift)
-        asked = bags.take(to_device(mine, group.device)), torch.zeros(len(mine), dtype=torch.int64, device=group.device)
-        most = -(-len(numbers) // group.size)
+        asked = bags, bags.ids.new_zeros(len(bags))
         if dataset.settings.single_targets:
             candidates = dataset.info["in_train"][dataset.settings.ranked]
             wanted = Side(examples, examples.bags > 0) if dataset.settings.pairing == "input" else targets
-            ranks, sizes = _label_ranks(Ranker(model, *asked, candidates, most), wanted, mine, len(known))
+            ranks, sizes = _label_ranks(Ranker.dealt(model, *asked, candidates), wanted, mine, len(known))
         else:
             documents = Side(examples, targets.chosen & trained)
             _, distinct, answers = np.unique(targets.digests(), return_index=True, return_inverse=True)
             pool = documents.bags(model.settings, group.device).take(to_device(distinct, group.device))
-            ranks = Ranker(model, *asked, pool, most).ranks(to_device(answers[mine], group.device))
+            ranks = Ranker.dealt(model, *asked, pool).ranks(to_device(answers[mine], group.device))
             sizes = torch.ones(len(mine), dtype=torch.int64, device=group.device)
         on_top = torch.repeat_interleave(sizes)[ranks <= 1].unique()
         totals += torch.cat([rank_sums(ranks, HITS), ranks.new_tensor([len(on_top)])])

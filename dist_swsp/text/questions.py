@@ -16,18 +16,17 @@ from dist_swsp.text.model import Asked
 TABLES = {".csv", ".tsv", ".parquet", ".npy"}
 
 
-def read(asked: Sequence[str] | Path | Location, settings: DataSettings, width: int | None = None) -> Asked:
+def read(asked: Sequence[str] | Path, settings: DataSettings, width: int | None = None) -> Asked:
     """`width` is that of the vectors that the model was trained on, if it was."""
-    if not isinstance(asked, Path | Location):
+    if not isinstance(asked, Path):
         _require_width(None, width)
         texts = [text.encode(errors="replace").decode() for text in asked]  # arguments can be any bytes
         for some in (texts[start : start + ROWS] for start in range(0, len(texts), ROWS)):
             yield some, tokens.of_lines(pa.array(some), settings, lambda _: "The text")
         return
-    path = Location.parse(asked)
     settings = settings.model_copy(update={"columns": settings.columns and settings.columns[:1]})
-    reader = TextFile if TABLES.intersection(map(str.lower, path.path.suffixes)) else LineFile
-    file = reader(path, Columns(("text",), (), settings))
+    reader = TextFile if TABLES.intersection(map(str.lower, asked.suffixes)) else LineFile
+    file = reader(Location.parse(asked), Columns(("text",), (), settings))
     for found, where, written in file:
         _require_width(file.width, width)
         yield [where(row) for row in range(len(found))] if written is None else written.to_pylist(), found

@@ -8,7 +8,7 @@ from dist_swsp.data import sources
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
-from dist_swsp.recipes import Override, flatten, given, load_settings
+from dist_swsp.recipes import Override, by_key, given, load_settings
 from dist_swsp.run import Run
 from dist_swsp.settings import Settings
 from dist_swsp.signature import SCORE_TRAITS
@@ -95,7 +95,7 @@ class Request:
 
 def changes(old: Settings, new: Settings) -> dict[str, str]:
     """A sentence for each key that differs."""
-    before, after = dict(flatten(old.model_dump())), dict(flatten(new.model_dump()))
+    before, after = by_key(old), by_key(new)
     return {key: f"{key} was {before[key]} and is now {after[key]}" for key in before if before[key] != after[key]}
 
 

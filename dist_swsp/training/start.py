@@ -15,7 +15,7 @@ from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.errors import UserError
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.group import Group
-from dist_swsp.recipes import flatten
+from dist_swsp.recipes import by_key
 from dist_swsp.run import Run, newest
 from dist_swsp.settings import Settings
 from dist_swsp.training import plan
@@ -49,7 +49,7 @@ def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -
     settings, dataset = request.resolve(len(memories))
     log.info("%s", dataset.summary())
     shown = "model.spaces", "model.k", "train.loss", "train.optimizer", "train.lr", "train.epochs", "train.batch_size"
-    log.info("%s", " ".join(f"{key}={value}" for key, value in flatten(settings.model_dump()) if key in shown))
+    log.info("%s", " ".join(f"{key}={value}" for key, value in by_key(settings).items() if key in shown))
     shares = plan.plan(settings, dataset, len(memories))
     plan.require_fit(settings, shares, memories)
     if run := request.stored():
