@@ -1,8 +1,10 @@
 """A run's folder: settings, data, checkpoints and metrics. It holds all that it needs, so it can be moved."""
 
+import json
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 from dist_swsp import checkpoint
 from dist_swsp.checkpoint import Checkpoint
@@ -82,6 +84,12 @@ class Run:
         """The checkpoint that answers queries: the refitted one, if that is finished."""
         refitted = newest(self.refit)
         return refitted if refitted and refitted.progress["finished"] else self.measured()
+
+    def read_metrics(self) -> dict[str, Any]:
+        """Return the content of metrics.json, which only a finished run has."""
+        if not self.metrics.is_file():
+            raise UserError(f"{self.path} is not finished: it has no metrics.json. Continue it with --resume.")
+        return json.loads(self.metrics.read_bytes())
 
     def trained(self, source: Checkpoint) -> dict[str, int]:
         """How many names at the start of each vocabulary this checkpoint was trained on."""

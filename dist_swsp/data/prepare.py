@@ -49,6 +49,7 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, genera
         rows, columns = _load(db, sources, settings), ", ".join(f'"{name}"' for name in Columns.of(settings).names)
         about |= TABLES[settings.task].build(db, settings, split)
         kept = count(db, "SELECT count(*) FROM records WHERE split < 3")
+        about["titles"] = getattr(sources["train"][0], "titles", None)
         about |= {"generated": generated, "duplicates": rows - about.get("below_min_rating", 0) - kept}
         if literals := sum(getattr(file, "literals", 0) for files in sources.values() for file in files):
             about["skipped"] = [f"Triples left out for their literals: {literals:,}. data.literals=true keeps them"]

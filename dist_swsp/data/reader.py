@@ -48,6 +48,7 @@ class RecordFile:
         self.partition = partition or {}  # columns that a Parquet file has from the names of its folders
         self.companions: list[Location] = []  # other files that it reads
         self.header_unsure = False  # after iterating: nothing but a guess says that the first row is data
+        self.titles: list[str] | None = None  # after iterating: the header's title for each role, if it has one
         self.literals = 0  # after iterating: triples that were left out for theirs
 
     def __iter__(self) -> Iterator[pa.Table]:

@@ -63,6 +63,7 @@ class TextFile:
 
     def __init__(self, path: Location, wanted: Columns, partition: dict[str, str] | None = None) -> None:
         self.path, self.wanted, self.settings, self.partition = path, wanted, wanted.settings, partition or {}
+        self.titles: list[str] | None = None  # after iterating: the header's title for each role, if it has one
         self.width: int | None = None  # after iterating: of its vectors, if it has any
         self.companions = [self._labels_file()] if path.path.suffix == ".npy" and len(self.wanted.names) > 1 else []
 

@@ -75,6 +75,7 @@ def prepare(
             "splits": sizes,
             "in_train": trained,
             "skipped": skipped,
+            "titles": sources["train"][0].titles,
             "width": _width(sources),
             "with_unseen": {name: count(db, unseen, [number]) for name, number in held_out.items()},
             "also_in_train": {name: count(db, ALSO_IN_TRAIN, [number]) for name, number in held_out.items()},
