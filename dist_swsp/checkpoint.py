@@ -21,7 +21,8 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Part, Table
 from dist_swsp.storage import read_versioned, scratch_name, sync, write_json
 
-FORMAT = 1
+FORMAT = 2
+STATE = r"\.(means|squares|exp_avg|exp_avg_sq)\b"  # in the names of the optimizer's arrays
 BLOCK = 2**20  # numbers checked, written or loaded at a time
 SYNC_EVERY = 64  # blocks; one wait for a whole large file would look like a stall
 
@@ -36,15 +37,21 @@ def folder(root: Path, step: int) -> Path:
 
 
 def save(
-    target: Path, tables: Sequence[Table], replicated: Mapping[str, Tensor], progress: Mapping[str, Any], group: Group
+    target: Path,
+    tables: Sequence[Table],
+    replicated: Mapping[str, Tensor],
+    progress: Mapping[str, Any],
+    group: Group,
+    owner: str | None = None,
 ) -> None:
     """Each rank writes its rows. The folder appears only when all have, and never with a NaN in it. Collective.
 
-    If this step was saved before, the weights are the same, and only its `progress` is replaced.
+    If this step was saved before, the weights are the same, and only its `progress` is replaced. The `owner` is
+    the id by which a run knows its own checkpoints.
     """
-    state = {"format": FORMAT, "progress": progress}
+    state = {"format": FORMAT, "owner": owner, "progress": progress}
     if group.once(target.exists):
-        group.once(lambda: write_json(target / "state.json", Checkpoint(target).state | state))
+        group.once(lambda: write_json(target / "state.json", Checkpoint(target).state | {"progress": progress}))
         return
 
     def write_share() -> dict[str, int]:
@@ -72,11 +79,12 @@ class Checkpoint:
         self.path, self.state = path, read_versioned(path / "state.json", FORMAT)
         self.progress: dict[str, Any] = self.state["progress"]
 
-    def verify(self, group: Group) -> None:
-        """Check every file against its checksum. Collective."""
+    def verify(self, group: Group, only_weights: bool = False) -> None:
+        """Check every file against its checksum, or all but the optimizer's state. Collective."""
+        checked = [item for item in self.state["crc32"].items() if not (only_weights and re.search(STATE, item[0]))]
 
         def verify_share() -> None:
-            for name, expected in list(self.state["crc32"].items())[group.rank :: group.size]:
+            for name, expected in checked[group.rank :: group.size]:
                 path, found = self.path / f"{name}.npy", 0
                 try:
                     with path.open("rb") as file:

@@ -54,11 +54,11 @@ def decides_spaces(given: Values) -> bool:
 
 
 def _spaces(settings: Settings, dataset: Dataset, given: Values) -> str:
-    if settings.task == "text" or dataset.info["generated"] or decides_spaces(given):
+    if settings.task == "text" or dataset.info.get("generated") or decides_spaces(given):
         return settings.model.spaces
     if settings.task == "rec":
         return "E200"
-    dense = dataset.sizes["train"] >= DENSE * dataset.info["in_train"]["entities"]
+    dense = dataset.sizes["train"] >= DENSE * dataset.info.get("in_train", dataset.info)["entities"]
     return f"E{200 if dataset.entities >= LARGE else 400}:complex" if dense else "P200"
 
 

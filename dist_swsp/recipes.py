@@ -15,7 +15,7 @@ from dist_swsp.signature import SCORE_TRAITS
 
 SHIPPED = Path(__file__).parent / "configs"
 MARKS = {f"data.{name}_separator" for name in ("label", "weight", "type")} | {"data.delimiter", "data.label_prefix"}
-NAMES = {"data.relations", "data.types", "train.warm_start"}  # in which 007 is no number
+PATHS = {"data.types", "train.warm_start"}
 
 Override = str | tuple[str, Any]  # KEY=VALUE, or the two
 
@@ -49,7 +49,9 @@ def _pair(override: str) -> tuple[str, Any]:
         raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
     if text != "null" and key in MARKS:
         return key, text.replace("\\t", "\t")
-    if text != "null" and key in NAMES:
+    if text != "null" and key in PATHS:
+        return key, text
+    if text != "null" and key == "data.relations":  # in which 007 is no number
         return key, _parse(text, key, yaml.BaseLoader) if text.startswith("[") else text
     return key, _parse(text, key)
 

@@ -259,6 +259,8 @@ class TrainSettings(Section):
     """If a single file was split for you, train the model that answers queries again on all of it."""
     warm_start: str | None = Field(None, min_length=1)
     """A run whose model this one starts from, matching rows by name. Its settings become the defaults."""
+    earlier_data: Literal["add", "drop"] | None = None
+    """With `warm_start`, `add` joins the data to that run's, and `drop` allows data that lacks most of its names."""
     freeze: bool = False
     """With `warm_start`, whether only the rows of new names learn."""
     checkpoint_every: int | None = Field(None, ge=1)

@@ -3,11 +3,13 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,16 +17,31 @@ from dist_swsp.errors import UserError
 
 LOCK = ".swsp-lock"
 PARTIAL = ".swsp-partial"  # ends the name of anything that is not complete
+SCRATCH = rf"\..*\.[0-9a-f]{{32}}\{PARTIAL}"  # what `scratch_name` gives
+
+
+def contents(folder: Path) -> list[Path]:
+    """List what a folder holds, apart from our lock and our scratch files. A missing folder holds nothing."""
+    found = folder.iterdir() if folder.exists() else ()
+    return [path for path in found if path.name != LOCK and not re.fullmatch(SCRATCH, path.name)]
 
 
 def require_free(folder: Path, advice: str = "Choose another --out.") -> None:
-    if folder.exists() and (not folder.is_dir() or any(path.suffix != PARTIAL for path in folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or contents(folder)):
         raise UserError(f"{folder} already exists, and is never overwritten. {advice}")
 
 
-def lock(folder: Path, wait: float = 0) -> IO[str]:
-    """An open file that claims a folder until it is closed or the process dies."""
-    file, deadline = (folder / LOCK).open("a"), time.monotonic() + wait
+def require_own(path: Path, mark: bytes, what: str) -> None:
+    """Refuse to replace a file unless it has, near its start, the mark that we put in each file of its kind."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if mark not in file.read(1024):
+                raise UserError(f"{path} exists and is not an earlier {what}. Choose another --out.")
+
+
+def lock(path: Path, wait: float = 0) -> IO[str]:
+    """Claim a folder or a file until the returned file is closed or the process dies."""
+    file, deadline = (path / LOCK if path.is_dir() else path).open("a"), time.monotonic() + wait
     while True:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -32,7 +49,7 @@ def lock(folder: Path, wait: float = 0) -> IO[str]:
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 file.close()
-                raise UserError(f"Another job is writing to {folder}.") from None
+                raise UserError(f"Another job is writing to {path}.") from None
             time.sleep(0.2)
 
 
@@ -42,35 +59,48 @@ def scratch_name(target: Path) -> Path:
 
 def remove_folder(folder: Path) -> None:
     """Delete a folder, first taking away the name that says it is complete."""
-    shutil.rmtree(folder.rename(scratch_name(folder)))
+    _remove(folder.rename(scratch_name(folder)))
 
 
 def remove_scratch(parent: Path) -> None:
-    """Delete the unfinished folders that killed processes left in `parent`."""
+    """Delete the unfinished files and folders that killed processes left in `parent`. Live ones are locked."""
     for scratch in parent.glob(f".*{PARTIAL}"):
-        with suppress(UserError, OSError), lock(scratch):
-            shutil.rmtree(scratch)
+        if re.fullmatch(SCRATCH, scratch.name) and not scratch.is_symlink():
+            with suppress(UserError, OSError), lock(scratch):
+                _remove(scratch)
+
+
+@contextmanager
+def _scratch(target: Path, create: Callable[[Path], None]) -> Iterator[Path]:
+    """Make a locked scratch file or folder beside `target`, and delete it at the end if it is still there."""
+    remove_scratch(target.parent)
+    create(scratch := scratch_name(target))
+    try:
+        with lock(scratch):
+            yield scratch
+    finally:
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """A scratch folder whose contents become `folder` if the block succeeds. That must be absent or empty."""
     inside = folder.exists()  # it may be a mount point or the working directory, which cannot be replaced
-    scratch = scratch_name(folder / "new" if inside else folder)
-    remove_scratch(scratch.parent)
-    scratch.mkdir(parents=True)
-    try:
-        with lock(scratch):
-            yield scratch
-            (scratch / LOCK).unlink()
-            if inside:
-                require_free(folder)
-                for path in sorted(scratch.iterdir(), key=lambda path: path.suffix == ".json"):  # it marks the end
-                    path.rename(folder / path.name)
-            else:
-                scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    with _scratch(folder / "new" if inside else folder, partial(Path.mkdir, parents=True)) as scratch:
+        yield scratch
+        if inside:
+            require_free(folder)
+            for path in sorted(contents(scratch), key=lambda path: path.suffix == ".json"):  # it marks the end
+                path.rename(folder / path.name)
+        else:
+            (scratch.rename(folder) / LOCK).unlink()
 
 
 def sync(path: Path) -> None:
@@ -90,13 +120,10 @@ def new_file(path: Path) -> Iterator[Path]:
         return
     if not path.parent.is_dir():
         raise UserError(f"{path} cannot be written: there is no folder {path.parent}.")
-    scratch = scratch_name(path := path.resolve())
-    try:
+    with _scratch(path := path.resolve(), Path.touch) as scratch:
         yield scratch
         sync(scratch)
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: Any) -> None:

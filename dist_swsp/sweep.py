@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from dist_swsp import storage
 from dist_swsp.data.sources import task_of
 from dist_swsp.errors import UserError
 from dist_swsp.markdown import table
@@ -18,6 +19,8 @@ from dist_swsp.recipes import load_settings
 from dist_swsp.run import Run
 from dist_swsp.tasks import task_for
 from dist_swsp.training.plan import product_flops
+
+FIRST_FIGURE = "training µs per sample"
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,11 @@ class Sweep:
         jobs = {value: self._overrides(value) for value in values}
         for overrides in jobs.values():  # a mistake in the last should not wait for the first
             load_settings(self.recipe, overrides, task=task_of(self.data))
+        storage.require_own(self.out / "sweep.csv", FIRST_FIGURE.encode(), "table of a sweep")
+        if not (self.out / "sweep.csv").exists():  # which is written first, and so vouches for the plot
+            storage.require_free(self.out / "sweep.png")
         rows = [{self.axis: value} | _figures(self._train(value, overrides)) for value, overrides in jobs.items()]
-        with (self.out / "sweep.csv").open("w", newline="") as file:
+        with storage.new_file(self.out / "sweep.csv") as path, path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([list(rows[0]), *(row.values() for row in rows)])
         _plot(rows, self.axis, self.out / "sweep.png")
         return table(list(rows[0]), ([f"{value:g}" for value in row.values()] for row in rows))
@@ -70,7 +76,7 @@ def _figures(run: Run) -> dict[str, float]:
     train, queries = metrics["train"], sum(metrics[split]["queries"] for split in ("valid", "test") if split in metrics)
     metric = task_for(run.settings, run.dataset).metric
     figures = {
-        "training µs per sample": 1e6 / train["samples_per_s"],
+        FIRST_FIGURE: 1e6 / train["samples_per_s"],
         "ranking µs per sample": 1e6 * train["final_ranking_seconds"] / queries if queries else np.nan,
         "kFLOP per sample": product_flops(run.settings, run.dataset) / 1e3,
         "peak MiB per rank": max(train["peak_bytes_per_rank"]) / 2**20,

@@ -88,9 +88,9 @@ class Recommendations:
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
     ) -> Metrics:
         earlier = tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
-        hidden = self.trained if earlier == self.splits else History(self.dataset, earlier)
-        wanted = History(self.dataset, [split])
-        return Metrics(recommendation.evaluate(model, self.settings, self.trained, hidden, wanted, samples))
+        unranked, wanted = self.dataset.unranked(split), History(self.dataset, more=self.dataset.ranked(split))
+        hidden = self.trained if earlier == self.splits and not unranked else History(self.dataset, earlier, unranked)
+        return recommendation.evaluate(model, self.settings, self.trained, hidden, wanted, samples)
 
 
 class Texts:

@@ -3,6 +3,7 @@
 import copy
 import gc
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,14 @@ from typing import Any
 import optuna
 import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from dist_swsp import keyed, storage
+from dist_swsp.data.dataset import Dataset
 from dist_swsp.defaults import decides_spaces
 from dist_swsp.errors import UserError
+from dist_swsp.inheritance import inherit
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Stopped
@@ -32,6 +35,17 @@ log = logging.getLogger(__name__)
 
 RANDOM = 6  # trials before the search is guided by their results
 UNPRUNED = 3  # trials
+MARK = "# The best trial of `swsp tune`"  # begins a recipe of ours
+
+
+class NoLock(JournalFileOpenLock):
+    """Our lock on the folder already keeps other jobs out. Optuna's own would outlive a killed job."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
 
 
 class TrialFit(Fit):
@@ -71,8 +85,8 @@ def tune(request: Request, out: Path, search: Path | None, trials: int, minutes:
             seed = keyed.key(run.settings.seed, "trial", done) % 2**32
             study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM)
             _run_trial(study.ask(ranges if done else {}), f"{done + 1} of {trials}", request, run, group)
-            if study.get_trials(states=[TrialState.COMPLETE]):
-                _write_recipe(recipe, request, run, study)
+            _write_recipe(recipe, request, run, study)
+        _write_recipe(recipe, request, run, study)  # a job may have been killed just after its last trial
     if not recipe.exists():
         raise UserError("No trial finished. Their messages are above.")
     return recipe
@@ -94,13 +108,15 @@ def _opened(
     ranges = {key: _range(key, values, request, settings) for key, values in searched.items()}
     if not ranges:
         raise UserError("Every searched setting is fixed, so there is nothing to tune.")
-    if not (out / storage.LOCK).exists() or Run.exists(out):
-        storage.require_free(out)
+    _require_own_folder(out, dataset)
     (out / "start").mkdir(parents=True, exist_ok=True)
-    with storage.lock(out):
+    with storage.lock(out), storage.lock(out / "start"):
         if not Run.exists(out / "start"):
             Run.create(out / "start", settings, request.engine.torch_autocast.enabled, dataset)
-        run, journal = Run(out / "start"), JournalStorage(JournalFileBackend(str(out / "trials.jsonl")))
+        inherit(Run(out / "start"))
+        run, journal = Run(out / "start"), _journal(out / "trials.jsonl")
+        if not run.dataset.measured["valid"]:
+            raise UserError("The earlier model may have seen all of the validation split, so it cannot be tuned on.")
         optuna.logging.set_verbosity(logging.WARNING)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=UNPRUNED, n_warmup_steps=30)
         study = optuna.create_study(
@@ -113,7 +129,26 @@ def _opened(
             raise UserError(f"{out} holds another search: {'; '.join(refused)}. Choose another --out.")
         study.set_user_attr("searched", searched)
         log.info("%s", dataset.summary())
+        request.warn_of_unused(settings, dataset)
         yield run, study, ranges
+
+
+def _require_own_folder(out: Path, dataset: Dataset) -> None:
+    """Refuse a folder unless it is free, or holds a search whose files are the only ones that would be replaced."""
+    start = out / "start"
+    if Run.exists(start) and not Run(start).checkpoints.exists():
+        storage.require_own(out / "recipe.yaml", MARK.encode(), "recipe of this search")
+    elif out.is_dir() and storage.contents(out) == [start]:  # a job was killed as it began
+        Run.require_room(start, dataset)
+    else:
+        storage.require_free(out)
+
+
+def _journal(path: Path) -> JournalStorage:
+    """Open the journal of trials, without the part of a line that a killed job may have left at its end."""
+    if path.exists():
+        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+    return JournalStorage(JournalFileBackend(str(path), NoLock(str(path))))
 
 
 def _range(key: str, values: Any, request: Request, start: Settings) -> BaseDistribution:
@@ -166,7 +201,9 @@ def _rounded(trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
 
 
 def _write_recipe(path: Path, request: Request, run: Run, study: optuna.Study) -> None:
+    if not study.get_trials(states=[TrialState.COMPLETE]):
+        return
     chosen = {"task": run.settings.task} | given(request.recipe, request.overrides) | _rounded(study.best_trial)
     with storage.new_file(path) as scratch:
-        head = f"# The best trial of `swsp tune`, with {study.best_value:.4f} on a sample of the validation split.\n"
+        head = f"{MARK}, with {study.best_value:.4f} on a sample of the validation split.\n"
         scratch.write_text(head + yaml.safe_dump(nested(chosen.items()), sort_keys=False, allow_unicode=True), "utf-8")

@@ -17,7 +17,7 @@ from dist_swsp.data.dataset import COLUMNS
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import load_settings
-from dist_swsp.run import newest
+from dist_swsp.run import Run
 
 ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
@@ -137,7 +137,9 @@ def weights(model):
 
 def stored_arrays(out):
     """Every array of a run's last checkpoint, optimizer state included."""
-    return {file.name: torch.from_numpy(np.load(file)) for file in newest(out / "checkpoints").path.glob("*.npy")}
+    return {
+        file.name: torch.from_numpy(np.load(file)) for file in Run(out).newest(out / "checkpoints").path.glob("*.npy")
+    }
 
 
 def write_lines(path, lines):

@@ -1,12 +1,16 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS, id_triples, named_triples, swsp, write_triples
 
+from dist_swsp.data import dataset as dataset_module
 from dist_swsp.data import prepare, sources
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.settings import Settings
@@ -108,3 +112,31 @@ def test_a_shard_with_an_id_that_is_not_in_the_vocabulary_is_refused(graph, tmp_
     table = pq.read_table(shard)
     pq.write_table(table.set_column(2, "tail", [[wrong, *table["tail"].to_pylist()[1:]]]), shard)
     assert "not every tail" in swsp("train", "--data", tmp_path / "data", "--out", tmp_path / "run", fails=True).stderr
+
+
+def test_preparing_works_in_a_notebook_without_widgets(tmp_path):
+    """DuckDB knows a notebook by IPython's configuration, once in each process."""
+    program = f"""
+import sys, types, __main__
+shell = types.SimpleNamespace(config={{"IPKernelApp": {{}}}})
+sys.modules["IPython"], sys.modules["ipywidgets"] = types.SimpleNamespace(get_ipython=lambda: shell), None
+from dist_swsp.cli import main
+main(["prepare", {str(INPUTS / "places.tsv")!r}, "--out", {str(tmp_path / "out")!r}])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "8 entities" in done.stdout, done.stderr
+
+
+def test_ratings_are_not_taken_for_a_graph(tmp_path):
+    file = write_triples(tmp_path / "all.tsv", np.random.default_rng(0).integers(1, [90, 160, 6], size=(900, 3)))
+    assert "--task rec" in swsp("prepare", file, "--out", tmp_path / "out", fails=True).stderr
+    assert prepared(file, tmp_path / "out", "--task", "rec").info["users"] == 89
+    assert prepared(file, tmp_path / "graph", "data.columns=[1,2,3]").entities == 89
+
+
+def test_a_vocabulary_too_large_for_short_offsets_is_read(graph, monkeypatch):
+    expected = graph.names("entities", [3, 1])
+    monkeypatch.setattr(dataset_module, "LARGE", 100)
+    large = Dataset(graph.path)
+    assert large.column("entities", "name").type == pa.large_string()
+    assert (large.names("entities", [3, 1]), large.ids("entities", expected).tolist()) == (expected, [3, 1])

@@ -10,7 +10,7 @@ from helpers import SMALL, metrics, stored_arrays, swsp, write_triples
 from dist_swsp import checkpoint, storage
 from dist_swsp.data import synthetic
 from dist_swsp.ranking.ranker import Ranker
-from dist_swsp.run import Run, newest
+from dist_swsp.run import Run
 from dist_swsp.training import start
 from dist_swsp.training.learner import Learner
 
@@ -158,7 +158,7 @@ def test_what_a_killed_job_left_is_cleared(short, unbroken, tmp_path):
 
 
 def test_a_truncated_shard_is_named_and_the_checkpoint_before_still_works(short, unbroken):
-    damaged = newest(short / "checkpoints").path
+    damaged = Run(short).newest(short / "checkpoints").path
     os.truncate(damaged / "space1.entities.vector.squares.0-of-1.npy", 200)
     assert "space1.entities.vector.squares" in resume(short, "train.max_steps=null", fails=True).stderr
     shutil.rmtree(damaged)
@@ -188,7 +188,7 @@ def test_a_save_that_runs_out_of_room_loses_nothing(short, unbroken):
 
 
 def test_a_refused_extension_keeps_the_results(short):
-    before, file = metrics(short), newest(short / "checkpoints").path / "gate.weight.npy"
+    before, file = metrics(short), Run(short).newest(short / "checkpoints").path / "gate.weight.npy"
     file.write_bytes(file.read_bytes()[:-8] + bytes(8))
     assert "gate.weight.npy is missing or damaged" in resume(short, "train.max_steps=99", fails=True).stderr
     assert "checksum" in swsp("eval", short, fails=True).stderr

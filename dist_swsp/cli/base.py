@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dist_swsp.errors import UserError
+from dist_swsp.parallel.interrupts import Interrupts
 from dist_swsp.parallel.launch import TIMEOUT
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ class Command(click.Command):
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         try:
-            return super().invoke(ctx)
+            with Interrupts().listening():  # so that SIGTERM unwinds, and no half-written file stays
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except OSError as error:

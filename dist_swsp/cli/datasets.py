@@ -31,12 +31,16 @@ def prepare(path: str, out: Path, config: Path | None, task: str | None, overrid
     """
     from dist_swsp.data.dataset import Dataset
     from dist_swsp.data.sources import Raw
-    from dist_swsp.parallel.interrupts import Interrupts
-    from dist_swsp.recipes import load_settings
+    from dist_swsp.effects import warn_of_unused
+    from dist_swsp.recipes import given, load_settings
 
-    settings = load_settings(config, with_task(overrides, task))
-    with Interrupts().listening():
-        Raw(path, settings).prepare(out)
+    settings, earlier = load_settings(config, with_task(overrides, task)), None
+    if settings.train.warm_start:
+        from dist_swsp.run import earlier_seen  # which imports torch
+
+        earlier = earlier_seen(settings)
+    Raw(path, settings, earlier).prepare(out)
+    warn_of_unused([key for key in given(config, overrides) if key.startswith("data.")], settings, Dataset(out))
     click.echo(Dataset(out).summary())
 
 

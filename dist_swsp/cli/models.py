@@ -61,16 +61,21 @@ def train(
         from dist_swsp.training import plan
         from dist_swsp.training.request import Request
 
-        overrides += (f"train.warm_start={warm_start}",) * (warm_start is not None)
-        request = Request(data, out, config, with_task(overrides, task), load_engine_settings(deepspeed_config), resume)
+        earlier = () if warm_start is None else (("train.warm_start", warm_start),)
+        given = (*with_task(overrides, task), *earlier)
+        request = Request(data, out, config, given, load_engine_settings(deepspeed_config), resume)
         if dry_run:
             settings, dataset = group.once(lambda: request.resolve(ranks or group.size), patient=True)
+            request.warn_of_unused(settings, dataset)
             lines = [plan.describe(settings, plan.plan(settings, dataset, ranks or group.size))]
         else:
             from dist_swsp.training import job
 
             run, metrics = job.train(request, group)
-            lines = [_line(split, metrics[split]) for split in ("valid", "test") if split in metrics]
+            lines = []
+            for split in filter(metrics.get, ("valid", "test")):
+                groups = metrics.get("by_history", {}).get(split, {})
+                lines += [_line(split, metrics[split]), *(_line(f"{split}, {name}", groups[name]) for name in groups)]
             lines.append(f"run: {run.path}")
         if group.rank == 0:
             click.echo("\n".join(lines))
@@ -105,7 +110,10 @@ def evaluate(
         run = Run(path)
         if not run.dataset.sizes[split]:
             raise UserError(f"The data of {path} has no {split} {run.dataset.noun}.")
+        if split != "train" and not run.dataset.ranked(split):
+            raise UserError(f"The model that {path} started from may have seen all of the {split} {run.dataset.noun}.")
         source = group.once(run.measured)
+        run.warn_if_unfinished(source)
         source.verify(group)
         task, known = task_for(run.settings, run.dataset), SPLITS[:1] if hide_train_only else SPLITS
         if isinstance(task, Links):
@@ -113,9 +121,9 @@ def evaluate(
         elif relations or by_relation:
             raise UserError(f"{path} was trained on {run.dataset.noun}, which have no relations.")
         metrics = task.evaluate(run.open_model(source, group), split, known=known)
-        rows = metrics.by_relation if by_relation else {}
+        name, rows = ("by_relation", metrics.by_relation) if by_relation else ("by_history", metrics.by_history)
         if group.rank == 0 and as_json:
-            click.echo(json_line(metrics | {"by_relation": rows} if rows else metrics))
+            click.echo(json_line(metrics | {name: rows} if rows else metrics))
         elif group.rank == 0:
             click.echo("\n".join(_line(name, row) for name, row in [(split, metrics), *rows.items()]))
 

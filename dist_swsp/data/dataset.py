@@ -13,7 +13,7 @@ from dist_swsp.errors import UserError, suggest
 from dist_swsp.settings import DataSettings
 from dist_swsp.storage import read_versioned
 
-FORMAT = 1
+FORMAT = 2
 SPLITS = ("train", "valid", "test")
 VOCABULARIES = {"kg": ("entities", "relations"), "rec": ("users", "items"), "text": ("labels", "words", "ngrams")}
 COLUMNS = {  # of the shards, each with the vocabulary of its ids
@@ -23,7 +23,9 @@ COLUMNS = {  # of the shards, each with the vocabulary of its ids
 LOW_RATED = "low_rated"  # shards of the pairs below data.min_rating, which are never recommended
 SUPPLIED = "head_neg", "tail_neg"  # a held-out triple's own rivals, as OGB names them
 NAMES = 2**20  # read at a time. A vocabulary that has no more stays in memory
+LARGE = 2**30  # bytes of text
 NOUNS = {"kg": "triples", "rec": "interactions", "text": "examples"}
+LINES = "lines.parquet"  # the digest and the likeness of each line of text, by which a warm start knows it
 WINDOWS = "windows"  # begins the names of shards whose examples are words among their neighbours
 
 
@@ -38,6 +40,26 @@ class Dataset:
         self.vocabularies, self.noun = VOCABULARIES[self.task], NOUNS[self.task]
         self.measured: dict[str, int] = self.sizes | self.info.get("measured", {})  # the records that are ranked
         self._held: dict[str, pa.Array] = {}
+        self._divided: dict[str, Path] = {}  # for a split that is ranked only in part, the folder of its two parts
+
+    def rank_only(self, split: str, folder: Path, records: int) -> None:
+        """Measure a split on the `records` that a warm start's weights have not seen, which are in `folder`."""
+        self._divided[split], self.measured[split] = folder, records
+
+    def ranked(self, split: str) -> list[Path]:
+        """Return the shards of a split's records that are measured."""
+        return self._part(split, "unseen") if split in self._divided else self.shards([split])
+
+    def unranked(self, split: str) -> list[Path]:
+        """Return the shards of a split's records that are not measured, as a warm start's weights have seen them."""
+        return self._part(split, "seen") if split in self._divided else []
+
+    def _part(self, split: str, name: str) -> list[Path]:
+        return [path for path in [self._divided[split] / f"{name}.parquet"] if self._checked_size(path)]
+
+    def _checked_size(self, shard: Path) -> int:
+        limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS.get(self.task, {}).items()}
+        return _checked_rows(shard, limits) if limits else _checked_examples(shard, self.all_names)
 
     @property
     def entities(self) -> int:
@@ -52,15 +74,20 @@ class Dataset:
         """In all its vocabularies."""
         return sum(self.info[vocabulary] for vocabulary in self.vocabularies)
 
+    @property
+    def holds_out(self) -> bool:
+        return any(self.sizes.get(split) for split in SPLITS[1:])
+
     @cached_property
     def settings(self) -> DataSettings:
         """Those that it was prepared with."""
-        return DataSettings.model_validate(self.info["settings"])
+        return DataSettings.model_validate(self.info.get("settings", {}))
 
     @property
     def supplied(self) -> dict[str, Path]:
         """The splits that came with their own negatives, and the file of each."""
-        return {split: self.path / "supplied" / f"{split}.parquet" for split in self.info.get("supplied", [])}
+        whole = {split: self.path / "supplied" / f"{split}.parquet" for split in self.info.get("supplied", [])}
+        return whole | {split: folder / "supplied.parquet" for split, folder in self._divided.items() if split in whole}
 
     def summary(self) -> str:
         """What the user should know about their data."""
@@ -97,11 +124,8 @@ class Dataset:
 
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
-        limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS.get(self.task, {}).items()}
         for split, paths in found.items():
-            rows = sum(
-                _checked_rows(path, limits) if limits else _checked_examples(path, self.all_names) for path in paths
-            )
+            rows = sum(map(self._checked_size, paths))
             if rows != (size := self.info.get(split, 0) if split == LOW_RATED else self.sizes[split]):
                 raise UserError(f"{self.path / split} has {rows} {self.noun}, not the {size} prepared.")
         return [path for paths in found.values() for path in paths]
@@ -111,7 +135,8 @@ class Dataset:
             self.path / "dataset.json",
             *(self.path / f"{name}.parquet" for name in self.vocabularies),
             *self.shards([*SPLITS, LOW_RATED]),
-            *self.supplied.values(),
+            *(self.path / "supplied" / f"{split}.parquet" for split in self.supplied),
+            *self.path.glob(LINES),
         ]
 
     def names(self, vocabulary: str, ids: Sequence[int] | np.ndarray) -> list[str]:
@@ -136,7 +161,7 @@ class Dataset:
     def column(self, vocabulary: str, name: str) -> pa.Array:
         """A whole column of a vocabulary."""
         with pq.ParquetFile(self._vocabulary(vocabulary)) as file:
-            return file.read([name])[name].combine_chunks()
+            return joined(file.read([name])[name])
 
     def ids(self, vocabulary: str, names: Sequence[str]) -> np.ndarray:
         found = places(self.name_blocks(vocabulary), names)
@@ -145,18 +170,25 @@ class Dataset:
         return found
 
     def _like(self, vocabulary: str, name: str) -> list[str]:
-        import duckdb
+        from dist_swsp.data.queries import database, parquet  # DuckDB is slow to import
 
-        query = """SELECT name FROM read_parquet(?) ORDER BY
+        query = """SELECT name FROM names ORDER BY
                    jaro_winkler_similarity(lower(name), lower(?)) + contains(name, ?)::INT / 2 DESC, name LIMIT 20"""
-        with duckdb.connect() as db:
-            return [row[0] for row in db.execute(query, [str(self._vocabulary(vocabulary)), name, name]).fetchall()]
+        with database() as db:
+            db.register("names", parquet(db, self._vocabulary(vocabulary)))
+            return [row[0] for row in db.execute(query, [name, name]).fetchall()]
 
     def _vocabulary(self, vocabulary: str) -> Path:
         path = self.path / f"{vocabulary}.parquet"
         if _footer(path).num_rows != self.info[vocabulary]:
             raise UserError(f"{path} does not have the {self.info[vocabulary]} names prepared.")
         return path
+
+
+def joined(column: pa.ChunkedArray) -> pa.Array:
+    """Join a column's chunks. Text of over 2 GiB needs Arrow's `large_string`."""
+    large = column.type == pa.string() and column.nbytes >= LARGE
+    return (column.cast(pa.large_string()) if large else column).combine_chunks()
 
 
 def places(blocks: Iterable[pa.Array], names: Sequence[str]) -> np.ndarray:

@@ -5,7 +5,8 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from dist_swsp.data import type_tables
-from dist_swsp.data.dataset import SPLITS, SUPPLIED
+from dist_swsp.data.adding import add_records
+from dist_swsp.data.dataset import SPLITS, SUPPLIED, Dataset
 from dist_swsp.data.queries import VOCABULARY, count
 from dist_swsp.errors import UserError, suggest
 from dist_swsp.settings import Settings
@@ -57,6 +58,12 @@ REUSED = "SELECT count(*) > 2 * count(DISTINCT relation) FROM raw"
 RELATION_LAST = """
 SELECT approx_count_distinct(relation) > greatest(50, 3 * approx_count_distinct(tail)) FROM raw
 """
+# Users, items and ratings: the third column has a few numbers, and each of the others far more names.
+RATINGS = """
+SELECT bool_and(TRY_CAST(replace(tail, ',', '.') AS DOUBLE) IS NOT NULL)
+       AND least(approx_count_distinct(head), approx_count_distinct(relation)) > 3 * approx_count_distinct(tail)
+FROM raw
+"""
 TAILS_APART = """
 SELECT count(*) < (SELECT count(DISTINCT tail) FROM raw) / 10
 FROM (SELECT DISTINCT tail FROM raw) tails SEMI JOIN raw ON raw.head = tails.tail
@@ -67,11 +74,15 @@ SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1))
 """
 
 
-def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, Any]:
-    """Returns what dataset.json says of it. With `split`, records of the view `earlier` stay in train."""
+def build(db: DuckDBPyConnection, settings: Settings, split: bool, warm: bool, added: Dataset | None) -> dict[str, Any]:
+    """Returns what dataset.json says of it. In a `warm` start, records of the view `earlier` stay in train."""
     data, about = settings.data, dict[str, Any]()
     if data.type_columns and data.type_separator:
         type_tables.qualify(db, data.type_separator)
+    if added:
+        add_records(db, added)
+        if data.type_columns and added.settings.typed:
+            type_tables.type_added(db, added)
     db.execute(f"CREATE VIEW mentions AS {_mentions(db)}")
     db.execute(VOCABULARY.format(table="entities", names="FROM mentions"))
     db.execute(VOCABULARY.format(table="relations", names=RELATION_NAMES))
@@ -84,7 +95,7 @@ def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, 
     if split:
         share = min(data.holdout, data.holdout_limit / count(db, MEASURED, [0]))
         db.execute(HOLD_OUT, {"share": share})
-        if settings.train.warm_start:
+        if warm:
             db.execute(KEEP_EARLIER, {"seed": settings.seed})
         db.execute(RETURN_TO_TRAIN + type_tables.RETURN_TO_TRAIN * data.typed)
     if data.typed:

@@ -3,22 +3,19 @@
 from collections import Counter
 from typing import Any
 
-import duckdb
 import numpy as np
 
 from dist_swsp.data import curvature
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records
+from dist_swsp.data.queries import count, database, parquet
 
 RECORDS = 20_000_000  # of train, that degrees and curvatures are taken from
 RELATIONS = 1000  # the most frequent get a curvature
 FLAT = 0.1  # a curvature within this of zero suggests a Euclidean space
 SPACES, DIM = 5, 100  # of the suggestion
 
-LEAKS = """
-SELECT count(*) FROM (SELECT {ends} FROM read_parquet($held)) SEMI JOIN (
-    SELECT head AS a, tail AS b FROM read_parquet($train)) USING (a, b)
-"""
+LEAKS = "SELECT count(*) FROM (SELECT {ends} FROM held) SEMI JOIN (SELECT head AS a, tail AS b FROM train) USING (a, b)"
 
 
 def inspect(dataset: Dataset, seed: int) -> dict[str, Any]:
@@ -86,13 +83,13 @@ def _spread(ids: np.ndarray) -> dict[str, float]:
 
 def _linked(dataset: Dataset, split: str) -> dict[str, int]:
     """Held-out triples whose entities train joins by any relation, from which a model may read off the answer."""
-    files = {key: list(map(str, dataset.shards([name]))) for key, name in (("held", split), ("train", "train"))}
     orders = {"same_pair": "head AS a, tail AS b", "reversed": "tail AS a, head AS b"}
-    with duckdb.connect() as db:
-        return {
-            name: db.execute(LEAKS.format(ends=ends), files).fetchall()[0][0] if files["held"] else 0
-            for name, ends in orders.items()
-        }
+    if not dataset.sizes[split]:
+        return dict.fromkeys(orders, 0)
+    with database() as db:
+        for view, name in ("held", split), ("train", "train"):
+            db.register(view, parquet(db, *dataset.shards([name])))
+        return {name: count(db, LEAKS.format(ends=ends)) for name, ends in orders.items()}
 
 
 def _by_relation(dataset: Dataset, train: np.ndarray, seed: int) -> list[dict[str, Any]]:

@@ -2,7 +2,10 @@
 
 from duckdb import DuckDBPyConnection
 
+from dist_swsp.data.adding import add_records
+from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.queries import VOCABULARY, count
+from dist_swsp.data.seen import named
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
 
@@ -26,11 +29,19 @@ FROM (SELECT "user", item, md5_number_lower(concat_ws('\t', $seed, "user", item)
 KEEP_EARLIER = (
     'UPDATE pairs SET split = 0 FROM earlier WHERE pairs."user" = earlier."user" AND pairs.item = earlier.item'
 )
+# A split by time can keep them only by beginning later: after the last of them, or the last of each user's.
+KEEP_UNTIL_EARLIER = """
+UPDATE pairs SET split = 0 FROM (
+    SELECT {within} AS within, min(place) AS last FROM pairs SEMI JOIN earlier USING ("user", item) GROUP BY ALL
+) WHERE within = {within} AND place >= last
+"""
+HELD_OUT = "SELECT count(*) FROM pairs WHERE split > 0"
 # The last interactions in the order are held out, and never a user's only one.
 SPLIT = f"""
 CREATE OR REPLACE TABLE pairs AS
 SELECT CASE WHEN place <= round({TEST} * size) THEN 2
-            WHEN place <= least(round({VALID + TEST:g} * size), size - 1) THEN 1 ELSE 0 END AS split, "user", item
+            WHEN place <= least(round({VALID + TEST:g} * size), size - 1) THEN 1 ELSE 0 END AS split,
+       "user", item, place
 FROM (SELECT "user", item, count(*) OVER ({{within}}) AS size,
              row_number() OVER ({{within}} ORDER BY moment DESC, md5(concat_ws('\t', $seed, "user", item))) AS place
       FROM pairs)
@@ -41,7 +52,7 @@ FROM pairs JOIN users u ON u.name = pairs."user" JOIN items i ON i.name = pairs.
 """
 LOW_RATED = """
 INSERT INTO records SELECT DISTINCT 3, u.id, i.id
-FROM (FROM raw ANTI JOIN pairs USING ("user", item)) low
+FROM (FROM low ANTI JOIN pairs USING ("user", item)) low
 JOIN users u ON u.name = low."user" JOIN items i ON i.name = low.item
 """
 WITH_UNSEEN = 'SELECT count(*) FROM records WHERE split = $split AND ("user" >= $users OR item >= $items)'
@@ -51,8 +62,8 @@ TOUCHING = 'SELECT count(*) FROM raw WHERE ("user" = $user OR item = $item) AND 
 REUSED = 'SELECT count(*) > 2 * count(DISTINCT "user") FROM raw'
 
 
-def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, int]:
-    """Returns what dataset.json says of it. With `split`, records of the view `earlier` stay in train."""
+def build(db: DuckDBPyConnection, settings: Settings, split: bool, warm: bool, added: Dataset | None) -> dict[str, int]:
+    """Returns what dataset.json says of it. In a `warm` start, records of the view `earlier` stay in train."""
     data, columns = settings.data, db.table("raw").columns
     for role in NUMBERS.keys() & columns:
         query = f'SELECT {role}, "user", item FROM raw WHERE NOT coalesce(isfinite({NUMBERS[role]}), false) LIMIT 1'
@@ -60,9 +71,13 @@ def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, 
             raise UserError(f"The {role} {value!r} of user {user!r} and item {item!r} is not {EXAMPLES[role]}.")
     kept = "true" if data.min_rating is None else f"{NUMBERS['rating']} >= {data.min_rating!r}"
     db.execute(PAIRS.format(time=NUMBERS["time"] if "time" in columns else 0, kept=kept))
+    db.execute(f'CREATE TABLE low AS SELECT "user", item FROM raw WHERE NOT ({kept})')
+    below = count(db, "SELECT count(*) FROM low")
+    if added:
+        _add(db, added, data.split)
     if not count(db, "SELECT count(*) FROM pairs WHERE split = 0"):
         raise UserError(f"No training interaction has a rating of data.min_rating={data.min_rating:g} or more.")
-    for role in "user", "item":
+    for role in () if added else ("user", "item"):
         if count(db, f'SELECT count(*) > 20 AND count(*) = count(DISTINCT "{role}") FROM raw'):
             raise UserError(f"No {role} occurs twice. If that column is a row number or a time, set data.columns.")
     if "rating" in columns and count(db, f"SELECT min({NUMBERS['rating']}) > 1e6 FROM raw"):
@@ -70,8 +85,8 @@ def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, 
     if split:
         by_place = SPLIT.format(within="" if data.split == "time" else 'PARTITION BY "user"')
         db.execute(STABLE if data.split == "stable" else by_place, {"seed": settings.seed})
-        if settings.train.warm_start:
-            db.execute(KEEP_EARLIER)
+        if warm:
+            _keep_earlier(db, data.split)
     elif "time" in columns:
         raise UserError(f"The data is split already, so data.split={data.split} cannot apply.")
     db.execute(VOCABULARY.format(table="users", names='SELECT "user" AS name, split FROM pairs'))
@@ -79,4 +94,28 @@ def build(db: DuckDBPyConnection, settings: Settings, split: bool) -> dict[str, 
     db.execute(RECORDS)
     if data.min_rating is not None:
         db.execute(LOW_RATED)
-    return {"below_min_rating": count(db, f"SELECT count(*) FROM raw WHERE NOT ({kept})")}
+    return {"below_min_rating": below}
+
+
+def _add(db: DuckDBPyConnection, earlier: Dataset, kind: str) -> None:
+    """Join an earlier dataset's interactions to the new ones."""
+    if kind.endswith("time"):
+        raise UserError(f"data.split={kind} needs the times of the earlier run's data, which are not stored.")
+    add_records(db, earlier, "pairs")
+    db.execute('CREATE OR REPLACE TABLE pairs AS SELECT DISTINCT split, "user", item, 0 AS moment FROM pairs')
+    if low_rated := earlier.shards(["low_rated"]):
+        named(db, earlier, low_rated).insert_into("low")
+
+
+def _keep_earlier(db: DuckDBPyConnection, kind: str) -> None:
+    """Give back to train what a warm start's weights have seen, without breaking the order of a split by time."""
+    if not kind.endswith("time"):
+        db.execute(KEEP_EARLIER)
+        return
+    planned = count(db, HELD_OUT)
+    db.execute(KEEP_UNTIL_EARLIER.format(within="0" if kind == "time" else '"user"'))
+    if 2 * count(db, HELD_OUT) < planned:
+        raise UserError(
+            f"The earlier model was trained on interactions later than most that data.split={kind} would hold out. "
+            f"Train without a warm start, or start from a run that has data.split={kind} too."
+        )

@@ -4,6 +4,7 @@ Items are the first features. After them come the users, or else the items again
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ from dist_swsp.settings import Settings
 class History:
     """Each user's items in some splits, in rising order. It stays on the host, at 4 bytes an interaction."""
 
-    def __init__(self, dataset: Dataset, splits: Sequence[str]) -> None:
+    def __init__(self, dataset: Dataset, splits: Sequence[str] = (), more: Sequence[Path] = ()) -> None:
+        """`more` are further shards to read."""
         self.n_items, counts = dataset.info["items"], np.zeros(dataset.info["users"] + 1, np.int64)
-        blocks = Records(shards).blocks if (shards := dataset.shards(splits)) else tuple
+        blocks = Records(shards).blocks if (shards := [*dataset.shards(splits), *more]) else tuple
         for block in blocks():
             np.add.at(counts, block[:, 0] + 1, 1)
         self.starts = counts.cumsum()

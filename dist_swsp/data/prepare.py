@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -14,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dist_swsp.data import earlier, graph_tables, interaction_tables, supplied
+from dist_swsp.data import graph_tables, interaction_tables, supplied
 from dist_swsp.data.columns import Columns
 from dist_swsp.data.dataset import FORMAT, LOW_RATED, NOUNS, SPLITS, SUPPLIED, VOCABULARIES
 from dist_swsp.data.location import Location
-from dist_swsp.data.queries import MEMORY, count
+from dist_swsp.data.queries import count, database
 from dist_swsp.data.reader import RecordFile
+from dist_swsp.data.seen import Seen
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
 from dist_swsp.storage import new_folder, require_free, write_json
@@ -43,11 +43,17 @@ SELECT count(*) - count(DISTINCT regexp_replace(nfc_normalize(name), '\pZ+', ' '
 Sources = Mapping[str, Sequence[Iterable[pa.Table]]]  # the files of each split
 
 
-def prepare(sources: Sources, out: Path, settings: Settings, split: bool, generated: bool = False) -> None:
+def prepare(
+    sources: Sources, out: Path, settings: Settings, split: bool, generated: bool = False, earlier: Seen | None = None
+) -> None:
     """Write the records of each named split to `out`. With `split`, hold valid and test out of train."""
-    with workshop(out, settings, split) as (folder, _, db, about):
+    with workshop(out, settings, split, earlier) as (folder, db, about):
         rows, columns = _load(db, sources, settings), ", ".join(f'"{name}"' for name in Columns.of(settings).names)
-        about |= TABLES[settings.task].build(db, settings, split)
+        added = earlier.dataset if earlier and about["added_to"] else None
+        if split and earlier:
+            db.register("earlier", earlier.records(db))
+        about |= TABLES[settings.task].build(db, settings, split, bool(earlier), added)
+        rows += sum(added.sizes.values()) if added else 0
         kept = count(db, "SELECT count(*) FROM records WHERE split < 3")
         about["titles"] = getattr(sources["train"][0], "titles", None)
         about |= {"generated": generated, "duplicates": rows - about.get("below_min_rating", 0) - kept}
@@ -60,21 +66,16 @@ def prepare(sources: Sources, out: Path, settings: Settings, split: bool, genera
 
 @contextmanager
 def workshop(
-    out: Path, settings: Settings, split: bool
-) -> Iterator[tuple[Path, Path, duckdb.DuckDBPyConnection, dict[str, Any]]]:
-    """The folder that becomes `out`, one for scratch files, a database, and what dataset.json will say."""
+    out: Path, settings: Settings, split: bool, earlier: Seen | None
+) -> Iterator[tuple[Path, duckdb.DuckDBPyConnection, dict[str, Any]]]:
+    """The folder that becomes `out`, a database, and what dataset.json will say."""
     require_free(out)
-    with (
-        new_folder(out) as folder,
-        tempfile.TemporaryDirectory(dir=folder) as scratch,
-        duckdb.connect(Path(scratch, "work.duckdb"), config={"memory_limit": MEMORY}) as db,
-    ):
-        db.execute("SET enable_progress_bar = false; SET preserve_insertion_order = false")
+    with new_folder(out) as folder, database(folder) as db:
         about: dict[str, Any] = {"format": FORMAT, "task": settings.task, "generated": False, "split_by_us": split}
         about |= {"duplicates": 0, "seed": settings.seed, "settings": settings.data.model_dump()}
-        if split and settings.train.warm_start:
-            earlier.load(db, Path(settings.train.warm_start))
-        yield folder, Path(scratch), db, about
+        adds = settings.train.earlier_data == "add"
+        about["added_to"] = earlier.dataset.info["fingerprint"] if earlier and adds else None
+        yield folder, db, about
         write_json(folder / "dataset.json", about)
 
 
@@ -111,6 +112,13 @@ def _load(db: duckdb.DuckDBPyConnection, sources: Sources, settings: Settings) -
         raise UserError(f"{getattr(file, 'path', 'The training data')} has no {NOUNS[settings.task]}.{advice}")
     for file, row in first_rows.items():
         _refuse_unknown_header(db, file.path, row, settings)
+    titles = getattr(first := sources["train"][0], "titles", None)
+    guessed = settings.task == "kg" and not settings.data.columns and not (titles and wanted.titled(titles))
+    if guessed and count(db, graph_tables.RATINGS):
+        raise UserError(
+            f"{getattr(first, 'path', '')}: the third column has only a few numbers, like ratings. If these are users "
+            "and items, add --task rec. If it is a graph, name its head, relation and tail, as in data.columns=[1,2,3]."
+        )
     by_order = first_rows and settings.task == "kg" and not settings.data.columns
     if by_order and count(db, graph_tables.RELATION_LAST) and count(db, graph_tables.TAILS_APART):
         raise UserError(

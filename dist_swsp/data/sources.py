@@ -1,25 +1,23 @@
 """Turns whatever `--data` names into a prepared dataset, through a cache that is keyed by content."""
 
-import hashlib
-import logging
-import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from dist_swsp.data import synthetic
+from dist_swsp.data import adding, synthetic
+from dist_swsp.data.cache import cached
 from dist_swsp.data.columns import Columns
-from dist_swsp.data.dataset import FORMAT, Dataset
+from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.location import Location
 from dist_swsp.data.prepare import prepare
 from dist_swsp.data.reader import RecordFile
+from dist_swsp.data.seen import Seen
 from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
 from dist_swsp.text.files import TextFile
 from dist_swsp.text.prepare import prepare as prepare_texts
-
-log = logging.getLogger(__name__)
 
 STEMS = {"train": "train(ing)?", "valid": "valid(ation)?|val|dev", "test": "test(ing)?"}
 ENDINGS = r"\.((txt|tsv|csv|dat|nt)(\.gz)?|parquet|npy)"
@@ -32,7 +30,8 @@ Source = str | Path | Location
 class Raw:
     """The files of each split. One file or one Parquet table is all `train`, and is ours to split."""
 
-    def __init__(self, data: Source, settings: Settings) -> None:
+    def __init__(self, data: Source, settings: Settings, earlier: Seen | None = None) -> None:
+        """What the `earlier` weights of a warm start have seen stays in train, if the split is ours."""
         self.location, self.settings, self.wanted = Location.parse(data), settings, Columns.of(settings)
         self.reader: Any = TextFile if settings.task == "text" else RecordFile
         if not data:
@@ -42,21 +41,27 @@ class Raw:
         given = self._given_splits() if self.location.is_folder() else {}
         if given and "train" not in given:
             raise UserError(f"{self.location} has no train file (.txt, .tsv or .csv, also gzipped; or .parquet).")
-        self.unsplit = not given
+        self.unsplit, self.earlier = not given, earlier
+        if earlier and settings.train.earlier_data == "add":
+            if reason := adding.obstacle(earlier.dataset):
+                raise UserError(f"Nothing can be added to the earlier run's data, as {reason}. Give all of the data.")
+            self.unsplit &= earlier.dataset.info["split_by_us"] or not earlier.dataset.holds_out
         self.files = {split: self._table(table) for split, table in (given or {"train": self.location}).items()}
 
     def prepare(self, out: Path) -> None:
-        (prepare_texts if self.reader is TextFile else prepare)(self.files, out, self.settings, split=self.unsplit)
+        write = prepare_texts if self.reader is TextFile else prepare
+        write(self.files, out, self.settings, self.unsplit, earlier=self.earlier)
 
     def version(self) -> list[object]:
-        files = [(split, file) for split, files in self.files.items() for file in files]
-        own = [(split, f.path.path.suffixes, f.partition, f.path.version()) for split, f in files]
+        """Return a value that covers everything on which the prepared dataset depends."""
+        settings, files = self.settings, [(split, file) for split, files in self.files.items() for file in files]
+        own = [(split, str(file.path), file.partition, file.path.version()) for split, file in files]
         others = [other for _, file in files for other in file.companions]
-        if self.settings.data.types:
-            others.append(Location.of_file(self.settings.data.types))
-        earlier = self.unsplit and self.settings.train.warm_start
-        fingerprint = earlier and Dataset(Path(earlier, "data")).info["fingerprint"]
-        return [self.unsplit, *own, *(other.version() for other in others), fingerprint]
+        if settings.data.types:
+            others.append(Location.of_file(settings.data.types))
+        read = [(str(other), other.version()) for other in others]
+        earlier = self.earlier and (self.earlier.version(), settings.train.earlier_data == "add")
+        return [settings.task, settings.seed, settings.data, self.unsplit, own, read, earlier]
 
     def _given_splits(self) -> dict[str, Location]:
         entries, given = self.location.entries(), {}
@@ -119,34 +124,23 @@ def task_of(data: Source | None) -> str:
     return dataset.task if (dataset := prepared(data)) else "kg"
 
 
-def resolve(data: Source | None, settings: Settings) -> Dataset:
+def resolve(data: Source | None, settings: Settings, earlier: Seen | None = None) -> Dataset:
     """A prepared dataset as it is, and anything else prepared once. Without `data`, the generated graph."""
     if dataset := prepared(data):
         if dataset.task != settings.task:
             raise UserError(f"{data} was prepared for --task {dataset.task}, not {settings.task}.")
         for name, value in settings.data.model_dump(mode="json", exclude_defaults=True).items():
-            if value != dataset.info["settings"].get(name) and (name != "split" or dataset.task == "rec"):
+            if value != dataset.info.get("settings", {}).get(name) and (name != "split" or dataset.task == "rec"):
                 raise UserError(f"{data} is already prepared, so data.{name} cannot change it. Pass the raw data.")
+        adds = earlier and settings.train.earlier_data == "add"
+        if earlier and adds and dataset.info.get("added_to") != earlier.dataset.info["fingerprint"]:
+            raise UserError(f"{data} is already prepared, so it cannot be added to other data. Pass the raw data.")
         return dataset
     if data is None and settings.task != "kg":
         raise UserError(f"--task {settings.task} needs --data. Only a graph is generated.")
-    raw = Raw(data, settings) if data is not None else None
-    version = raw.version() if raw else Location.parse(synthetic.__file__).version()
-    key = hashlib.sha256(repr([FORMAT, settings.task, settings.seed, settings.data, version]).encode()).hexdigest()
-    folder = _cache() / key[:24]
-    if not folder.exists():
-        log.info("Preparing %s in %s", raw.location if raw else "the generated graph", folder)
-        try:
-            if raw:
-                raw.prepare(folder)
-            else:
-                prepare({"train": [[synthetic.generate()]]}, folder, settings, split=True, generated=True)
-        except OSError:
-            if not folder.exists():  # else another job has just prepared the same
-                raise
-    return Dataset(folder)
-
-
-def _cache() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dist-swsp")
-    return Path(os.environ.get("SWSP_CACHE") or usual)
+    if data is None:
+        write = partial(prepare, {"train": [[synthetic.generate()]]}, settings=settings, split=True, earlier=earlier)
+        version = settings.seed, settings.data, earlier and earlier.version(), settings.train.earlier_data
+        return cached("the generated graph", lambda: version, partial(write, generated=True))
+    raw = Raw(data, settings, earlier)
+    return cached(str(raw.location), raw.version, raw.prepare)

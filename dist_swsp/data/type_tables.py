@@ -3,8 +3,9 @@
 from duckdb import DuckDBPyConnection
 
 from dist_swsp.data.columns import Columns
-from dist_swsp.data.dataset import SUPPLIED
+from dist_swsp.data.dataset import SUPPLIED, Dataset
 from dist_swsp.data.location import Location
+from dist_swsp.data.queries import parquet
 from dist_swsp.data.reader import RecordFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import DataSettings
@@ -46,6 +47,13 @@ def qualify(db: DuckDBPyConnection, mark: str) -> None:
             db.execute(f"UPDATE raw SET {negatives} = {named} WHERE {negatives} IS NOT NULL", {"mark": mark})
 
 
+def type_added(db: DuckDBPyConnection, added: Dataset) -> None:
+    """Give the triples that came from an earlier dataset the types that they had there."""
+    parquet(db, added.path / "entities.parquet").create("earlier_types")
+    for side in "head", "tail":
+        db.execute(f"UPDATE raw SET {side}_type = type FROM earlier_types WHERE {side}_type IS NULL AND name = {side}")
+
+
 def type_entities(db: DuckDBPyConnection, settings: DataSettings) -> dict[str, int]:
     """Returns the number of entities of each type."""
     source = _fill_given(db, settings)
@@ -64,7 +72,7 @@ def type_entities(db: DuckDBPyConnection, settings: DataSettings) -> dict[str, i
 def _fill_given(db: DuckDBPyConnection, settings: DataSettings) -> str:
     """Make the table of distinct names and types, and say where they are from."""
     if settings.type_columns:
-        db.execute("CREATE TABLE given AS SELECT DISTINCT name, type FROM mentions")
+        db.execute("CREATE TABLE given AS SELECT DISTINCT name, type FROM mentions WHERE type IS NOT NULL")
         return "data.type_columns"
     if not settings.types:
         db.execute(f"CREATE TABLE given AS {PREFIXES}", {"mark": settings.type_separator})

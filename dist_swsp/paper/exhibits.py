@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import mean, stdev
 
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from dist_swsp.markdown import literal, table
 from dist_swsp.paper import published
 from dist_swsp.paper.lab import Lab, Result
+from dist_swsp.storage import require_free, require_own
 
 GRAPHS, RATINGS = ("wn18rr", "fb15k-237"), ("ml-100k", "ml-1m")
 PRODUCT = "model.k=5", "model.combine=sum", "model.gate_weights=false"
@@ -82,12 +84,21 @@ EXHIBITS: dict[str, Callable[[Lab], str]] = {
 
 def make(lab: Lab, only: Sequence[str]) -> str:
     """Writes results.md and the pictures, and returns the text."""
+    lab.group.once(lambda: _require_own(lab.out))
     epochs = ", ".join(f"{count} on {name}" for name, count in lab.epochs.items()) or "as in the recipes"
     changed = f" Other changes: `{' '.join(lab.overrides)}`." if lab.overrides else ""
     sections = [f"Seeds: {lab.seeds}. Epochs: {epochs}.{changed} The paper's figures are in brackets."]
     text = "\n\n".join(sections + [exhibit(lab) for name, exhibit in EXHIBITS.items() if name in only or not only])
     lab.group.once(lambda: (lab.out / "results.md").write_text(text + "\n", "utf-8"))
     return text
+
+
+def _require_own(out: Path) -> None:
+    """Refuse to replace a page or a picture that an earlier call did not write."""
+    require_own(out / "results.md", b"The paper's figures are in brackets.", "page of results")
+    if not any(out.glob(f"results/*-{'?' * 12}.json")):
+        for name in EXHIBITS:
+            require_free(out / f"{name}.png")
 
 
 def _heads(datasets: Sequence[str], metrics: Sequence[str]) -> list[str]:

@@ -25,9 +25,14 @@ Ranked = Iterator[tuple[Tensor, Tensor]]  # directed relations, and ranks
 
 
 class Metrics(dict[str, float]):
-    def __init__(self, overall: dict[str, float], by_relation: dict[str, dict[str, float]] | None = None) -> None:
+    def __init__(
+        self,
+        overall: dict[str, float],
+        by_relation: dict[str, dict[str, float]] | None = None,
+        by_history: dict[str, dict[str, float]] | None = None,
+    ) -> None:
         super().__init__(overall)
-        self.by_relation = by_relation or {}
+        self.by_relation, self.by_history = by_relation or {}, by_history or {}
 
 
 @torch.no_grad()
@@ -113,7 +118,7 @@ def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.nd
 def _chunks(
     graph: Graph, split: str, chosen: np.ndarray, size: int, samples: int | None, seed: int
 ) -> Iterator[np.ndarray]:
-    records = Records(graph.dataset.shards([split]))
+    records = Records(graph.dataset.ranked(split))
     thinned = len(records) / max(graph.dataset.measured[split], 1)  # records for each that is ranked
     wanted = len(records) if samples is None else min(int(samples // DIRECTIONS * thinned), len(records))
     # `prepare` shuffled the split, so any run of it is a random sample.

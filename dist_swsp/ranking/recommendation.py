@@ -10,6 +10,7 @@ from dist_swsp import keyed
 from dist_swsp.batch import to_device
 from dist_swsp.data.interactions import History, queries_for
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ranking.evaluation import Metrics
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.settings import Settings
 
@@ -20,11 +21,31 @@ METRICS = "map", "p@5", "p@10", "r@5", "r@10", "ndcg@10"
 @torch.no_grad()
 def evaluate(
     model: SwitchSpaces, settings: Settings, trained: History, hidden: History, wanted: History, samples: int | None
-) -> dict[str, float]:
-    """Means over the users who have `wanted` items, or over `samples` of them, chosen by the seed. Collective."""
-    group, users = model.group, np.flatnonzero(np.diff(wanted.starts))
+) -> Metrics:
+    """Means over the users who have `wanted` items, or over `samples` of them, chosen by the seed. Collective.
+
+    The model knows nothing of a user who has no item in train. If there are such users, both groups are also given.
+    """
+    users = np.flatnonzero(np.diff(wanted.starts))
     if samples and samples < len(users):
         users = np.random.default_rng(keyed.key(settings.seed, "sample")).choice(users, samples, replace=False)
+    known = trained.sizes(users) > 0
+    groups = {"users with history": users[known], "users without history": users[~known]}
+    sums = {name: _sums(model, settings, trained, hidden, wanted, some) for name, some in groups.items() if len(some)}
+    by_history = {name: _means(totals, len(groups[name])) for name, totals in sums.items()}
+    return Metrics(
+        _means(torch.stack(list(sums.values())).sum(0), len(users)), by_history={} if known.all() else by_history
+    )
+
+
+def _means(totals: Tensor, users: int) -> dict[str, float]:
+    return dict(zip(METRICS, (totals / users).tolist(), strict=True)) | {"queries": users}
+
+
+def _sums(
+    model: SwitchSpaces, settings: Settings, trained: History, hidden: History, wanted: History, users: np.ndarray
+) -> Tensor:
+    group = model.group
     totals = torch.zeros(len(METRICS), dtype=torch.float64, device=group.device)
     for start in range(0, len(users), CHUNK * group.size):
         chunk = users[start : start + CHUNK * group.size]
@@ -32,7 +53,7 @@ def evaluate(
         sizes, answers = (to_device(values, group.device) for values in (wanted.sizes(mine), wanted.of(mine)))
         ranks = ranker.ranks_of_several(sizes, answers, partial(hidden.mask, mine, group.device))
         totals += metric_sums(ranks, sizes)
-    return dict(zip(METRICS, (group.sum(totals) / len(users)).tolist(), strict=True)) | {"queries": len(users)}
+    return group.sum(totals)
 
 
 def metric_sums(ranks: Tensor, sizes: Tensor) -> Tensor:

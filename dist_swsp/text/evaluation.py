@@ -25,7 +25,7 @@ def evaluate(
     model: SwitchSpaces, dataset: Dataset, split: str, samples: int | None, seed: int, shift: int
 ) -> dict[str, float]:
     """Of a split, or of its first `samples` lines, which are a random sample. Collective."""
-    records, group = ExampleRecords(dataset.shards([split])), model.group
+    records, group = ExampleRecords(dataset.ranked(split)), model.group
     lines, totals = min(len(records), samples or len(records)), torch.zeros(4 + len(HITS), device=group.device).double()
     known = known_ids([dataset.info[kind] for kind in KINDS], [dataset.info["in_train"][kind] for kind in KINDS])
     for numbers in np.array_split(np.arange(lines), -(-lines // CHUNK)):

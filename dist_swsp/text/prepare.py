@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,15 +15,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
-from dist_swsp.data.dataset import SPLITS, WINDOWS
+from dist_swsp.data.adding import kept_splits
+from dist_swsp.data.dataset import LINES, SPLITS, WINDOWS, Dataset, joined
+from dist_swsp.data.loader import ExampleRecords
 from dist_swsp.data.prepare import ROW_GROUP, workshop, write_shards
 from dist_swsp.data.queries import count
+from dist_swsp.data.seen import Seen, given_away
 from dist_swsp.errors import UserError
 from dist_swsp.settings import DataSettings, Settings
 from dist_swsp.text.examples import SCHEMA, Examples
 from dist_swsp.text.files import Block, TextFile
 from dist_swsp.text.skipping import Skipped
-from dist_swsp.text.tokens import LABEL, MIXER, NGRAM, WORD
+from dist_swsp.text.tokens import LABEL, MIXER, NGRAM, WORD, Tokens
 from dist_swsp.text.vocabulary import KINDS, Vocabulary
 
 FEATURES = 2**18  # in a row group, on average, if lines are long
@@ -43,21 +47,34 @@ Waiting = list[tuple[int, Path]]  # the split of each block, and its file
 
 
 def prepare(
-    sources: Sources, out: Path, settings: Settings, split: bool, fixed: Vocabulary | None = None, labels: bool = False
+    sources: Sources,
+    out: Path,
+    settings: Settings,
+    split: bool,
+    fixed: Vocabulary | None = None,
+    labels: bool = False,
+    earlier: Seen | None = None,
 ) -> None:
     """As for other tasks. Words and labels that a `fixed` vocabulary lacks are left out.
 
     With `labels`, the vocabulary has them even if the pairing has no use for them.
     """
-    with workshop(out, settings, split) as (folder, scratch, db, about):
-        waiting, digests = _set_aside(sources, scratch, settings.data, labels or settings.data.pairs_bags)
-        share = _share(digests, settings) if split else 0
+    with (
+        workshop(out, settings, split, earlier) as (folder, db, about),
+        tempfile.TemporaryDirectory(dir=folder) as aside,
+    ):
+        added = earlier.dataset if earlier and about["added_to"] else None
+        waiting, lines = _set_aside(sources, added, Path(aside), settings.data, labels or settings.data.pairs_bags)
+        share = _share(lines["digest"].to_numpy(), settings) if split else 0
+        db.from_arrow(lines).distinct().select("*, 1 AS split").create("present")
+        pq.write_table(db.sql("SELECT digest, likeness FROM present ORDER BY ALL").to_arrow_table(), folder / LINES)
         kept = np.zeros(0, np.int64)
-        if split and settings.train.warm_start:
-            kept = db.sql("SELECT DISTINCT digest FROM earlier ORDER BY digest").fetchnumpy()["digest"]
+        if split and earlier:
+            condition, about["doubt"] = given_away(db, earlier)
+            kept = db.sql(f"SELECT digest FROM present WHERE {condition} ORDER BY digest").fetchnumpy()["digest"]
         blocks = partial(_blocks, waiting, share, settings.seed, kept)
         counted = _count(db, blocks(), settings.data, split, fixed)
-        names = [table["name"].combine_chunks() for table in counted]
+        names = [joined(table["name"]) for table in counted]
         trained = {
             kind: len(table) if fixed else int(np.count_nonzero(table["count"]))
             for kind, table in zip(KINDS, counted, strict=True)
@@ -76,7 +93,7 @@ def prepare(
             "in_train": trained,
             "skipped": skipped,
             "titles": sources["train"][0].titles,
-            "width": _width(sources),
+            "width": _width(sources, added),
             "with_unseen": {name: count(db, unseen, [number]) for name, number in held_out.items()},
             "also_in_train": {name: count(db, ALSO_IN_TRAIN, [number]) for name, number in held_out.items()},
             "mean_features": count(db, "SELECT ceil(avg(len(features)))::INT FROM examples WHERE split = 0"),
@@ -84,18 +101,43 @@ def prepare(
         about["fingerprint"] = _write(db, folder, counted, about)
 
 
-def _set_aside(sources: Sources, scratch: Path, settings: DataSettings, labels: bool) -> tuple[Waiting, np.ndarray]:
+def _set_aside(
+    sources: Sources, added: Dataset | None, scratch: Path, settings: DataSettings, labels: bool
+) -> tuple[Waiting, pa.Table]:
+    """Write the tokens to files. Returns those, and each line's digest and likeness."""
     waiting: Waiting = []
-    digests = [np.zeros(0, np.int64)]
+    digests, likenesses, of_input = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], settings.pairing == "input"
+
+    def put(split: int, block: Block, known_as: np.ndarray) -> None:
+        digests.append(known_as)
+        likenesses.append(block.tokens.likenesses(of_input))
+        waiting.append((split, scratch / f"{len(waiting)}.block"))
+        waiting[-1][1].write_bytes(pickle.dumps((block, known_as)))
+
     for split, files in sources.items():
         for file in files:
             for tokens, where, _ in file:
                 tokens = tokens if labels else tokens.without(LABEL)
                 tokens = tokens.without(NGRAM) if settings.pairing == "words" else tokens
-                digests.append(tokens.digests(of_input=settings.pairing == "input"))
-                waiting.append((SPLITS.index(split), scratch / f"{len(waiting)}.block"))
-                waiting[-1][1].write_bytes(pickle.dumps((Block(tokens, where), digests[-1])))
-    return waiting, np.concatenate(digests)
+                put(SPLITS.index(split), Block(tokens, where), tokens.digests(of_input))
+    for stored in _stored_lines(added, np.concatenate(digests)) if added else ():
+        put(*stored)
+    return waiting, pa.table({"digest": np.concatenate(digests), "likeness": np.concatenate(likenesses)})
+
+
+def _stored_lines(earlier: Dataset, replaced: np.ndarray) -> Iterator[tuple[int, Block, np.ndarray]]:
+    """Turn an earlier dataset's lines into tokens again, but for those with a digest that the new data has too."""
+    vocabulary = Vocabulary.of(earlier)
+    names, where = pa.chunked_array(vocabulary.all_names), partial("{}, stored line {}".format, earlier.path)
+    for split, number in kept_splits(earlier).items():
+        shards = [shard for shard in earlier.shards([split]) if not shard.name.startswith(WINDOWS)]
+        for table in ExampleRecords(shards).blocks() if shards else ():
+            lines = Examples.of(pa.table(table).filter(~np.isin(table["digest"], replaced)))
+            ids, index = np.unique(lines.features, return_inverse=True)
+            kinds = np.searchsorted(vocabulary.first, ids, side="right") - 1
+            weights = lines.weights / (1 if vocabulary.factors is None else vocabulary.factors[lines.features])
+            tokens = Tokens(lines.weight, joined(names.take(ids)), kinds, index, lines.line, lines.bags, weights)
+            yield number, Block(tokens, where), lines.digest
 
 
 def _drawn_splits(digests: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -213,8 +255,9 @@ def _write(db: DuckDBPyConnection, folder: Path, counted: list[pa.Table], about:
     return digest.hexdigest()
 
 
-def _width(sources: Sources) -> int | None:
-    widths = {file.width: file.path for files in sources.values() for file in files}
+def _width(sources: Sources, added: Dataset | None) -> int | None:
+    widths: dict[int | None, object] = {added.info["width"]: added.path} if added else {}
+    widths |= {file.width: file.path for files in sources.values() for file in files}
     if len(widths) > 1:
         found = (f"{path} has {f'{width} numbers a row' if width else 'text'}" for width, path in widths.items())
         raise UserError(f"The files differ: {', and '.join(found)}.")

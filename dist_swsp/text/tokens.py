@@ -19,6 +19,7 @@ HEAVIEST = 1e12
 # Scripts without spaces give a token for each character, and their n-grams stand for words.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 TOKEN = rf"[{UNSPACED}]\pM*|\pN+(?:[.,:]\pN+)+|(?:[^\PL{UNSPACED}]|[\pM\pN_])+|\S\pM*"
+STEPS = 5 * np.pi  # in which a likeness measures a typical weight. No simple weight lies on the edge of one
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 Where = Callable[[int], str]  # names a line of the block in a message
@@ -58,7 +59,20 @@ class Tokens:
 
     def digests(self, of_input: bool) -> np.ndarray:
         """A hash of each line, or only of its input."""
-        mixed = (self.hashes << np.uint64(32) | self.weights.view(np.uint32)) * MIXER
+        return self._sums(self.weights.view(np.uint32), of_input)
+
+    def likenesses(self, of_input: bool) -> np.ndarray:
+        """As `digests`, but blind to letter case, to punctuation and to the scale of a line's weights."""
+        plain = pc.replace_substring_regex(pc.utf8_lower(self.names), r"[^\pL\pN]+", "")
+        telling = (_numpy(pc.not_equal(plain, "")) & (self.kinds != NGRAM))[self.index]
+        words = replace(self, names=plain).take(telling & ((self.bag == 0) | (not of_input)))
+        squares, sizes = (np.bincount(words.line, values, len(self)) for values in (words.weights**2.0, None))
+        scaled = words.weights / np.sqrt(squares / sizes.clip(1)).clip(1e-30)[words.line]
+        found = words._sums(np.rint(STEPS * scaled).astype(np.int32).view(np.uint32), of_input)
+        return np.where(sizes > 0, found, self.digests(of_input))
+
+    def _sums(self, weight_bits: np.ndarray, of_input: bool) -> np.ndarray:
+        mixed = (self.hashes << np.uint64(32) | weight_bits) * MIXER
         mixed, sums = (mixed ^ mixed >> np.uint64(29)) * MIXER, np.zeros(len(self), np.uint64)
         np.add.at(sums, self.line, mixed * (self.bag == 0) if of_input else mixed)
         return sums.view(np.int64)

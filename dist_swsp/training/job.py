@@ -35,7 +35,7 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
         else:
             metrics = _fit_and_measure(run, group, request.engine)
             group.once(lambda: write_json(run.metrics, metrics))
-        if _wants_refit(run) and "refit" not in metrics:
+        if run.wants_refit() and "refit" not in metrics:
             log.info("Refitting on all the data. That model answers queries; the metrics are those of the first.")
             gc.collect()  # the engine's reference cycles would keep the first model's tables
             metrics["refit"] = _refit(run, group, request.engine, metrics["train"]["best_step"])
@@ -43,12 +43,6 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
         if run.settings.train.freeze and "refit" not in metrics and any(split in metrics for split in SPLITS[1:]):
             log.info("Without a refit, the frozen rows are those of the earlier run's measured model.")
         return run, metrics
-
-
-def _wants_refit(run: Run) -> bool:
-    info, settings = run.dataset.info, run.settings.train
-    held_out = info["split_by_us"] and info["splits"]["valid"] + info["splits"]["test"] > 0
-    return held_out and not info["generated"] and settings.refit and not settings.max_steps
 
 
 def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) -> dict[str, Any]:
@@ -82,8 +76,11 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
             **fit.dashboard.summary(),
         }
         group.check()
-    by_relation = {split: metrics.by_relation for split, metrics in measured.items() if metrics.by_relation}
-    return {"train": report, **measured, "protocol": method} | ({"by_relation": by_relation} if by_relation else {})
+    found = {"train": report, **measured, "protocol": method}
+    for name in "by_relation", "by_history":
+        if groups := {split: getattr(metrics, name) for split, metrics in measured.items() if getattr(metrics, name)}:
+            found[name] = groups
+    return found
 
 
 def _refit(run: Run, group: Group, engine_settings: EngineSettings, best_step: int) -> dict[str, Any]:

@@ -13,14 +13,13 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dist_swsp import checkpoint
 from dist_swsp.batch import Batch
-from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Stopped
-from dist_swsp.run import Run, new_model, newest
+from dist_swsp.run import Run, new_model
 from dist_swsp.storage import remove_folder
 from dist_swsp.tasks import task_for
 from dist_swsp.training.dashboard import Dashboard
@@ -74,7 +73,7 @@ class Fit:
         self.validates = not refit_to and run.dataset.measured["valid"] > 0
         self.valid_every = self.settings.valid_every * self.loader.steps_per_epoch
 
-        self.model, saved = new_model(run.settings, run.dataset, group), group.once(lambda: newest(self.root))
+        self.model, saved = new_model(run.settings, run.dataset, group), group.once(lambda: run.newest(self.root))
         group.each(self.model.allocate if saved else self.model.initialise)
         self.learner, self.progress = Learner(self.model, self.settings, engine_settings), Progress()
         if self.settings.freeze or (self.settings.warm_start and not saved):
@@ -191,7 +190,8 @@ class Fit:
 
     def _save(self) -> None:
         target = checkpoint.folder(self.root, self.progress.step)
-        checkpoint.save(target, self.model.tables, self.learner.replicated(), asdict(self.progress), self.group)
+        arrays = self.model.tables, self.learner.replicated()
+        checkpoint.save(target, *arrays, asdict(self.progress), self.group, self.run.id)
         self.group.once(self._prune)
         self.saved_at = time.monotonic()
 
@@ -199,9 +199,9 @@ class Fit:
         """Keep the newest checkpoints, and the best model that each of them knows."""
         steps = checkpoint.steps(self.root)
         kept = steps[-self.settings.keep_checkpoints :]
-        best = [Checkpoint(checkpoint.folder(self.root, step)).progress["best_step"] for step in kept]
+        best = [self.run.checkpoint(self.root, step).progress["best_step"] for step in kept]
         for step in set(steps).difference(kept, best):
-            remove_folder(checkpoint.folder(self.root, step))
+            remove_folder(self.run.checkpoint(self.root, step).path)
 
     def _status(self) -> str:
         progress = self.progress
@@ -209,7 +209,7 @@ class Fit:
         return f"epoch {epoch:.4g}, loss {progress.loss:.4f}, {speed:,.0f} samples/s"
 
     def _divergence(self) -> str:
-        saved = newest(self.root)
+        saved = self.run.newest(self.root)
         kept = f"{saved.path} is the last good checkpoint. " if saved else ""
         return (
             f"The loss became NaN or infinite by step {self.progress.step}. {kept}"

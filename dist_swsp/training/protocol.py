@@ -1,11 +1,9 @@
 """How a run's metrics were measured, for metrics.json."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.data.earlier import inherit
 from dist_swsp.run import Run
 
 log = logging.getLogger(__name__)
@@ -17,15 +15,18 @@ def protocol(run: Run) -> dict[str, Any]:
     splits = {
         split: _ranking(dataset, split) | {key: info[key][split] for key in ("with_unseen", "also_in_train")}
         for split in SPLITS[1:]
-        if dataset.measured[split]
+        if dataset.measured[split] or split in run.origin.get("splits", {})
     }
-    if earlier := run.settings.train.warm_start:
-        for split, seen in inherit(run.path, Path(earlier)).items():
-            splits.get(split, {})["seen_by_warm_start"] = seen
+    if run.origin:
+        for split, about in splits.items():
+            about["seen_by_warm_start"] = seen = run.origin["splits"].get(split, {}).get("seen", 0)
             if seen:
-                log.warning(
-                    "%s was trained on %d of the %s %s, which flatters the metrics.", earlier, seen, split, dataset.noun
-                )
+                message = "The earlier model may have seen %d of the %d %s %s, so those are not measured."
+                log.warning(message, seen, dataset.sizes[split], split, dataset.noun)
+        doubt = run.origin["doubt"] or info.get("doubt")
+        if doubt or (info["split_by_us"] and not dataset.holds_out):
+            found["not_measured"] = doubt or "Too little of the data is new to the earlier model to hold any out."
+            log.warning("%s Train without a warm start to measure on all of the data.", found["not_measured"])
     if dataset.task == "kg":
         return found | {"relations": dataset.settings.relations or "all"} | splits
     return found | splits

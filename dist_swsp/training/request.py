@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dist_swsp import defaults
-from dist_swsp.data import sources
+from dist_swsp import defaults, effects
+from dist_swsp.data import adding, sources
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.recipes import Override, by_key, given, load_settings
-from dist_swsp.run import Run
+from dist_swsp.run import Run, earlier_seen
 from dist_swsp.settings import Settings
 from dist_swsp.signature import SCORE_TRAITS
 from dist_swsp.tasks import task_for
@@ -52,7 +52,10 @@ class Request:
         run = self.stored()
         settings = self._settings(run.settings) if run else self._fresh_settings(ranks)
         self.engine.batch_size(settings.train.batch_size, ranks)  # a conflict need not wait for the data
-        dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings)
+        earlier = earlier_seen(settings)
+        dataset = run.dataset if run and self.data is None else sources.resolve(self.data, settings, earlier)
+        if earlier and not run and not settings.train.earlier_data:
+            adding.require_most_names(earlier.dataset, dataset)
         samples = task_for(settings, dataset).variants * dataset.sizes["train"]
         if settings.adapt and not (run or settings.train.warm_start):
             settings = defaults.adapted(settings, dataset, samples, given(self.recipe, self.overrides))
@@ -64,6 +67,9 @@ class Request:
         if run:
             _require_same(run, settings, dataset, self)
         return settings, dataset
+
+    def warn_of_unused(self, settings: Settings, dataset: Dataset) -> None:
+        effects.warn_of_unused(given(self.recipe, self.overrides), settings, dataset)
 
     def _settings(self, base: Settings | None) -> Settings:
         settings = load_settings(self.recipe, self.overrides, base, sources.task_of(self.data))
@@ -80,9 +86,10 @@ class Request:
         earlier = Run(Path(str(path)))
         earlier.measured()  # it must have one
         if self.data is None and not earlier.dataset.info["generated"]:
-            raise UserError("A warm start needs --data: all of it, the old records and the new.")
+            raise UserError("A warm start needs --data: all of it, or only what is new with train.earlier_data=add.")
         base = earlier.settings.model_copy(deep=True)
         base.train.max_steps, base.train.freeze, base.train.valid_every = None, False, None
+        base.train.earlier_data = None
         base.train.batch_size = self.engine.batch_size(None, ranks) or base.train.batch_size
         base.data = (sources.prepared(self.data) or earlier.dataset).settings
         settings = self._settings(base)

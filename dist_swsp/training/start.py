@@ -10,13 +10,14 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from dist_swsp import storage
+from dist_swsp import checkpoint, storage
 from dist_swsp.checkpoint import Checkpoint
 from dist_swsp.errors import UserError
+from dist_swsp.inheritance import inherit
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.group import Group
 from dist_swsp.recipes import by_key
-from dist_swsp.run import Run, newest
+from dist_swsp.run import Run
 from dist_swsp.settings import Settings
 from dist_swsp.training import plan
 from dist_swsp.training.request import LENGTH, Request, changes
@@ -44,10 +45,11 @@ def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -
     out = request.out
     if out and request.resume and Run.exists(out):
         held.enter_context(storage.lock(out, LOCK_WAIT))
-    elif out and (Run.exists(out) or not (out / storage.LOCK).exists()):  # else a job was killed while it started
-        storage.require_free(out, "Choose another --out" + ", or continue it with --resume." * Run.exists(out))
+    elif out:
+        Run.require_room(out)
     settings, dataset = request.resolve(len(memories))
     log.info("%s", dataset.summary())
+    request.warn_of_unused(settings, dataset)
     shown = "model.spaces", "model.k", "train.loss", "train.optimizer", "train.lr", "train.epochs", "train.batch_size"
     log.info("%s", " ".join(f"{key}={value}" for key, value in by_key(settings).items() if key in shown))
     shares = plan.plan(settings, dataset, len(memories))
@@ -56,6 +58,7 @@ def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -
         return run.path, settings
     dataset.files()  # checks them
     out = out or _new_name()
+    Run.require_room(out, dataset)
     _require_disk(out, sum(share.tables for share in shares), settings.train.keep_checkpoints)
     out.mkdir(parents=True, exist_ok=True)
     held.enter_context(storage.lock(out, LOCK_WAIT))
@@ -94,22 +97,25 @@ def _require_disk(out: Path, size: int, kept: int) -> None:
 
 
 def _needed_checkpoints(run: Run) -> list[Checkpoint]:
-    last = newest(run.checkpoints)
-    needed = [last, run.measured(), newest(run.refit)] if last else []
+    last = run.newest(run.checkpoints)
+    needed = [last, run.measured(), run.newest(run.refit)] if last else []
     return list({found.path: found for found in needed if found}.values())
 
 
 def _reopen(run: Run, settings: Settings) -> None:
     """Clear what killed jobs left, and the results that further training will replace."""
-    last = newest(run.checkpoints)
+    last = run.newest(run.checkpoints)
     if LENGTH & changes(run.settings, settings).keys() or not (last and last.progress["finished"]):
+        outdated = [run.checkpoint(run.refit, step) for step in checkpoint.steps(run.refit)]
         run.metrics.unlink(missing_ok=True)
-        if run.refit.exists():
-            storage.remove_folder(run.refit)
+        for refitted in outdated:
+            storage.remove_folder(refitted.path)
     if changes(run.settings, settings):
-        Run.write_settings(run.path, settings, run.autocast)
+        run.replace_settings(settings)
     for folder in run.path, run.checkpoints, run.refit:
         storage.remove_scratch(folder)
+    if not run.metrics.exists() or (run.wants_refit() and not run.has_refit()):
+        inherit(run)
 
 
 def _require_shared(out: Path, group: Group) -> None:

@@ -9,8 +9,10 @@ import torch
 
 from dist_swsp.batch import to_device
 from dist_swsp.checkpoint import BLOCK, Checkpoint
-from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.adding import dropped_names
 from dist_swsp.data.graph import DIRECTIONS
+from dist_swsp.errors import UserError
+from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Part, Table
 from dist_swsp.run import Run, new_model
 from dist_swsp.tasks import task_for
@@ -24,8 +26,10 @@ class WarmStart:
 
     def __init__(self, run: Run, refit: bool) -> None:
         self.run, self.earlier = run, Run(Path(run.settings.train.warm_start or ""))
-        unmeasured = refit or not any(run.dataset.sizes[split] for split in SPLITS[1:])
-        self.source: Checkpoint = self.earlier.serving() if unmeasured else self.earlier.measured()
+        if self.earlier.identity != run.origin["run"]:
+            raise UserError(f"{self.earlier.path} is no longer the run that {run.path} started from. Put that back.")
+        from_refit = run.origin["from_refit"] and (refit or not run.dataset.holds_out)
+        self.source: Checkpoint = self.earlier.serving() if from_refit else self.earlier.measured()
         features = self._matches(task_for(run.settings, run.dataset).vocabularies)
         relations = np.zeros(1, np.int64)
         if run.dataset.task == "kg":
@@ -43,6 +47,9 @@ class WarmStart:
         """Replace this rank's rows of known names, with their optimizer state unless they are frozen."""
         model, before, now = learner.model, self.earlier.settings.train, self.run.settings.train
         with_state = before.optimizer == now.optimizer and not now.freeze
+        self.earlier.warn_if_unfinished(self.source)
+        if model.group.rank == 0:
+            self.source.verify(Group(device=model.group.device))
         old = new_model(self.earlier.settings, self.earlier.dataset, model.group)
         old_parts = {part.name: part for table in old.tables for part in table.parts}
         self.source.load([], learner.replicated() if with_state else dict(model.named_parameters()))
@@ -57,6 +64,8 @@ class WarmStart:
                         model.group.tick()
         new = self.old_rows["entities"] < 0
         log.info("Starting from %s: %d rows are kept, and %d are new.", self.source.path, (~new).sum(), new.sum())
+        for vocabulary, count in dropped_names(self.earlier.dataset, self.run.dataset).items():
+            log.warning("%d of its %s are not in the data, and are dropped.", count, vocabulary)
 
     def _freeze(self, learner: Learner) -> None:
         learner.dense.defaults["lr"] = 0.0
