@@ -22,4 +22,4 @@ lint: install
 	.venv/bin/mypy
 
 docs: install
-	.venv/bin/python docs/settings.py > docs/settings.md
+	.venv/bin/python docs/settings.py > docs/reference/settings.md

@@ -1,9 +1,10 @@
-"""Prints settings.md from the settings classes."""
+"""Prints reference/settings.md from the settings classes."""
 
 import json
+import re
 from typing import Literal, get_args, get_origin
 
-from dist_swsp.settings import Section, Settings
+from dist_swsp.settings import TASK_DEFAULTS, Section, Settings
 
 
 def table(section, prefix=""):
@@ -14,19 +15,32 @@ def table(section, prefix=""):
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
             unnamed = any(f"`{choice}`" not in field.description for choice in choices)
             listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if unnamed else ""
-            yield f"| `{prefix}{name}` | {default} | {field.description}{listed} |"
+            meaning = re.sub(r"\]\((?!https?:|#)", "](../", field.description)  # their links start from docs/
+            yield f"| `{prefix}{name}` | {default} | {meaning}{listed} |"
 
 
 def page():
     yield from [
         "# Settings",
         "",
-        "Give them in a recipe or as `KEY=VALUE`. The task and the data change some defaults.",
+        "Give a setting on the command line as `KEY=VALUE`, or in a [recipe](../training.md#settings-and-recipes).",
+        "",
+        "The tables show the plain defaults. [The task](#defaults-of-each-task) changes some of them, and",
+        "[the data](../training.md#defaults) then decides others. A run's `settings.json` has the values that it used.",
     ]
     yield from table(Settings)
     for name, field in Settings.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             yield from ["", f"## {name}", "", field.annotation.__doc__, *table(field.annotation, f"{name}.")]
+    yield from [
+        "",
+        "## Defaults of each task",
+        "",
+        "| Task | Defaults that differ from the plain ones |",
+        "| --- | --- |",
+    ]
+    for task, defaults in TASK_DEFAULTS.items():
+        yield f"| `{task}` | {', '.join(f'`{key}={value}`' for key, value in defaults.items())} |"
 
 
 if __name__ == "__main__":

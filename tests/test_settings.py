@@ -91,7 +91,7 @@ def test_engine_settings_take_effect(tmp_path_factory):
 
 def test_the_settings_page_is_current():
     written = runpy.run_path(ROOT / "docs/settings.py")["page"]()
-    assert (ROOT / "docs/settings.md").read_text().splitlines() == list(written), "run `make docs`"
+    assert (ROOT / "docs/reference/settings.md").read_text().splitlines() == list(written), "run `make docs`"
 
 
 @pytest.mark.parametrize(
