@@ -1,3 +1,7 @@
+import gzip
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -5,8 +9,9 @@ from helpers import free_port, named_triples, swsp, write_triples
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
-from dist_swsp.data import sources
+from dist_swsp.data import location, sources
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.errors import UserError
 from dist_swsp.settings import Settings
 
 TRIPLES = sorted((f"e{i}", relation, f"e{i + 1}") for i in range(40) for relation in ("007", "a/b=c d"))
@@ -66,6 +71,47 @@ def test_s3(tmp_path, monkeypatch):
         assert "secret" not in missing
     finally:
         server.stop()
+
+
+def test_a_store_that_answers_503_is_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    content, pauses, refusals = gzip.compress(write_triples(tmp_path / "all.tsv", TRIPLES).read_bytes()), [], []
+
+    class Store(BaseHTTPRequestHandler):
+        """Describes its file, but refuses the content until the reader has paused."""
+
+        def do_HEAD(self, status=200, body=content):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+
+        def do_GET(self):
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            status, body = (206, content[first : last + 1]) if pauses else (503, b"")
+            self.do_HEAD(status, body)
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(location, "sleep", pauses.append)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        options = f"endpoint_override=127.0.0.1:{server.server_port}&scheme=http&region=us-east-1"
+        try:
+            done = swsp("prepare", f"s3://key:secret@bucket/all.tsv.gz?{options}", "--out", tmp_path / "out")
+        finally:
+            server.shutdown()
+    assert "s3://bucket/all.tsv.gz is busy" in done.stderr
+    assert sorted(named_triples(Dataset(tmp_path / "out"))) == TRIPLES
+
+    def refuse():
+        raise OSError("AWS Error SLOW_DOWN during GetObject operation")
+
+    monkeypatch.setattr(location, "sleep", refusals.append)
+    with pytest.raises(UserError, match="still unavailable"):
+        location.Location.parse(tmp_path).patiently(refuse)
+    assert sum(refusals) >= 60
 
 
 def test_a_users_split_is_never_silently_lost(tmp_path):
