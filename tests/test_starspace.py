@@ -252,3 +252,31 @@ def test_mistakes_are_named(tmp_path, monkeypatch, arguments, message):
     for name, content in contents.items():
         write_lines(tmp_path / name, [content])
     assert message in starspace(arguments, fails=True).stderr
+
+
+def test_further_gzip_shards_are_named(folder, tmp_path):
+    for shard in range(3):
+        (tmp_path / f"t0{shard}.gz").write_bytes(gzip.compress((folder / "test.txt").read_bytes()))
+    common = "test -model", folder / "m", "-testFile", tmp_path / "t", "-compressFile gzip"
+    assert re.search(r"t01\.gz is not read.* -numGzFile 3", starspace(*common).stderr)
+    assert "not read" not in starspace(*common, "-numGzFile 3").stderr
+
+
+def test_no_input_is_overwritten_but_a_model_continues_in_place(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "a", "b.tsv", "c_epoch1":
+        write_lines(tmp_path / name, labelled(20, 0))
+    for name in "m", "m.tsv":
+        (tmp_path / name).write_bytes((folder / name).read_bytes())
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    for command in [
+        f"train -trainFile a -model ../{tmp_path.name}/a",
+        "train -trainFile b.tsv -model b",
+        "train -trainFile a -validationFile b.tsv -model b",
+        "train -trainFile c_epoch1 -model c -saveEveryEpoch 1 -saveTempModel 1",
+        *(f"test -model m -testFile a -basedoc b.tsv -predictionFile {name}" for name in ("a", "b.tsv", "m", "m.tsv")),
+    ]:
+        assert "would overwrite" in starspace(command, fails=True).stderr
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+    for initial in "m", "m.tsv":
+        starspace(f"train -trainFile a -initModel {initial} -model m -epoch 1")

@@ -14,6 +14,7 @@ from dist_swsp.data.location import Location
 from dist_swsp.data.reader import RecordFile
 from dist_swsp.errors import UserError
 from dist_swsp.settings import DataSettings
+from dist_swsp.text.vocabulary import concatenated
 
 LABELLED = 4096  # answers at a time
 ASKED = {"head": "entities", "relation": "relations", "tail": "entities", "items": "items"}
@@ -33,16 +34,15 @@ class Labels:
             blocks = list(RecordFile(source, Columns(("entity", "label"), (), settings, optional=("label",))))
         self.dataset = dataset
         self.names, self.labels = (
-            pa.chunked_array([chunk for block in blocks for chunk in block[role].chunks], pa.string())
-            for role in ("entity", "label")
+            concatenated([chunk for block in blocks for chunk in block[role].chunks]) for role in ("entity", "label")
         )
         known = (block for vocabulary in dataset.vocabularies for block in dataset.name_blocks(vocabulary))
-        if not any(pc.any(pc.is_in(self.names, block)).as_py() for block in known):
+        if not any(pc.any(pc.is_in(self.names, block.cast(self.names.type))).as_py() for block in known):
             first = ", ".join(repr(name[:40]) for name in self.names[:3].to_pylist()) or "missing"
             raise UserError(f"None of the labels is for a name of this model. Their first names are {first}.")
 
     def of(self, names: Sequence[str]) -> list[str | None]:
-        found = places(self.names.chunks, names)
+        found = places([self.names], names)
         return [label or None for label in self.labels.take(pa.array(found, mask=found < 0)).to_pylist()]
 
     def of_relations(self, names: Sequence[str]) -> list[str | None]:

@@ -21,7 +21,7 @@ from dist_swsp.storage import new_file, parse_versioned
 from dist_swsp.text.files import read_lines
 from dist_swsp.text.model import TextModel
 from dist_swsp.text.tokens import LABEL, NGRAM, WORD
-from dist_swsp.text.vocabulary import Vocabulary
+from dist_swsp.text.vocabulary import Vocabulary, concatenated, joined_texts
 from dist_swsp.vectors.numbers import joined_numbers
 
 FORMAT = 1
@@ -64,20 +64,20 @@ class Stored:
         vectors = [pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1]) for table in self.tables]
         about = {KEY: json.dumps({"format": FORMAT, "flags": self.flags})}
         names = ["kind", "name", "vector", "query_vector"][: 2 + len(vectors)]
-        table = pa.table([kinds, pa.concat_arrays(self.names), *vectors], names, metadata=about)
+        table = pa.table([kinds, concatenated(self.names), *vectors], names, metadata=about)
         with new_file(path) as whole, new_file(Path(f"{path}.tsv")) as text:
             pq.write_table(table, whole, use_dictionary=False, compression="none", write_page_checksum=True)
             self._write_tsv(text)
 
     def _write_tsv(self, path: Path) -> None:
         labels, words = np.split(self.tables[-1], np.cumsum(list(map(len, self.names))))[:2]
-        tokens = self.names[WORD], pc.binary_join_element_wise(self.flags["label"], self.names[LABEL], "")
+        tokens = self.names[WORD], joined_texts(self.flags["label"], self.names[LABEL])
         step = max(NUMBERS // words.shape[1], 1)
         with path.open("w", encoding="utf-8", newline="") as file:
             for names, rows in zip(tokens, (words, labels), strict=True):
                 for start in range(0, len(rows), step):
                     numbers = joined_numbers(rows[start : start + step], "\t")
-                    lines = pc.binary_join_element_wise(names[start : start + step], numbers, "\t")
+                    lines = joined_texts(names[start : start + step], "\t", numbers)
                     file.write("\n".join(lines.to_pylist()) + "\n")
 
 
@@ -94,7 +94,7 @@ def load(path: Path, given: Flags) -> Stored:
             table = stored.read()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is damaged, or is no model. The name of one in text ends in .tsv. ({error})") from None
-    names = [table["name"].filter(pc.equal(table["kind"], kind)).combine_chunks() for kind in (LABEL, WORD, NGRAM)]
+    names = [concatenated(table["name"].filter(pc.equal(table["kind"], kind)).chunks) for kind in (LABEL, WORD, NGRAM)]
     tables = np.stack([pc.list_flatten(column).to_numpy() for column in table.columns[2:]])
     return Stored(about["flags"], names, tables.reshape(len(tables), len(table), -1))
 
@@ -118,7 +118,7 @@ def _read_tsv(path: Path, flags: Flags) -> Stored:
         blocks.append(pc.ascii_trim_whitespace(pc.list_element(cells, 0)))
     if not blocks:
         raise UserError(f"{path} is empty.")
-    written = pa.concat_arrays(blocks)
+    written = concatenated(blocks)
     tokens = written.filter(pc.not_equal(written, "")).unique()
     rows = pc.index_in(tokens, written)
     labelled = pc.and_(pc.starts_with(tokens, flags["label"]), flags["fileFormat"] != "labelDoc")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
 from dist_swsp import keyed
@@ -20,7 +19,7 @@ from dist_swsp.errors import UserError
 from dist_swsp.ranking.evaluation import rank_metrics, rank_sums
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import READING, SHAPE, Flags, resolve, settings_for
-from dist_swsp.starspace.inputs import files
+from dist_swsp.starspace.inputs import files, paths, require_apart
 from dist_swsp.storage import new_file
 from dist_swsp.text import pairs
 from dist_swsp.text.examples import Examples
@@ -29,6 +28,7 @@ from dist_swsp.text.model import TextModel
 from dist_swsp.text.pairs import Draws, Side
 from dist_swsp.text.skipping import Skipped
 from dist_swsp.text.tokens import LABEL
+from dist_swsp.text.vocabulary import joined_texts
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Candidates:
     def texts(self, bags: Bags) -> list[str]:
         """The known words and labels of each bag, each followed by a space."""
         ids = bags.ids.cpu().numpy() % self.vocabulary.size
-        named = pc.binary_join_element_wise(self.tokens.take(pa.array(ids, mask=ids >= len(self.tokens))), "", " ")
+        named = joined_texts(self.tokens.take(pa.array(ids, mask=ids >= len(self.tokens))), " ")
         words = named.fill_null("").to_pylist()
         return words if bags.offsets is None else ["".join(words[a:b]) for a, b in pairwise(bags.offsets.tolist())]
 
@@ -81,6 +81,10 @@ def test(given: Flags) -> str:
     model, flags = open_model(given)
     if flags["trainMode"] == 5:
         raise UserError("A test is not defined in -trainMode 5.")
+    if flags["predictionFile"]:
+        model_files = flags["model"], flags["model"] + ".tsv"
+        inputs = {"testFile": paths(flags, "testFile"), "basedoc": [flags["basedoc"]], "model": model_files}
+        require_apart("predictionFile", [flags["predictionFile"]], inputs)
     candidates, skipped, totals = Candidates(model, flags["basedoc"]), Skipped(), torch.zeros(3 + len(HITS)).double()
     with ExitStack() as stack:
         if flags["predictionFile"]:

@@ -10,6 +10,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
+import pyarrow as pa
 import torch
 
 from dist_swsp.batch import Batch
@@ -22,7 +23,7 @@ from dist_swsp.run import new_model
 from dist_swsp.settings import Settings
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import SHAPE, Flags, resolve, settings_for
-from dist_swsp.starspace.inputs import files
+from dist_swsp.starspace.inputs import files, paths, require_apart
 from dist_swsp.tasks import task_for
 from dist_swsp.text.model import TextModel
 from dist_swsp.text.prepare import prepare
@@ -45,6 +46,7 @@ def train(given: Flags, group: Group) -> None:
     flags = resolve(given, initial.flags if initial else {}, SHAPE)
     settings = settings_for(flags)
     inputs = {"train": "trainFile", "valid": "validationFile"}
+    _require_inputs_kept(flags)
     sources = {split: files(flags, flag, settings) for split, flag in inputs.items() if flags[flag]}
     with tempfile.TemporaryDirectory() as scratch:
         prepare(
@@ -52,7 +54,7 @@ def train(given: Flags, group: Group) -> None:
             Path(scratch),
             settings,
             False,
-            Vocabulary(initial.names, settings.data) if initial else None,
+            Vocabulary([names.cast(pa.string()) for names in initial.names], settings.data) if initial else None,
             labels=True,
         )
         dataset = Dataset(Path(scratch))
@@ -65,6 +67,15 @@ def train(given: Flags, group: Group) -> None:
         _fit(model, flags, settings, dataset)
     log.info("Saving %s and %s.tsv", out, out)
     models.Stored.of(model, flags).save(out)
+
+
+def _require_inputs_kept(flags: Flags) -> None:
+    """Refuse to save over the examples. The -initModel may be replaced, which continues a model in place."""
+    saved = [flags["model"]]
+    if flags["saveEveryEpoch"] and flags["saveTempModel"]:
+        saved += [f"{flags['model']}_epoch{epoch}" for epoch in range(1, flags["epoch"])]
+    inputs = {flag: paths(flags, flag) for flag in ("trainFile", "validationFile") if flags[flag]}
+    require_apart("model", [name + ending for name in saved for ending in ("", ".tsv")], inputs)
 
 
 def _take_hints(flags: Flags, settings: Settings, dataset: Dataset) -> None:

@@ -21,6 +21,17 @@ def known_ids(sizes: Sequence[int], trained: Sequence[int]) -> np.ndarray:
     return np.concatenate([np.arange(size) < some for size, some in zip(sizes, trained, strict=True)])
 
 
+def joined_texts(*parts: pa.Array | str) -> pa.Array:
+    """Join the parts row by row, with room for more than 2 GiB."""
+    large = ((pa.scalar(part) if isinstance(part, str) else part).cast(pa.large_string()) for part in (*parts, ""))
+    return pc.binary_join_element_wise(*large)
+
+
+def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Put arrays of names end to end, with room for more than 2 GiB."""
+    return pa.chunked_array([names.cast(pa.large_string()) for names in arrays], pa.large_string()).combine_chunks()
+
+
 class Vocabulary:
     """With `trained`, only that many names at the start of each kind are known, but ids still count them all.
 
@@ -52,14 +63,13 @@ class Vocabulary:
 
     def tokens(self) -> pa.Array:
         """The labels and the words, as a line would have them."""
-        labels = pc.binary_join_element_wise(self.settings.label_prefix, self.all_names[LABEL], "")
-        return pa.concat_arrays([labels, self.all_names[WORD]])
+        return concatenated([joined_texts(self.settings.label_prefix, self.all_names[LABEL]), self.all_names[WORD]])
 
     def encode(self, tokens: Tokens) -> Examples:
         """Without the tokens that it does not know. A label counts once in a line, unless its place matters."""
         ids = np.full(len(tokens.names), -1)
         for kind, names in enumerate(self.names):
-            found = pc.index_in(tokens.names.filter(tokens.kinds == kind), names)
+            found = pc.index_in(tokens.names.filter(tokens.kinds == kind).cast(names.type), names)
             ids[tokens.kinds == kind] = pc.add(found, self.first[kind]).fill_null(-1).to_numpy()
         tokens = tokens.take(np.argsort(tokens.line << 32 | tokens.bag, kind="stable"))
         features = ids[tokens.index]
