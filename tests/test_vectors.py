@@ -97,7 +97,7 @@ def test_a_name_that_was_never_trained_has_no_vector(tmp_path):
     assert "no vector" in swsp("neighbors", run, "new", fails=True).stderr
     assert "none of users" in swsp("neighbors", run, "a", "--of", "users", fails=True).stderr
     assert (
-        "--config retrieval"
+        "only for --task rec"
         in swsp("export", run, "--retrieval", "--format", "tsv", "--out", tmp_path / "x", fails=True).stderr
     )
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
-from dist_swsp.data.queries import MEMORY
+from dist_swsp.data.queries import MEMORY, parquet
 from dist_swsp.errors import UserError
 from dist_swsp.storage import new_file, new_folder, require_free
 from dist_swsp.vectors import retrieval
@@ -20,7 +20,7 @@ from dist_swsp.vectors.numbers import joined_numbers
 
 BREAKS, SPACES = r"[\t\n\r]", r"[ \t\n\r]"
 CLASHES = """
-SELECT min(name), max(name) FROM read_parquet(?) GROUP BY regexp_replace(name, ?, '_', 'g') HAVING count(*) > 1
+SELECT min(name), max(name) FROM names GROUP BY regexp_replace(name, ?, '_', 'g') HAVING count(*) > 1
 """
 PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "names.tsv"\n}\n'
 
@@ -32,6 +32,11 @@ def export(catalogue: Catalogue, form: str | None, out: Path, for_retrieval: boo
     if (form := form or out.suffix[1:]) not in WRITERS:
         raise UserError(f"Choose a --format: {', '.join(WRITERS)}.")
     exact = retrieval.is_exact(catalogue.run.settings)
+    if for_retrieval and catalogue.dataset.task != "rec":
+        raise UserError(
+            f"--retrieval is only for --task rec, and {catalogue.run.path} was trained on {catalogue.dataset.noun}. "
+            "Export without it."
+        )
     if for_retrieval and not exact:
         raise UserError("No inner product gives this model's scores. Train with --config retrieval.")
     if form != "projector" and (out.is_file() or out.is_dir()):
@@ -61,7 +66,7 @@ def _blocks(catalogue: Catalogue, for_retrieval: bool) -> Iterator[tuple[pa.Arra
 
 def _parquet(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     tables = (
-        pa.table({"name": names, "vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
+        pa.table({"name": names.to_pylist(), "vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
         for names, rows in blocks
     )
     first = next(tables)
@@ -80,7 +85,8 @@ def _tsv(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
 def _word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     """Its names cannot hold spaces, so they get underscores."""
     with duckdb.connect(config={"memory_limit": MEMORY}) as db:
-        if clash := db.execute(CLASHES, [str(catalogue.dataset.path / f"{catalogue.kind}.parquet"), SPACES]).fetchone():
+        parquet(db, catalogue.dataset.path / f"{catalogue.kind}.parquet").create_view("names")
+        if clash := db.execute(CLASHES, [SPACES]).fetchone():
             raise UserError("{!r} and {!r} would be one name in this format. Use --format parquet.".format(*clash))
     with new_file(out) as path, path.open("w", encoding="utf-8", newline="") as file:
         for number, (names, rows) in enumerate(blocks):
@@ -108,7 +114,7 @@ def _unbroken(names: pa.Array) -> pa.Array:
 
 
 def _lines(separator: str, *columns: pa.Array) -> str:
-    return "\n".join(pc.binary_join_element_wise(*columns, separator).to_pylist()) + "\n"
+    return "".join(separator.join(row) + "\n" for row in zip(*(some.to_pylist() for some in columns), strict=True))
 
 
 WRITERS: dict[str, Callable[[Blocks, Path, Catalogue, str], None]] = {
