@@ -1,7 +1,9 @@
 """DeepSpeed: the process groups and the engine. Its private names, and torch's, appear only here."""
 
+import atexit
 import os
 import sys
+import time
 from contextlib import redirect_stdout
 from datetime import timedelta
 from typing import Any
@@ -19,6 +21,7 @@ with redirect_stdout(sys.stderr):  # its loggers keep the stream that they find,
     from deepspeed.utils import groups
 
 START_UP = timedelta(minutes=2)  # ranks get at least this long to start, whatever the timeout
+SETTLING = 0.2  # seconds
 
 
 def connect(timeout: float, interrupts: Interrupts) -> Group:
@@ -44,7 +47,15 @@ def connect(timeout: float, interrupts: Interrupts) -> Group:
     if size > 1 and device.type == "cpu":
         group.share_memory()
     c10d._set_pg_timeout(limit)
+    if size > 1:
+        atexit.unregister(_settle)
+        atexit.register(_settle)
     return group
+
+
+def _settle() -> None:
+    """Let gloo's threads release their last tensors. One that does so while Python shuts down aborts the process."""
+    time.sleep(SETTLING)
 
 
 def available_memory(device: torch.device) -> int:

@@ -1,6 +1,8 @@
 """Joins the ranks that deepspeed, torchrun or mpirun started, and ends the job when one of them is lost."""
 
+import atexit
 import os
+import signal
 import socket
 import sys
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from dist_swsp.parallel.group import Group
 
 TIMEOUT = 240  # seconds; launchers take up to 30 more to kill a stalled rank
+FAREWELL = 30  # seconds that a script whose training failed may take to exit, once its last line has run
 MPI_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"
 
 
@@ -21,12 +24,35 @@ MPI_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"
 def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
     """This process's group. Without a launcher that is a group of one, which starts DeepSpeed only for an `engine`.
 
-    A process that is one of several ranks exits when the block ends.
+    It is for commands: a process that is one of several ranks exits when the block ends.
     """
+    _discover_mpi()
+    with _leaving_at_once(), _connected(timeout, engine) as group:
+        yield group
+
+
+@contextmanager
+def joined_by_script() -> Iterator["Group"]:
+    """Join as `joined` does, for a script that goes on afterwards. An error, such as a lost rank, is an exception."""
+    _discover_mpi()
+    atexit.unregister(_limit_farewell)
+    try:
+        with _connected(TIMEOUT, engine=True) as group:
+            yield group
+    except BaseException:
+        if _launched():
+            atexit.register(_limit_farewell)
+        raise
+
+
+def _launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+@contextmanager
+def _connected(timeout: float, engine: bool) -> Iterator["Group"]:
     interrupts = Interrupts()
-    if "WORLD_SIZE" not in os.environ and any(int(os.environ.get(name, 1)) > 1 for name in MPI_SIZES):
-        _discover_mpi()
-    with _leaving_at_once(timeout), interrupts.listening():
+    with _explaining_lost_ranks(timeout), interrupts.listening():
         follow_launcher()  # before the slow imports
         if engine or _launched():
             from dist_swsp.parallel.engine import connect
@@ -38,12 +64,28 @@ def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
             yield Group(interrupts=interrupts)
 
 
-def _launched() -> bool:
-    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+@contextmanager
+def _explaining_lost_ranks(timeout: float) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not _launched() or ("gloo" not in str(error).lower() and not type(error).__name__.startswith("Dist")):
+            raise
+        raise UserError(
+            f"Rank {os.environ['RANK']} on {socket.gethostname()} lost another rank: it died, or did not answer "
+            f"within --timeout {timeout:g} seconds. --resume continues from the last checkpoint. "
+            f"({str(error).splitlines()[0][-200:]})"
+        ) from None
+
+
+def _limit_farewell() -> None:
+    """Have the system end this process if, on its way out, a library waits for a rank that is lost."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(FAREWELL)
 
 
 @contextmanager
-def _leaving_at_once(timeout: float) -> Iterator[None]:
+def _leaving_at_once() -> Iterator[None]:
     """Exit without the libraries' farewells: they wait for lost ranks, and gloo's threads can abort a finished job."""
     if not _launched():
         yield
@@ -53,15 +95,6 @@ def _leaving_at_once(timeout: float) -> Iterator[None]:
         yield
     except (UserError, OSError) as error:
         code, message = getattr(error, "exit_code", 1), f"Error: {error}\n"
-    except RuntimeError as error:
-        if "gloo" not in str(error).lower() and not type(error).__name__.startswith("Dist"):
-            raise
-        code = 1
-        message = (
-            f"Error: Rank {os.environ['RANK']} on {socket.gethostname()} lost another rank: it died, or did not answer "
-            f"within --timeout {timeout:g} seconds. --resume continues from the last checkpoint. "
-            f"({str(error).splitlines()[0][-200:]})\n"
-        )
     try:
         sys.stdout.flush()
         print(message, end="", file=sys.stderr, flush=True)
@@ -72,7 +105,9 @@ def _leaving_at_once(timeout: float) -> Iterator[None]:
 
 
 def _discover_mpi() -> None:
-    """Set the variables that the other launchers set. MPI is used for nothing else."""
+    """Under MPI, set the variables that the other launchers set. MPI is used for nothing else."""
+    if "WORLD_SIZE" in os.environ or all(int(os.environ.get(name, 1)) <= 1 for name in MPI_SIZES):
+        return
     try:
         from mpi4py import MPI
     except ImportError:
