@@ -33,6 +33,7 @@ class Answer(TypedDict):
     text: NotRequired[str]
     label: NotRequired[str]  # of the head or the tail
     relation_label: NotRequired[str]
+    unknown: NotRequired[list[str]]  # the query's names that are not in the data, which make it `untrained` too
     untrained: bool
     results: list[Result]
 

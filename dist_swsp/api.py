@@ -1,6 +1,5 @@
 """The Python interface. It needs no launcher, and raises UserError for a mistake in the input or the settings."""
 
-import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.interrupts import handlers_restored
-from dist_swsp.parallel.launch import joined
+from dist_swsp.parallel.launch import joined_by_script
 from dist_swsp.recipes import Override, flatten, load_engine_settings, load_settings
 from dist_swsp.run import Run
 from dist_swsp.serving import serve
@@ -64,10 +63,10 @@ def train(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
 ) -> "Model":
-    """As `swsp train`, in this process. Settings are given as in {"train.epochs": 5}."""
+    """As `swsp train`, in this process, alone or as one rank. Settings are given as in {"train.epochs": 5}."""
     if resume and not out:
         raise UserError("resume needs out, the run to continue.")
-    with _source(data) as source, handlers_restored(), joined() as group:
+    with _source(data) as source, handlers_restored(), joined_by_script() as group:
         from dist_swsp.training import job  # DeepSpeed is slow to import, and `load` does without it
         from dist_swsp.training.request import Request
 
@@ -94,10 +93,14 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r}, task={self.settings.task!r}, spaces={self.settings.model.spaces!r})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the run's path and the labels. The process that receives them loads the run itself."""
+        return type(self), (self.path,), {"_labels": self._labels}
+
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
-        return json.loads(self._run.metrics.read_bytes())
+        return self._run.read_metrics()
 
     def predict(
         self,
@@ -117,9 +120,7 @@ class Model:
         """The best answers to one query: a relation with a head or a tail, a user, a new user's items, or a text."""
         parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
         query = self._server.single(**(self._labels.in_query(parts) if self._labels else parts))
-        (found,) = self.predict_many(
-            query, k=k, include_known=include_known, candidates=candidates, documents=documents, explain=explain
-        )
+        (found,) = self._answers(query, k, include_known, candidates, documents, explain, strict=True)
         return found
 
     def predict_many(
@@ -132,10 +133,11 @@ class Model:
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
     ) -> Iterator[Answer]:
-        """In order, for (head, relation, None) and (None, relation, tail), or for users, lists of items or texts."""
-        pool = self._server.pool(*(None if given is None else _listed(given) for given in (candidates, documents)))
-        answers = self._server.predict(_listed(queries), k, include_known, pool, explain)
-        return self._labels.on(answers) if self._labels else answers
+        """Answer (head, relation, None) and (None, relation, tail), users, lists of items, texts, or a table of those.
+
+        The answers come in order. One whose query has `unknown` names lists them, and has no results.
+        """
+        return self._answers(queries, k, include_known, candidates, documents, explain, strict=False)
 
     def explain(
         self, head: Name | None = None, relation: Name | None = None, tail: Name | None = None, **options: Any
@@ -154,10 +156,9 @@ class Model:
             several = (
                 tuple(row) if isinstance(row, Iterable) and not isinstance(row, str | dict) else row for row in records
             )
-            return self._server.score(list[Any](several))
+            return self._scores([list[Any](several)])
         with _source(records) as source:
-            blocks = self._server.records(source, **({"columns": columns} if columns else {}))
-            return np.concatenate([self._server.score(block) for block in blocks] or [np.zeros(0, np.float32)])
+            return self._scores(self._server.records(source, **({"columns": columns} if columns else {})))
 
     def neighbours(self, name: Name, k: int = 10, of: Kind | None = None) -> list[Result]:
         """The nearest in the model's geometry."""
@@ -197,6 +198,16 @@ class Model:
 
         page.write([self.path], Path(out), lambda _: self._labels)
 
+    def _answers(
+        self, queries: Any, k: int, include_known: bool, candidates: Any, documents: Any, explain: bool, strict: bool
+    ) -> Iterator[Answer]:
+        pool = self._server.pool(*(None if given is None else _listed(given) for given in (candidates, documents)))
+        answers = self._server.predict(_listed(queries), k, include_known, pool, explain, strict)
+        return self._labels.on(answers) if self._labels else answers
+
+    def _scores(self, blocks: Iterable[Sequence[Any]]) -> np.ndarray:
+        return np.concatenate([scored.scores for scored in self._server.score(blocks)] or [np.zeros(0, np.float32)])
+
 
 @contextmanager
 def _source(data: Data | None) -> Iterator[Any]:
@@ -220,8 +231,10 @@ def _path(path: PathLike | None) -> Path | None:
 
 
 def _listed(given: Path | Iterable[Any]) -> Listed:
-    if isinstance(given, str) or hasattr(given, "columns"):
-        raise UserError(f"Give a list, or a Path for a file, and not a {type(given).__name__}.")
+    if isinstance(given, str):
+        raise UserError("Give a list, or a Path for a file, and not a str.")
+    if hasattr(given, "columns"):
+        return memory.as_table(given)
     return given if isinstance(given, Path) else list(given)
 
 

@@ -133,3 +133,41 @@ def test_a_run_folder_that_is_not_shared_is_refused(tmp_path):
     for process in ranks:
         assert b"--out must be on storage that all hosts share" in process.communicate(timeout=120)[1]
         assert process.returncode
+
+
+SCRIPT = """
+import os, sys
+import dist_swsp
+from dist_swsp.parallel import launch
+
+def train(out, **settings):
+    try:
+        model = dist_swsp.train(out=out, settings={"model.spaces": "E8,E8", "train.max_steps": 2} | settings)
+        print(len(model.metrics["train"]["parameters_per_rank"]), len(model.predict("ring1", "ring/plus1")["results"]))
+    except dist_swsp.UserError as error:
+        print(error.message.splitlines()[0])
+
+train("first")
+train("mistaken", **{"train.epoch": 1})
+train("second")
+if os.environ["RANK"] == "1":
+    sys.exit(7)
+launch.TIMEOUT = 2
+train("abandoned")
+"""
+
+
+def test_a_script_goes_on_after_training_on_several_ranks(tmp_path):
+    env = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+    ranks = [subprocess.Popen([sys.executable, "-c", SCRIPT], env=env | {"RANK": rank}, **options) for rank in "01"]
+    try:
+        printed = [process.communicate(timeout=200)[0].splitlines() for process in ranks]
+    finally:
+        for process in ranks:
+            process.kill()
+    assert [process.returncode for process in ranks] == [0, 7]
+    for first, mistaken, second, *_ in printed:
+        assert first == second == "2 10"
+        assert "train.epoch" in mistaken
+    assert "lost another rank" in printed[0][3]

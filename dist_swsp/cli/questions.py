@@ -73,7 +73,7 @@ def predict(
         server = serve(Run(path), group)
         server.reading, shown = reading(overrides), read_labels(labels, overrides, server.dataset)
         asked = queries or server.single(**(shown.in_query(parts) if shown else parts))
-        answers = server.predict(asked, k, include_known, server.pool(candidates, documents), explain)
+        answers = server.predict(asked, k, include_known, server.pool(candidates, documents), explain, not queries)
         for answer in shown.on(answers) if shown else answers:
             if group.rank == 0:
                 click.echo(json_line(answer) if as_json else listing(_title(answer), answer["results"]))
@@ -91,12 +91,16 @@ def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> 
 
     server, printed = serve(Run(path)), False
     server.reading = reading(overrides)
-    for records in server.records(file):
+    for records, scores, unknown in server.score(server.records(file)):
         lines = []
-        for record, found in zip(records, server.score(records).tolist(), strict=True):
+        for record, found, names in zip(records, scores.tolist(), unknown, strict=True):
             if as_json:
                 outcome = {"untrained": math.isnan(found), "score": None if math.isnan(found) else found}
-                lines.append(json_line(dict(zip(server.roles, record, strict=True)) | outcome))
+                lines.append(
+                    json_line(
+                        dict(zip(server.roles, record, strict=True)) | ({"unknown": names} if names else {}) | outcome
+                    )
+                )
             else:
                 lines.append("\t".join(["untrained" if math.isnan(found) else f"{found:.4f}", *record]))
         click.echo("\n".join(lines))
@@ -113,4 +117,5 @@ def _title(answer: Mapping[str, Any]) -> str:
     else:
         query = f"For {answer['user'] or ', '.join(answer['items'])}"
     labels = ", ".join(answer[key] for key in ("label", "relation_label") if key in answer)
-    return f"{query}  {labels}".rstrip() + ": untrained" * answer["untrained"]
+    unknown = f" (not in the data: {', '.join(answer['unknown'])})" if "unknown" in answer else ""
+    return f"{query}  {labels}".rstrip() + ": untrained" * answer["untrained"] + unknown

@@ -1,10 +1,13 @@
 """Which of a table's columns hold what a task needs."""
 
+import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.data.dataset import COLUMNS, Dataset
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError, suggest
 from dist_swsp.settings import DataSettings, Settings
@@ -30,6 +33,7 @@ ENDINGS = {
     **dict.fromkeys(["user", "item", "entity"], ("id", "(id|name)?")),
     **dict.fromkeys(["head", "tail"], ("(id|name|label|entity|node)?",)),
 }
+PROSE = "text", "document"
 SPLIT_TITLE = "(split|fold|subset)(id|name|type|label)?"
 NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
 
@@ -43,6 +47,8 @@ class Columns:
     settings: DataSettings
     advice: str = ""  # if they cannot be found, and data.columns is about another file
     optional: tuple[str, ...] = ()  # roles whose cells may be empty
+    trained: Mapping[str, str] = field(default_factory=dict)  # the title that training read for each role
+    inherited: bool = False  # whether data.columns is that of the training data, and so may not fit this file
 
     @classmethod
     def of(cls, settings: Settings) -> "Columns":
@@ -50,6 +56,25 @@ class Columns:
         if settings.task == "text":
             return cls(("text", "document" if data.documents else "label")[: 1 + data.pairs_bags], (), data)
         return cls(tuple(COLUMNS[settings.task]), tuple(data.extra_columns), data)
+
+    @classmethod
+    def of_questions(
+        cls, dataset: Dataset, names: tuple[str, ...], settings: DataSettings, reading: Mapping[str, Any]
+    ) -> "Columns":
+        """Return the columns that a model is asked with: those of its training, unless `reading` chooses others."""
+        data = dataset.settings
+        roles = list(COLUMNS.get(dataset.task, ["text", "label" if data.single_targets else "document"]))
+        chosen = dict(zip(roles, data.columns or [], strict=False))
+        titles = chosen | dict(zip(roles, dataset.info.get("titles") or [], strict=False))
+        # A number is no title: pandas numbers columns that have none, and a first row of ids would pass for a header.
+        trained = {role: title for role, title in titles.items() if isinstance(title, str) and not title.isdigit()}
+        columns = [chosen[role] for role in names] if set(names) <= set(chosen) else None
+        settings = settings.model_copy(update={"columns": columns, **reading})
+        advice = (
+            f"Leave only the {' and the '.join(names)} in the table, or say where to look in data.columns=[…]: "
+            "by title or, if there is no header, by position from 1."
+        )
+        return cls(names, (), settings, advice, trained=trained, inherited=not reading.get("columns"))
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -60,8 +85,20 @@ class Columns:
 
     def titled(self, cells: Sequence[str]) -> list[int] | None:
         """The columns of names, if the titles tell each of them apart from all others."""
-        found = [place for role in self.names if (place := _titled(cells, role)) is not None]
-        return found if len(found) == len(self.names) else None
+        found = [place for role in self.names if (place := self.place(cells, role)) is not None]
+        return found if len(set(found)) == len(self.names) else None
+
+    def place(self, cells: Sequence[str], role: str) -> int | None:
+        """Return the column with the title that training read for a role, or else with a usual title for it."""
+        roles = [role, "text"] if self.names == ("document",) else [role]  # documents on their own are texts
+        cells = [cell.strip() for cell in cells]
+        free = ["" if cell in self.trained.values() else cell for cell in cells]
+        for one in roles:
+            if one in self.trained and cells.count(self.trained[one]) == 1:
+                return cells.index(self.trained[one])
+            if (place := _titled(free, one)) is not None:
+                return place
+        return None
 
     def require_task(self, path: Location, titles: Sequence[str]) -> None:
         """Refuse to read a graph from under the titles of another task, unless a column lies between those."""
@@ -80,7 +117,9 @@ class Columns:
         self.require_task(path, cells if named else [])
         types = [_position(path, cells, column, "data.type_columns") for column in self.settings.type_columns or []]
         filled = [place for place in filled if place not in types]
-        positions = self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, filled, named)
+        positions = (self.inherited and self._as_in_training(path, cells, named)) or (
+            self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, filled, named)
+        )
         for role in self.extras:
             setting, chosen = self.settings.extra_columns[role]
             if chosen is not None:
@@ -93,6 +132,42 @@ class Columns:
                 raise UserError(f"{path} has no {role} column that can be told from the others. Set {setting}.")
             positions.append(place)
         return positions
+
+    def _as_in_training(self, path: Location, cells: Sequence[str], named: bool) -> list[int] | None:
+        """Return the columns of a table of questions, unless that is left to data.columns or to their order."""
+        titled, chosen = self.titled(cells) if named else None, self.settings.columns or []
+        by_position = [column - 1 for column in chosen if isinstance(column, int)]
+        if not titled:
+            if len(self.names) == 1 and by_position:
+                if len(cells) == 1:
+                    return [0]
+                if self.trained:  # the table is not laid out as that of training
+                    raise self._doubt(path, cells, range(len(cells)))
+            return None
+        if by_position and not self.trained:  # positions hold unless the titles speak against them
+            pairs = zip(self.names, by_position, strict=False)
+            if all(i < len(cells) and self.place([cells[i]], role) == 0 for role, i in pairs):
+                return None
+            if max(by_position) < len(cells):
+                raise self._doubt(path, cells, titled)
+        role = self.names[0]
+        if role in PROSE and cells[titled[0]] != self.trained.get(role):
+            rivals = [i for i, cell in enumerate(cells) if self.place([cell], role) == 0 and i not in titled[1:]]
+            # Training that kept no titles made the same guess, if this table has its second column too.
+            whole = not self.trained and any(_titled(cells, other) is not None for other in ("label", "document"))
+            if len(rivals) > 1 and not whole:
+                raise self._doubt(path, cells, titled)
+        return titled
+
+    def _doubt(self, path: Location, cells: Sequence[str], likely: Sequence[int]) -> UserError:
+        titles = [self.trained[role] for role in self.names if role in self.trained]
+        read = ", ".join(map(repr, titles)) or (self.settings.columns and f"data.columns={self.settings.columns}")
+        example = json.dumps([cells[i][:40] for i in likely[: len(self.names)]], ensure_ascii=False)
+        return UserError(
+            f"{path} has the columns {', '.join(repr(cell[:40]) for cell in cells[:8])}, and it is not clear where to "
+            f"find the {self}{f': training read {read}' * bool(read)}. {self.advice} "
+            f"An example is {shlex.quote(f'data.columns={example}')}."
+        )
 
     def _chosen(self, path: Location, cells: Sequence[str]) -> list[int]:
         chosen = self.settings.columns or []
@@ -113,7 +188,7 @@ class Columns:
             return positions
         first, extra = filled[: len(self.names)], filled[len(self.names) :]
         rated = len(self.names) == 2 and len(extra) <= 2 and all(re.fullmatch(NUMBER_OR_DATE, cells[i]) for i in extra)
-        prose = self.names[0] == "text"  # its order is anyone's guess
+        prose = self.names[0] in PROSE  # its order is anyone's guess
         if len(first) == len(self.names) and not (prose and len(cells) > 1) and (not extra or (rated and not named)):
             swapped = (
                 named and len(first) == 2 and (_titled(cells, "user") == first[1] or _titled(cells, "item") == first[0])
@@ -121,11 +196,11 @@ class Columns:
             return first[::-1] if swapped else first
         ratings = _titled(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
         shown = ", ".join(repr(cell[:40]) for cell in cells[:8])
+        example = f"by name or by position, as in data.columns=[{','.join('123'[: len(self.names)])}]"
         advice = self.advice or (
-            f"Say which are the {self}, by name or by position, as in "
-            f"data.columns=[{','.join('123'[: len(self.names)])}]."
-            + " If these are users and items, add --task rec."
-            * (ratings and len(self.names) == 3)
+            f"If these are users and items, add --task rec. Only if it is a graph, say which are the {self}, {example}."
+            if ratings and len(self.names) == 3
+            else f"Say which are the {self}, {example}."
         )
         raise UserError(f"{path} has {len(cells)} columns ({shown}). {advice}")
 

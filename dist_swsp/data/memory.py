@@ -15,6 +15,14 @@ from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
 
 
+def as_table(table: Any) -> pa.Table:
+    """Convert anything that `pyarrow.table` takes."""
+    try:
+        return pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise UserError(f"The data is not a table whose columns each have one type: {error}") from None
+
+
 @contextmanager
 def as_files(tables: Any) -> Iterator[Location]:
     """Anything that `pyarrow.table` takes, or a dict of those for train, valid and test, as scratch Parquet."""

@@ -70,7 +70,7 @@ class RecordFile:
             names = stored + [name for name in self.partition if name not in stored]
             # A partition column has lost its place among the others, so only its name can say what it is.
             positions = self.wanted.find(self.path, names, list(range(len(stored))), named=True)
-            columns = [names[i] for i in positions]
+            self.titles = columns = [names[i] for i in positions]
             lists = [name for name in SUPPLIED if name in stored and "relation" in self.wanted.names]
             for column in {*columns[: len(self.wanted.names)], *lists} & set(stored):
                 kind = file.schema_arrow.field(column).type
@@ -97,6 +97,7 @@ class RecordFile:
         for name in set(SUPPLIED).intersection(found.header or []):
             raise UserError(f"{self.path}: the lists of {name} can be read only from Parquet, or a table in memory.")
         self.header_unsure = found.header is None and self.settings.header is None
+        self.titles = found.header and [found.header[i] for i in found.columns]
         skipped: list[int] = []
         done = found.skip
 

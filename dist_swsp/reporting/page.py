@@ -1,6 +1,5 @@
 """Puts the page together. It loads nothing and runs nothing, and the template escapes all text."""
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,9 +44,7 @@ def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
 
 def _about(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
     run = Run(path)
-    if not run.metrics.is_file():
-        raise UserError(f"{path} is not finished: it has no metrics.json. Continue it with --resume.")
-    metrics, series, server = json.loads(run.metrics.read_bytes()), curves.read(run), serve(run)
+    metrics, series, server = run.read_metrics(), curves.read(run), serve(run)
     split = "test" if "test" in metrics else "valid"
     labels, shown = labels_for(run.dataset), {}
     if labels and run.dataset.task == "kg":

@@ -1,11 +1,12 @@
 """A graph's queries: triples with None for the head or for the tail."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dist_swsp.answers import as_name
 from dist_swsp.batch import Bags, to_device
@@ -14,7 +15,8 @@ from dist_swsp.data.graph import DIRECTIONS, Graph, NoRivals
 from dist_swsp.errors import UserError
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Hidden
-from dist_swsp.serving.server import Listed, Server
+from dist_swsp.serving.files import read_column, read_table
+from dist_swsp.serving.server import Listed, Server, Targets, mark_unknown
 
 
 class LinkServer(Server):
@@ -29,11 +31,12 @@ class LinkServer(Server):
         return tuple(map(parts.get, self.roles))
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
-        asked = list(map(self._checked, self._read(queries) if isinstance(queries, Path) else queries))
+        asked = list(map(self._checked, self._listed(queries)))
         backwards = np.array([query["head"] is None for query in asked], bool)
-        entities = self.dataset.ids("entities", [query["head"] or query["tail"] or "" for query in asked])
-        relations = self.dataset.ids("relations", [query["relation"] for query in asked])
-        untrained = (entities >= self.trained["entities"]) | (relations >= self.trained["relations"])
+        entities = self._ids(asked, "entities", [query["head"] or query["tail"] or "" for query in asked])
+        relations = self._ids(asked, "relations", [query["relation"] for query in asked])
+        untrained = np.array(["unknown" in query for query in asked], bool)
+        untrained |= (entities >= self.trained["entities"]) | (relations >= self.trained["relations"])
         directed = DIRECTIONS * relations + backwards
         if self.graph.types:  # training never compares entities of the wrong type
             untrained |= ~self.graph.types.fit(directed ^ 1, entities)
@@ -45,11 +48,30 @@ class LinkServer(Server):
 
         yield from [Posed(asked, Bags(sides[0]), sides[1], untrained, hidden)] * bool(asked)
 
-    def targets(self, posed: Posed, names: Sequence[str]) -> tuple[Bags, np.ndarray]:
-        bags, untrained = super().targets(posed, names)
+    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
+        bags, untrained, unknown = super().targets(posed, names)
         if self.graph.types:
             untrained |= ~self.graph.types.fit(posed.relations.cpu().numpy(), bags.ids.cpu().numpy())
-        return bags, untrained
+        return Targets(bags, untrained, unknown)
+
+    def _ids(self, asked: list[dict[str, Any]], vocabulary: str, names: list[str]) -> np.ndarray:
+        ids, unknown = self.look_up(vocabulary, names)
+        mark_unknown(asked, np.arange(len(asked)), names, unknown)
+        return ids
+
+    def _listed(self, queries: Listed) -> Iterable[Any]:
+        if not isinstance(queries, Path | pa.Table):
+            return queries
+        wanted = self.columns(self.roles)
+        if (table := read_table(queries, wanted) if isinstance(queries, Path) else queries) is None:
+            return self._read(queries)
+        heads, relations, tails = (read_column(table, wanted, role) for role in self.roles)
+        if relations is None or (heads is None and tails is None):
+            raise UserError(
+                f"A table of queries needs the columns 'relation', and 'head' or 'tail', and has {table.column_names}."
+            )
+        absent = [None] * len(table)
+        return zip(heads or absent, relations, tails or absent, strict=True)
 
     def _checked(self, query: Sequence[Any]) -> dict[str, Any]:
         query = self.query(dict(query)) if isinstance(query, Mapping) else query

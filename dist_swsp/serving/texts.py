@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from dist_swsp.batch import Bags
+from dist_swsp.data.columns import Columns
 from dist_swsp.errors import UserError
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.prediction import Pool, Posed, hiding
 from dist_swsp.run import Run
-from dist_swsp.serving.server import Listed, Server
+from dist_swsp.serving.server import Listed, Server, Targets
 from dist_swsp.text import questions
 from dist_swsp.text.model import Asked, TextModel
 from dist_swsp.text.vocabulary import Vocabulary
@@ -36,7 +38,7 @@ class TextServer(Server):
         return parts["text"]
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
-        for shown, tokens in self._read(queries, self.dataset.info["width"]):
+        for shown, tokens in self._read(queries, True, self.dataset.info["width"]):
             side, numbers = self.texts.side(self.texts.query(tokens)), np.arange(len(shown))
             known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
             bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers, self.group.device)
@@ -51,19 +53,22 @@ class TextServer(Server):
             return super().pool(candidates)
         if candidates is not None:
             raise UserError("Give either candidates or documents.")
-        found = self.texts.documents(self._read(documents))
+        found = self.texts.documents(self._read(documents, as_query=False))
         return Pool(found.bags, lambda places: [{"name": found.names[i], "line": found.lines[i]} for i in places])
 
-    def targets(self, posed: Posed, names: Sequence[str]) -> tuple[Bags, np.ndarray]:
+    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
         if self.dataset.settings.single_targets:
             return super().targets(posed, names)
-        sides = [self.texts.side(tokens) for _, tokens in self._read(names)]
+        sides = [self.texts.side(tokens) for _, tokens in self._read(names, as_query=False)]
         bags = Bags.joined([self.texts.bags(side, as_query=False) for side in sides])
-        return bags, np.concatenate([side.sizes == 0 for side in sides])
+        return Targets(bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool))
 
     def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
-        return self.texts.embed(self._read(texts, self.dataset.info["width"]), as_query)
+        return self.texts.embed(self._read(texts, as_query, self.dataset.info["width"]), as_query)
 
-    def _read(self, texts: Listed, width: int | None = None) -> Asked:
-        settings = self.dataset.settings.model_copy(update={"encoding": "utf-8"} | self.reading)
-        return questions.read(texts if isinstance(texts, Path) else self.names(texts), settings, width)
+    def _read(self, texts: Listed, as_query: bool, width: int | None = None) -> Asked:
+        data = self.dataset.settings
+        role = "document" if data.documents and data.pairs_bags and not as_query else "text"
+        settings = data.model_copy(update={"encoding": "utf-8", "header": data.header or None})
+        wanted = Columns.of_questions(self.dataset, (role,), settings, self.reading)
+        return questions.read(texts if isinstance(texts, Path | pa.Table) else self.names(texts), wanted, width)

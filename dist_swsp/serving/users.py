@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dist_swsp.answers import as_name
 from dist_swsp.batch import to_device
@@ -14,7 +15,8 @@ from dist_swsp.data.dataset import LOW_RATED, SPLITS
 from dist_swsp.data.interactions import History, queries_for
 from dist_swsp.errors import UserError
 from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
-from dist_swsp.serving.server import Listed, Server
+from dist_swsp.serving.files import read_column, read_table
+from dist_swsp.serving.server import Listed, Server, mark_unknown
 
 
 class UserServer(Server):
@@ -35,23 +37,48 @@ class UserServer(Server):
         return list(parts["items"]) if _several(parts["items"]) else [parts["items"]]
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
-        listed = self.names(queries) if isinstance(queries, Path) else queries
-        for new, some in groupby(listed, _several):
+        for new, some in groupby(self._listed(queries), _several):
             yield from (self._new if new else self._named)(list(some))
+
+    def _listed(self, queries: Listed) -> Sequence[Any]:
+        if not isinstance(queries, Path | pa.Table):
+            return queries
+        wanted = self.columns(("user",))
+        table: pa.Table = queries
+        if isinstance(queries, Path):
+            table = read_table(queries, wanted)
+            if table is None or self._starts_with_user(queries, table):
+                return self.names(queries)
+        if (users := read_column(table, wanted, "user")) is not None:
+            return users
+        if "items" in table.column_names and pa.types.is_nested(table["items"].type):
+            return [items or [] for items in table["items"].to_pylist()]
+        raise UserError(f"A table of queries needs a column 'user', or 'items' of lists, and has {table.column_names}.")
+
+    def _starts_with_user(self, path: Path, table: pa.Table) -> bool:
+        """Tell whether a list of users begins with one whose name looks like a title."""
+        if path.suffix == ".parquet" or table.num_columns > 1 or self.reading.get("header"):
+            return False
+        return not self.look_up("users", table.column_names)[1][0]
 
     def _named(self, queries: list[Any]) -> Iterator[Posed]:
         names = self.names(queries)
-        users = self.dataset.ids("users", names)
-        return self._posed([{"user": name} for name in names], users, self.known, self.hidden)
+        asked, (users, unknown) = [{"user": name} for name in names], self.look_up("users", names)
+        mark_unknown(asked, np.arange(len(names)), names, unknown)
+        return self._posed(asked, users, self.known, self.hidden)
 
     def _new(self, queries: list[Any]) -> Iterator[Posed]:
         lists = list(map(self.names, queries))
         if self.run.settings.model.user != "bag":
             raise UserError(f"{self.run.path} knows users only by name. For new users, train with model.user=bag.")
         distinct = [list(dict.fromkeys(items)) for items in lists]
-        ids = self.dataset.ids("items", [item for items in distinct for item in items])
-        known = History.of_lists(np.array(list(map(len, distinct))), ids, self.dataset.info["items"])
-        return self._posed([{"user": None, "items": items} for items in lists], np.arange(len(lists)), known, known)
+        names, users = [item for items in distinct for item in items], np.arange(len(lists))
+        asked, owners = [{"user": None, "items": items} for items in lists], users.repeat(list(map(len, distinct)))
+        ids, unknown = self.look_up("items", names)
+        mark_unknown(asked, owners, names, unknown)
+        sizes = np.bincount(owners[~unknown], minlength=len(lists))
+        known = History.of_lists(sizes, ids[~unknown], self.dataset.info["items"])
+        return self._posed(asked, users, known, known)
 
     def _posed(self, asked: Sequence[Any], users: np.ndarray, known: History, hidden: History) -> Iterator[Posed]:
         """A chunk at a time, since bags are large."""
@@ -62,6 +89,7 @@ class UserServer(Server):
             untrained = (
                 some >= self.trained["users"] if bags.offsets is None else (bags.offsets.diff() == 0).cpu().numpy()
             )
+            untrained |= np.array(["unknown" in query for query in asked[start : start + size]])
             relations = to_device(0 * some, device)
             yield Posed(asked[start : start + size], bags, relations, untrained, hiding(hidden, some, device))
 

@@ -105,6 +105,7 @@ class TextFile:
             named = bool(self.wanted.titled(cells)) or str in map(type, self.settings.columns or [])
         columns = self.wanted.find(self.path, cells, list(range(len(cells))), named)
         if named:  # files that were joined repeat the header
+            self.titles = [cells[column] for column in columns]
             rows = ((number, [""] * len(row) if row == top[1] else row) for number, row in rows)
         else:
             rows = chain([top], rows)
@@ -137,9 +138,10 @@ class TextFile:
 
     def _parquet(self) -> Iterator[Block]:
         with self.path.open() as source, pq.ParquetFile(source) as file:
-            stored, done = file.schema_arrow.names, 0
+            stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]  # pandas'
             names = stored + [name for name in self.partition if name not in stored]
             columns = [names[i] for i in self.wanted.find(self.path, names, list(range(len(names))), named=True)]
+            self.titles, done = columns, 0
             for batch in file.iter_batches(ROWS, columns=[column for column in columns if column in stored]):
                 cells = [batch[c] if c in stored else pa.repeat(self.partition[c], len(batch)) for c in columns]
                 yield self._block(cells, _counting(self.path, "row", done))
@@ -153,7 +155,10 @@ class TextFile:
         step = max(BLOCK // 4 // max(rows[:1].size, 1), 1)
         for start in range(0, len(rows), step):
             some = np.asarray(rows[start : start + step])
-            cells = [some.reshape(len(some), -1), *(labels[start : start + step] for labels in columns)]
+            cells = [
+                some.reshape(len(some), -1),
+                *(labels[start : start + step].combine_chunks() for labels in columns),
+            ]
             yield self._block(cells, _counting(self.path, "row", start))
 
     def _labels_file(self) -> Location:
@@ -163,12 +168,11 @@ class TextFile:
             raise UserError(f"{self.path} needs the labels of its rows beside it, in either {' or '.join(names)}.")
         return found[0]
 
-    def _labels(self, path: Location, rows: int) -> pa.Array:
+    def _labels(self, path: Location, rows: int) -> pa.ChunkedArray:
         if path.path.suffix == ".npy":
-            labels = pa.array(_load(path).ravel())
+            labels = pa.table({"label": _load(path).ravel()})["label"]
         else:
             labels = pa.chunked_array([some for some, _ in read_lines(path, self.settings.encoding)], pa.string())
-            labels = labels.combine_chunks()
         if len(labels) != rows:
             raise UserError(f"{path} has {len(labels):,} labels, but {self.path} has {rows:,} rows.")
         return labels

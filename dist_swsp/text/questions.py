@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from dist_swsp.data import memory
 from dist_swsp.data.columns import Columns
 from dist_swsp.data.location import Location
 from dist_swsp.errors import UserError
-from dist_swsp.settings import DataSettings
 from dist_swsp.text import tokens
 from dist_swsp.text.files import ROWS, LineFile, TextFile
 from dist_swsp.text.model import Asked
@@ -16,17 +16,22 @@ from dist_swsp.text.model import Asked
 TABLES = {".csv", ".tsv", ".parquet", ".npy"}
 
 
-def read(asked: Sequence[str] | Path, settings: DataSettings, width: int | None = None) -> Asked:
+def read(asked: Sequence[str] | Path | pa.Table, wanted: Columns, width: int | None = None) -> Asked:
     """`width` is that of the vectors that the model was trained on, if it was."""
-    if not isinstance(asked, Path):
+    if isinstance(asked, Path):
+        reader = TextFile if TABLES.intersection(map(str.lower, asked.suffixes)) else LineFile
+        yield from _read_file(reader(Location.parse(asked), wanted), width)
+    elif isinstance(asked, pa.Table):
+        with memory.as_files(asked) as location:
+            yield from _read_file(TextFile(location, wanted), width)
+    else:
         _require_width(None, width)
         texts = [text.encode(errors="replace").decode() for text in asked]  # arguments can be any bytes
         for some in (texts[start : start + ROWS] for start in range(0, len(texts), ROWS)):
-            yield some, tokens.of_lines(pa.array(some), settings, lambda _: "The text")
-        return
-    settings = settings.model_copy(update={"columns": settings.columns and settings.columns[:1]})
-    reader = TextFile if TABLES.intersection(map(str.lower, asked.suffixes)) else LineFile
-    file = reader(Location.parse(asked), Columns(("text",), (), settings))
+            yield some, tokens.of_lines(pa.array(some), wanted.settings, lambda _: "The text")
+
+
+def _read_file(file: TextFile, width: int | None) -> Asked:
     for found, where, written in file:
         _require_width(file.width, width)
         yield [where(row) for row in range(len(found))] if written is None else written.to_pylist(), found
