@@ -17,7 +17,6 @@ from duckdb import DuckDBPyConnection
 
 from dist_swsp.data.adding import kept_splits
 from dist_swsp.data.dataset import LINES, SPLITS, WINDOWS, Dataset, joined
-from dist_swsp.data.loader import ExampleRecords
 from dist_swsp.data.prepare import ROW_GROUP, workshop, write_shards
 from dist_swsp.data.queries import count
 from dist_swsp.data.seen import Seen, given_away
@@ -131,7 +130,7 @@ def _stored_lines(earlier: Dataset, replaced: np.ndarray) -> Iterator[tuple[int,
     names, where = pa.chunked_array(vocabulary.all_names), partial("{}, stored line {}".format, earlier.path)
     for split, number in kept_splits(earlier).items():
         shards = [shard for shard in earlier.shards([split]) if not shard.name.startswith(WINDOWS)]
-        for table in ExampleRecords(shards).blocks() if shards else ():
+        for table in chain.from_iterable(pq.ParquetFile(shard).iter_batches(ROW_GROUP) for shard in shards):
             lines = Examples.of(pa.table(table).filter(~np.isin(table["digest"], replaced)))
             ids, index = np.unique(lines.features, return_inverse=True)
             kinds = np.searchsorted(vocabulary.first, ids, side="right") - 1
