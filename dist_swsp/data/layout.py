@@ -53,8 +53,8 @@ def _is_header(first: list[str], below: list[list[str]], wanted: Columns) -> boo
     settings = wanted.settings
     if settings.header is not None:
         return settings.header
-    chosen = [*(settings.columns or []), *(settings.type_columns or []), settings.rating_column, settings.time_column]
-    if any(isinstance(column, str) for column in chosen):
+    chosen = [*(settings.columns or []), *(column for _, column in settings.extra_columns.values())]
+    if any(isinstance(column, str) for column in chosen) or {settings.rating_column, settings.time_column} & {*first}:
         return True
     columns = wanted.titled(first)  # a relation or an item that later rows use is data, whatever it is called
     return bool(columns and all(row[columns[1] : columns[1] + 1] != [first[columns[1]]] for row in below))

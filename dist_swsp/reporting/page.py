@@ -7,13 +7,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.errors import UserError
 from dist_swsp.recipes import by_key
 from dist_swsp.reporting import curves, views
 from dist_swsp.run import Run
 from dist_swsp.serving import serve
 from dist_swsp.serving.labels import Labels
-from dist_swsp.storage import new_file
+from dist_swsp.storage import new_file, require_own
 
 MARK = b'<meta name="generator" content="dist-swsp">'
 RELATIONS = 300  # with the most queries
@@ -22,10 +21,7 @@ LabelsFor = Callable[[Dataset], Labels | None]
 
 
 def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
-    if out.is_file():
-        with out.open("rb") as file:
-            if MARK not in file.read(1024):
-                raise UserError(f"{out} exists and is not an earlier report. Choose another --out.")
+    require_own(out, MARK, "report")
     with new_file(out) as scratch:
         runs = [_about(path, labels) for path in paths]
         templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)

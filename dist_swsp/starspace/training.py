@@ -10,7 +10,6 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-import pyarrow as pa
 import torch
 
 from dist_swsp.batch import Batch
@@ -54,7 +53,7 @@ def train(given: Flags, group: Group) -> None:
             Path(scratch),
             settings,
             False,
-            Vocabulary([names.cast(pa.string()) for names in initial.names], settings.data) if initial else None,
+            Vocabulary(initial.names, settings.data) if initial else None,
             labels=True,
         )
         dataset = Dataset(Path(scratch))

@@ -181,6 +181,7 @@ def _count(
         table = db.sql(NAMES, params={"kind": kind, "least": least, "unseen": refits or kind == LABEL}).to_arrow_table()
         if fixed:
             given = pa.table({"name": fixed.names[kind], "place": np.arange(len(fixed.names[kind]))})
+            table = table.set_column(0, "name", table["name"].cast(given["name"].type))
             table = given.join(table, "name", join_type="full outer" if kind == NGRAM else "left outer")
             table = table.sort_by([("place", "ascending"), ("name", "ascending")])  # new n-grams come last
             table = pa.table({name: table[name].fill_null(0) for name in ("count", "total")} | {"name": table["name"]})

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
-from dist_swsp.data.queries import MEMORY, parquet
+from dist_swsp.data.queries import database, parquet
 from dist_swsp.errors import UserError
 from dist_swsp.storage import new_file, new_folder, require_free
 from dist_swsp.vectors import retrieval
@@ -84,8 +83,8 @@ def _tsv(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
 
 def _word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     """Its names cannot hold spaces, so they get underscores."""
-    with duckdb.connect(config={"memory_limit": MEMORY}) as db:
-        parquet(db, catalogue.dataset.path / f"{catalogue.kind}.parquet").create_view("names")
+    with database() as db:
+        db.register("names", parquet(db, catalogue.dataset.path / f"{catalogue.kind}.parquet"))
         if clash := db.execute(CLASHES, [SPACES]).fetchone():
             raise UserError("{!r} and {!r} would be one name in this format. Use --format parquet.".format(*clash))
     with new_file(out) as path, path.open("w", encoding="utf-8", newline="") as file:
