@@ -48,7 +48,7 @@ def count_ahead(
     columns, counts = torch.arange(scores_BC.shape[1], device=query_A.device), []
     for query, own, column in zip(*(values.split(len(rows_B)) for values in (query_A, own_A, column_A)), strict=True):
         rivals = (columns != column[:, None]) & ~hidden_UC.index_select(0, rows_B[query])
-        counts.append(_lead(scores_BC.index_select(0, query), own[:, None], rivals).sum(1))
+        counts.append(_lead(scores_BC.index_select(0, query), own[:, None], rivals).sum(1).float())
     return torch.cat(counts)
 
 
@@ -69,11 +69,12 @@ def _keep_best_into(scores: Array, start: int, hidden: Array, rows: Array, top: 
 def keep_best(
     scores_BC: Tensor, start: int, hidden_UC: Tensor, rows_B: Tensor, top_BK: Tensor, ids_BK: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The K best scores and their candidates, of those so far and a block from `start`. It may overwrite them all."""
+    """The K best scores and their candidates, of those so far and a block from `start`."""
     k = top_BK.shape[1]
     if has_kernels(scores_BC) and k <= INSERTED:
+        top_BK, ids_BK = (best.clone(memory_format=torch.contiguous_format) for best in (top_BK, ids_BK))
         _keep_best_into(*map(array, (scores_BC, start, hidden_UC, rows_B, top_BK, ids_BK)))
         return top_BK, ids_BK
-    scores_BC.masked_fill_(hidden_UC.index_select(0, rows_B), -torch.inf)
+    scores_BC = scores_BC.masked_fill(hidden_UC.index_select(0, rows_B), -torch.inf)
     top_BK, place = torch.cat([top_BK, scores_BC], dim=1).topk(k)
     return top_BK, torch.where(place < k, ids_BK.gather(1, place.clamp_max(k - 1)), start + place - k)

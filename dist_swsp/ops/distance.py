@@ -110,14 +110,11 @@ def _closeness(
     return out, pullback
 
 
-@operation(differentiable(_closeness))
+@operation(differentiable(_closeness, reuses_first=True))
 def closeness(
     inner_MC: Tensor, constant_M1: Tensor, slope_M1: Tensor, tt_SC: Tensor, k_G1: Tensor, slots_G: Tensor, runs: Runs
 ) -> Tensor:
-    """Minus the squared distances of `translate`'s queries from exp t. A run meets the candidates in its slot.
-
-    The gradient of `inner_MC` may overwrite it.
-    """
+    """Minus the squared distances of `translate`'s queries from exp t. A run meets the candidates in its slot."""
     height, weight = map(runs.spread, _radial(tt_SC.index_select(0, slots_G), k_G1))
     return _pair(inner_MC, constant_M1, slope_M1, height, weight, runs.spread(k_G1))
 

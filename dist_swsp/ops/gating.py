@@ -93,7 +93,8 @@ def _noisy_top_k(outputs: Array, noise: Array, k: int) -> tuple[tuple[Array, ...
     ranked, weights, (logits, spread) = np.empty((count, min(k + 1, n)), np.int64), empty(count, k), empty(2, count, n)
     totals = np.zeros((lanes(), 2, n + LINE))  # the spare columns keep the threads off each other's cache lines
     _choose(outputs, noise, ranked, weights, logits, spread, totals)
-    return (ranked[:, :k].copy(), weights, logits, totals[:, :, :n].sum(0).astype(np.float32)), pullback
+    by_sample = ranked[:, :k].copy(), weights.copy(), logits.copy()  # the pullback reads the originals
+    return (*by_sample, totals[:, :, :n].sum(0).astype(np.float32)), pullback
 
 
 @operation(differentiable(_noisy_top_k))

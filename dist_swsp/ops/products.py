@@ -79,6 +79,9 @@ def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array, turned
     return out, pullback
 
 
+_products_of_tensors = differentiable(_products)
+
+
 def _by_kernel(values: Tensor) -> bool:
     return has_kernels(values) and not torch.is_autocast_enabled("cpu")  # it has only float32
 
@@ -90,7 +93,7 @@ def products(
     if not _by_kernel(queries_MD):
         return _batched_products(queries_MD, vectors_SCD, spaces, slots)
     turned = transposed(vectors_SCD) if turned is None else turned
-    return differentiable(_products)(queries_MD, vectors_SCD, spaces, slots, turned)
+    return _products_of_tensors(queries_MD, vectors_SCD, spaces, slots, turned)
 
 
 def _batched_products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor) -> Tensor:

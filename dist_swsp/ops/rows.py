@@ -37,11 +37,11 @@ def _pick_into(source: Array, index: Array, out: Array) -> None:
 
 
 @kernel
-def _add_picked_to(rows: Array, source: Array, index: Array) -> None:
+def _add_picked_into(rows: Array, source: Array, index: Array, out: Array) -> None:
     for m in prange(len(index)):
         row = index[m]
         for d in range(rows.shape[1]):
-            rows[m, d] += source[row, d]
+            out[m, d] = rows[m, d] + source[row, d]
 
 
 @kernel
@@ -75,13 +75,13 @@ def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
 
 
 def _add_picked(rows: Array, source: Array, index: Array) -> tuple[Array, Pullback]:
-    _add_picked_to(rows, source, index)
-    return rows, lambda grad: (grad, summed(grad, index, *source.shape))
+    _add_picked_into(rows, source, index, out := empty(*rows.shape))
+    return out, lambda grad: (grad, summed(grad, index, *source.shape))
 
 
 @operation(differentiable(_add_picked))
 def add_picked(rows_MD: Tensor, source: Tensor, index_M: Tensor) -> Tensor:
-    """Add the leading columns of the source's rows. The sum may overwrite `rows_MD`."""
+    """Add the leading columns of the source's rows."""
     return rows_MD + source[:, : rows_MD.shape[1]].index_select(0, index_M)
 
 
@@ -126,9 +126,9 @@ def _mix(rows: Array, weights: Array, by_row: Array, by_column: Array, places: A
     return out, pullback
 
 
-@operation(differentiable(_mix))
+@operation(differentiable(_mix, reuses_first=True))
 def mix(rows_MC: Tensor, weights_BK: Tensor, bias_B: Tensor, bias_C: Tensor, places_BK: Tensor) -> Tensor:
-    """A sample's weighted sum of rows, plus biases. Each row is one sample's, and its gradient overwrites it."""
+    """A sample's weighted sum of rows, plus biases. Each row belongs to exactly one sample."""
     rows_BKC = rows_MC.index_select(0, places_BK.flatten()).unflatten(0, places_BK.shape)
     return (rows_BKC * weights_BK[:, :, None]).sum(1) + (bias_B[:, None] + bias_C)
 
