@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dist_swsp.errors import UserError
+
 
 @dataclass(frozen=True)
 class Bags:
@@ -82,6 +84,10 @@ class Batch:
     dropout: float = 0.0  # the share of a single id's coordinates that are zeroed in a query
     irreflexive: Tensor | None = None  # whether each query is also its own negative
     asks_relations: bool = False  # whether each sample's relation is also predicted from its ends
+
+    def __post_init__(self) -> None:
+        if not len(self.queries) == len(self.targets) == len(self.relations):  # kernels would read past the shortest
+            raise UserError("The prepared data is damaged: not every sample has one query and one target.")
 
     @property
     def of_single_ids(self) -> bool:

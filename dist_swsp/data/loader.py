@@ -15,11 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dist_swsp import keyed
 from dist_swsp.errors import UserError
 from dist_swsp.ops.jit import Array, kernel
+from dist_swsp.text import examples
 
 STREAMS = 64
 WINDOW = 16_384  # samples of one stream that are shuffled together
@@ -37,7 +39,11 @@ class Samples(NamedTuple):
 
 
 class Records:
-    """Random access to runs of rows in Parquet files with integer columns."""
+    """Random access to runs of rows in Parquet files with integer columns.
+
+    Kernels check no bounds. `Dataset.shards` checks the footers against the vocabularies, and here each row group is
+    checked against its footer.
+    """
 
     def __init__(self, shards: Sequence[Path]) -> None:
         footers = {path: pq.read_metadata(path) for path in shards}
@@ -72,9 +78,17 @@ class Records:
         path, footer, group = self.groups[index]
         try:
             with pq.ParquetFile(path, metadata=footer, page_checksum_verification=True) as file:
-                return file.read_row_group(group, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+                table = file.read_row_group(group, use_threads=False)
+            if len(table) != footer.row_group(group).num_rows:
+                raise ValueError("a row group does not have as many rows as the footer says.")
+            self._check(table, footer.row_group(group))
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise UserError(f"{path} is damaged: {error}") from None
+        return table
+
+    def _check(self, table: pa.Table, footer: pq.RowGroupMetaData) -> None:
+        for index, name in enumerate(table.column_names):
+            _check_as_stated(name, table.column(index), footer.column(index))
 
 
 class ExampleRecords(Records):
@@ -100,6 +114,26 @@ class ExampleRecords(Records):
 
     def _read_group(self, index: int) -> pa.Table:
         return self._read_table(index)
+
+    def _check(self, table: pa.Table, footer: pq.RowGroupMetaData) -> None:
+        examples.check(table)
+        _check_as_stated("feature", pc.list_flatten(table["features"]), footer.column(0))
+
+
+def check_ids(name: str, ids: pa.Array | pa.ChunkedArray, lowest: int, highest: int) -> None:
+    """Raise ValueError unless all are integers within the limits."""
+    if ids.type not in (pa.int32(), pa.int64()):
+        raise ValueError(f"each {name} should be an int32 or an int64, and not a {ids.type}.")
+    found = pc.min_max(ids).as_py()
+    if ids.null_count or (len(ids) and not lowest <= found["min"] <= found["max"] <= highest):
+        raise ValueError(f"not every {name} is an id from {lowest} to {highest}.")
+
+
+def _check_as_stated(name: str, ids: pa.ChunkedArray, footer: pq.ColumnChunkMetaData) -> None:
+    stated = footer.statistics
+    if not (stated and stated.has_min_max):
+        raise ValueError(f"the footer gives no range for each {name}.")
+    check_ids(name, ids, stated.min, stated.max)
 
 
 class Loader:

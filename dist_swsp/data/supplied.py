@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
 from dist_swsp.data.dataset import COLUMNS, SPLITS, SUPPLIED, Dataset
+from dist_swsp.data.loader import check_ids
 from dist_swsp.data.queries import count
 from dist_swsp.errors import UserError
 
@@ -31,7 +32,8 @@ def write(db: DuckDBPyConnection, folder: Path, note: Callable[[memoryview], Non
         raise UserError(f"A list in {' or '.join(lists)} has an empty name.")
     splits, untrained = _splits(db, lists), 0
     trained = count(db, "SELECT count(*) FROM entities WHERE NOT unseen")
-    names = db.sql("SELECT name FROM entities ORDER BY id").to_arrow_table()["name"].combine_chunks()
+    names = db.sql("SELECT name FROM entities ORDER BY id").to_arrow_table(BLOCK)["name"]
+    names = names.cast(pa.large_string()).combine_chunks()  # one array of plain strings holds at most 2 GiB
     (folder / "supplied").mkdir()
     schema = pa.schema([*((c, pa.int32()) for c in COLUMNS["kg"]), *((c, pa.list_(pa.int32())) for c in lists)])
     for split in splits:
@@ -39,7 +41,7 @@ def write(db: DuckDBPyConnection, folder: Path, note: Callable[[memoryview], Non
         rows = db.sql(SHUFFLED.format(lists=", ".join(lists)), params={"split": SPLITS.index(split)})
         with pq.ParquetWriter(folder / "supplied" / f"{split}.parquet", schema, write_page_checksum=True) as writer:
             for block in rows.to_arrow_reader(BLOCK):
-                ids = [pa.ListArray.from_arrays(block[c].offsets, pc.index_in(block[c].values, names)) for c in lists]
+                ids = [_ids(block[column], names) for column in lists]
                 writer.write_batch(pa.record_batch([*block.columns[:3], *ids], schema))
                 listed = np.concatenate([column.flatten().to_numpy() for column in ids])
                 note(listed.data)
@@ -47,6 +49,11 @@ def write(db: DuckDBPyConnection, folder: Path, note: Callable[[memoryview], Non
         if not known:
             raise UserError(f"Train has none of the negatives of {split}. They must be names, as in the other columns.")
     return {"supplied": splits, "untrained_negatives": untrained}
+
+
+def _ids(lists: pa.ListArray, names: pa.LargeStringArray) -> pa.ListArray:
+    """Replace each listed name by its place among the `names`."""
+    return pa.ListArray.from_arrays(lists.offsets, pc.index_in(lists.values.cast(names.type), names))
 
 
 def _splits(db: DuckDBPyConnection, lists: list[str]) -> list[str]:
@@ -68,9 +75,21 @@ def read(dataset: Dataset, split: str) -> Iterator[tuple[np.ndarray, int, pa.Lis
     try:
         with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
             for block in file.iter_batches(BLOCK // 8):
+                _check(block, dataset)
                 triples = np.stack([column.to_numpy() for column in block.columns[:3]], axis=1)
                 for direction, name in enumerate(SUPPLIED[::-1]):
                     if name in block.schema.names:
                         yield triples, direction, block[name]
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
+
+
+def _check(block: pa.RecordBatch, dataset: Dataset) -> None:
+    """Raise ValueError unless every id is in its vocabulary. Kernels check no bounds."""
+    triple, lists = COLUMNS["kg"], [name for name in SUPPLIED if name in block.schema.names]
+    if not lists or block.schema.names != [*triple, *lists] or not all(pa.types.is_list(block[c].type) for c in lists):
+        raise ValueError(f"its columns should be {', '.join(triple)}, and lists in {' or '.join(SUPPLIED)}.")
+    for name, vocabulary in triple.items():
+        check_ids(name, block[name], 0, dataset.info[vocabulary] - 1)
+    for name in lists:
+        check_ids(name, block[name].flatten(), 0, dataset.entities - 1)

@@ -75,3 +75,19 @@ class Examples:
         (line, column), members = inside.nonzero(), near[inside]
         by_line = self.digest[source], weight * self.weight[source], np.ones(len(source), bool)
         return Examples(line, self.features[members], 1 * (column == 2 * reach), self.weights[members], *by_line)
+
+
+def check(table: pa.Table) -> None:
+    """Raise ValueError unless the table's columns, lists and bags are as `Examples.table` makes them."""
+    if (table.column_names, table.schema.types) != (SCHEMA.names, SCHEMA.types):
+        raise ValueError(f"its columns should be {', '.join(f'{field.name} ({field.type})' for field in SCHEMA)}.")
+    if any(values.null_count for values in [*table.columns, *(pc.list_flatten(table[name]) for name in BY_FEATURE)]):
+        raise ValueError("some of its values are missing.")
+    lengths, *others = (pc.list_value_length(table[name]).to_numpy() for name in BY_FEATURE)
+    if not all(np.array_equal(lengths, other) for other in others):
+        raise ValueError("a line does not have a bag and a weight for each feature.")
+    bags, firsts = pc.list_flatten(table["bags"]).to_numpy(), (lengths.cumsum() - lengths)[lengths > 0]
+    steps = np.diff(bags, prepend=np.int32(0))
+    steps[firsts] = bags[firsts]
+    if ((steps < 0) | (steps > 1)).any():
+        raise ValueError("a line's bags are not numbered in order.")
