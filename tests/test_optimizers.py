@@ -52,3 +52,15 @@ def test_the_norm_limit_shortens_only_long_rows_that_the_step_touched():
     (0 * table.lookup(Bags(torch.tensor([0, 1])))[0]["w"]).sum().backward()
     optimizer.step(*pace(1, 1.0))
     torch.testing.assert_close(table.arrays["w"], torch.tensor([[1.2, 1.6], [0.3, 0.4], [6.0, 8.0]]))
+
+
+@pytest.mark.parametrize("name", ["adam", "adagrad", "sgd"])
+def test_frozen_rows_neither_learn_nor_are_shortened(name):
+    table = Table([Part("rows", 2, range(1))], {"w": Field(2, "entity", center=5.0)}, Group(device=CPU))
+    table.initialise(seed=0)
+    optimizer = TableOptimizer([table], TrainSettings(optimizer=name, max_norm=1))
+    optimizer.learning[table] = torch.tensor([[0.0], [1.0]])
+    table.lookup(Bags(torch.tensor([0, 1, 0])))[0]["w"].sum().backward()
+    optimizer.step(*pace(1, 1.0))
+    assert table.arrays["w"][0].tolist() == [5, 5]
+    assert table.arrays["w"][1].norm().item() == pytest.approx(1)

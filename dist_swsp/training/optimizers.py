@@ -24,10 +24,16 @@ class Rule(NamedTuple):
         touched: updates.Touched,
         grads: list[Tensor],
         size: updates.Size,
+        learning: Tensor | None = None,
     ) -> None:
+        """Update the touched rows. Those where the column `learning` is 0 keep their values."""
+        rows = touched.rows.keys
+        before = None if learning is None else weights[rows]
         self.update(weights, *state, touched, grads, size)
         if self.max_norm:
-            updates.clip(weights, touched.rows.keys, self.max_norm)
+            updates.clip(weights, rows, self.max_norm)
+        if learning is not None and before is not None:
+            weights.index_copy_(0, rows, torch.where(learning[rows] > 0, weights[rows], before))
 
 
 def rule_for(field: Field, settings: TrainSettings) -> Rule:
@@ -64,18 +70,19 @@ class TableOptimizer:
             if not len(slots):
                 continue
             touched = updates.Touched.of(slots, sum(table.held))
-            if table in self.learning:  # their state is zero too, so no rule moves them
+            if table in self.learning:  # so that frozen rows gather no optimizer state
                 gradients = {name: [torch.cat(rows) * self.learning[table][slots]] for name, rows in gradients.items()}
             for name, rule in rules.items():
                 state = (table.arrays[f"{name}.{kept}"] for kept in rule.state)
                 size = rule.lr * (corrected if rule.update is updates.adam else plain)
-                rule.apply(table.arrays[name], state, touched, gradients[name], size)
+                rule.apply(table.arrays[name], state, touched, gradients[name], size, self.learning.get(table))
 
     def rehearse(self) -> None:
         """Have every rule compiled."""
         for table, rules in self.rules.items():
             for rule in rules.values():
-                weights, grad, *state = torch.zeros(2 + len(rule.state), 2, 1, device=table.group.device)
+                arrays = torch.zeros(2 + len(rule.state), 2, 1, dtype=torch.float32, device=table.group.device)
+                weights, grad, *state = arrays
                 rule.apply(weights, state, updates.Touched.of(torch.arange(2, device=grad.device), 2), [grad], 0.0)
 
 
