@@ -37,6 +37,11 @@ def test_a_job_that_cannot_fit_is_refused_with_what_to_change(huge, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_gate_that_cannot_fit_is_refused_before_it_is_made(tmp_path):
+    settings = "model.spaces=E65536*4096", "model.gate_input=spaces"
+    assert "shrink the gate" in swsp("train", "--out", tmp_path / "run", *settings, fails=True).stderr
+
+
 def test_a_sweep_writes_a_table_and_a_plot(tmp_path):
     swsp("sweep", "spaces", "3,12", "--out", tmp_path, "--batch-per-space", 16, *SMALL, "train.max_steps=4")
     few, many = csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines())

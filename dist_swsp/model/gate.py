@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from dist_swsp import keyed
 from dist_swsp.ops.products import linear
@@ -31,7 +30,8 @@ class Routing:
     @classmethod
     def everywhere(cls, samples: int, spaces: int, device: torch.device) -> "Routing":
         """Every sample in every space, with equal weights."""
-        every, even = torch.arange(spaces, device=device), torch.full((spaces,), 1 / spaces, device=device)
+        every = torch.arange(spaces, device=device)
+        even = torch.full((spaces,), 1 / spaces, dtype=torch.float32, device=device)
         weights_BN, totals_2N = even.expand(samples, spaces), samples * torch.stack([even, spaces * even])
         return cls(every.expand(samples, spaces), weights_BN, weights_BN, totals_2N)
 
@@ -49,11 +49,17 @@ class Routing:
 class Gate(nn.Module):
     """One linear layer from trunk vectors to each space's logit and noise level. Its input does not grow with N."""
 
-    def __init__(self, width: int, inputs: int, spaces: int, seed: int) -> None:
+    def __init__(self, width: int, inputs: int, spaces: int, device: torch.device) -> None:
         super().__init__()
-        logits = keyed.uniform(keyed.key(seed, "gate"), torch.arange(inputs * width), spaces) / (inputs * width)
-        self.weight = nn.Parameter(F.pad(logits, (0, spaces)).unflatten(0, (inputs, width)))
-        self.bias = nn.Parameter(torch.zeros(2 * spaces))
+        self.weight = zero_parameter(inputs, width, 2 * spaces, device=device)
+        self.bias = zero_parameter(2 * spaces, device=device)
+
+    @torch.no_grad()
+    def initialise(self, seed: int) -> None:
+        """Give the logits' weights their starting values. Those of the noise levels stay zero."""
+        logits = self.weight.flatten(0, 1).chunk(2, dim=1)[0]
+        rows, spaces = logits.shape
+        logits.copy_(keyed.uniform(keyed.key(seed, "gate"), torch.arange(rows), spaces) / rows)
 
     @property
     def work(self) -> int:
@@ -67,6 +73,11 @@ class Gate(nn.Module):
         if not of_query:
             return pick(outputs, inputs.relation_B)
         return add_picked(linear(inputs.queries, of_query[0]), outputs, inputs.relation_B)
+
+
+def zero_parameter(*shape: int, device: torch.device) -> nn.Parameter:
+    """Return a float32 parameter of zeros, whatever torch's default type is."""
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float32, device=device))
 
 
 def imbalance(totals_N: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dist_swsp import keyed
+from dist_swsp.model.gate import zero_parameter
 from dist_swsp.ops.products import linear
 
 KERNEL, STRIDE = 5, 3
@@ -19,19 +20,30 @@ class PaperGate(nn.Module):
     Each is a linear layer over the vectors, or over one convolution of them: in a line, or as the rows of a matrix.
     """
 
-    def __init__(self, layer: str, widths: Sequence[int], candidate_width: int, spaces: int, seed: int) -> None:
+    def __init__(
+        self, layer: str, widths: Sequence[int], candidate_width: int, spaces: int, device: torch.device
+    ) -> None:
         super().__init__()
         self.layer, self.shape = layer, (len(widths), max(widths)) if layer == "conv2d" else (1, sum(widths))
         self.mapped = self.shape  # what the linear layer reads
         if layer != "linear":
             rows, columns = (min(KERNEL, size) for size in self.shape)
-            self.kernels = nn.Parameter(_initial(seed, "kernels", rows * columns, 2).view(2, 1, rows, columns))
+            self.kernels = zero_parameter(2, 1, rows, columns, device=device)
             self.mapped = (self.shape[0] - rows) // STRIDE + 1, (self.shape[1] - columns) // STRIDE + 1
-        inputs = math.prod(self.mapped)
-        self.weight = nn.Parameter(F.pad(_initial(seed, "query", inputs, spaces), (0, spaces)))
-        self.bias = nn.Parameter(torch.zeros(2 * spaces))
+        self.weight = zero_parameter(math.prod(self.mapped), 2 * spaces, device=device)
+        self.bias = zero_parameter(2 * spaces, device=device)
         if candidate_width:
-            self.of_candidate = nn.Parameter(F.pad(_initial(seed, "candidate", candidate_width, spaces), (0, spaces)))
+            self.of_candidate = zero_parameter(candidate_width, 2 * spaces, device=device)
+
+    @torch.no_grad()
+    def initialise(self, seed: int) -> None:
+        """Give the kernels and the logits' weights their starting values. Those of the noise levels stay zero."""
+        spaces = len(self.bias) // 2
+        self.weight[:, :spaces] = _initial(seed, "query", len(self.weight), spaces)
+        if hasattr(self, "kernels"):
+            self.kernels.copy_(_initial(seed, "kernels", self.kernels[0].numel(), 2).view_as(self.kernels))
+        if hasattr(self, "of_candidate"):
+            self.of_candidate[:, :spaces] = _initial(seed, "candidate", len(self.of_candidate), spaces)
 
     @property
     def work(self) -> int:

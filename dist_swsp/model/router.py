@@ -23,13 +23,16 @@ class Router:
         self.stacks, self.n, self.k = stacks, len(settings.signature), settings.k or 1
         self.by_pair, self.device = settings.gated and settings.gate_input == "pair", trunk.table.group.device
         self.everywhere = cache(partial(Routing.everywhere, spaces=self.n, device=self.device))
-        self.gate: Gate | PaperGate = Gate(trunk.width, 1 + (settings.gate_input == "query"), self.n, seed)
+        self.gate: Gate | PaperGate
         if settings.gated and not trunk.gated:
             widths = {i: [stack.dim, *stack.gate_widths.values()] for stack in stacks for i in stack.ids}
             candidate_width = self.by_pair * sum(space.dim for space in settings.signature)
             in_order = [width for space in range(self.n) for width in widths[space]]
-            self.gate = PaperGate(settings.gate_layer, in_order, candidate_width, self.n, seed)
-        self.gate.to(self.device)
+            self.gate = PaperGate(settings.gate_layer, in_order, candidate_width, self.n, self.device)
+        else:
+            self.gate = Gate(trunk.width, 1 + (settings.gate_input == "query"), self.n, self.device)
+        if self.device.type != "meta":  # a model that is only planned has shapes and no values
+            self.gate.initialise(seed)
 
     def route(
         self, inputs: GateInputs | None, queries: Side, relations: Tensor, batch: Batch | None = None

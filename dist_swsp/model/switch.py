@@ -80,7 +80,7 @@ class SwitchSpaces(nn.Module):
         self.gate = self.router.gate
         self.tables = [self.trunk.table, *(table for stack in self.stacks for table in stack.tables)]
         # Samples are sorted by their space's place in the stacks, so that each stack gets one run of them.
-        self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids], device=group.device).argsort()
+        self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids]).argsort().to(group.device)
         self.first_keys = [0, *accumulate(len(stack.ids) * relations for stack in self.stacks[:-1])]
 
     def forward(self, batch: Batch) -> Scores:

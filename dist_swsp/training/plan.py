@@ -21,6 +21,8 @@ FLOAT, ID = 4, 8  # bytes
 # loader and the ranker take besides. These round up what was measured on a CPU.
 SCORE_COPIES, VECTOR_COPIES, BUFFERS = 20, 24, 2**27
 GATE_COPIES = 18  # of a query in each space: three vectors, each read, joined and convolved, with their gradients
+GATE_WEIGHT_COPIES = 6  # the weights, their two moments, their gradient, and the pieces that make it
+SHAPES_ONLY = torch.device("meta")  # its tensors take no memory
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Share:
     tables: int  # bytes, with their optimizer state
     working: int  # bytes
     sent: int  # bytes per step
+    gate: int  # the working bytes that its copy of the gate takes
 
     @property
     def memory(self) -> int:
@@ -36,7 +39,7 @@ class Share:
 
 
 def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
-    model = new_model(settings, dataset, Group(size=ranks, device=torch.device("cpu")))
+    model = new_model(settings, dataset, Group(size=ranks, device=SHAPES_ONLY))
     shares = [_share(model, settings.train, _negatives(settings, dataset), rank) for rank in range(ranks)]
     return [replace(share, working=share.working + _optional(model, settings, dataset)) for share in shares]
 
@@ -62,7 +65,7 @@ def _optional(model: SwitchSpaces, settings: Settings, dataset: Dataset) -> int:
 
 def product_flops(settings: Settings, dataset: Dataset) -> float:
     """The operations in a sample's matrix products: each is made once forwards and twice backwards."""
-    model = new_model(settings, dataset, Group(device=torch.device("cpu")))
+    model = new_model(settings, dataset, Group(device=SHAPES_ONLY))
     active = (model.n if model.router.by_pair else model.k) * sum(space.dim for space in model.spaces) / model.n
     gate = model.gate.work * model.gated
     return 6 * (active * _negatives(settings, dataset) + gate)
@@ -103,7 +106,8 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
         for table in model.tables
         for part in table.parts
     )
-    return Share(spaces, FLOAT * stored, round(FLOAT * floats) + BUFFERS, round(sent))
+    gate = FLOAT * GATE_WEIGHT_COPIES * max(sum(weights.numel() for weights in model.parameters()), model.gate.work)
+    return Share(spaces, FLOAT * stored, round(FLOAT * floats) + gate + BUFFERS, round(sent), gate)
 
 
 def describe(settings: Settings, shares: list[Share]) -> str:
@@ -131,7 +135,10 @@ def require_fit(settings: Settings, shares: list[Share], memories: list[tuple[st
     for where in free:
         if tables[where] + working[where] <= free[where]:
             continue
-        if working[where] > tables[where]:
+        if shares[0].gate > min(free[where], (tables[where] + working[where]) / 2):
+            changes = [f"shrink the gate ({size(shares[0].gate)} on every rank) with fewer or smaller model.spaces"]
+            changes += ["set model.gate_input=query"] * (settings.model.gate_input in ("spaces", "pair"))
+        elif working[where] > tables[where]:
             scored = "train.loss" if settings.train.loss == "full_softmax" else "train.negatives"
             changes = ["lower train.batch_size", f"change {scored}"]
         else:
