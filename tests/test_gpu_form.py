@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from helpers import build, random_batch, weights, with_dropout
+from torch._dynamo.backends.common import aot_autograd
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -98,6 +99,18 @@ def test_a_recorded_step_never_reads_the_device_and_trains_as_the_kernels_do(gro
         torch.testing.assert_close(trained(group, overrides, recorded=True), expected, atol=2e-4, rtol=1e-4)
 
 
+def test_a_recorded_step_is_given_every_tensor_of_a_batch(monkeypatch):
+    def total(batch):
+        return batch.weights.sum() + batch.log_odds[0].sum() + batch.targets.ids.sum() + batch.noise_key
+
+    monkeypatch.setattr(recording, "capture", capture)
+    first, second = (
+        replace(random_batch(step=step), weights=torch.full((24,), step / 2), log_odds=(torch.full((24,), step / 4),))
+        for step in (1, 2)
+    )
+    assert recording.Recording(total, total, first)(second) == total(second)
+
+
 def test_training_goes_on_if_the_step_cannot_be_recorded(group, monkeypatch):
     def fail(action, rehearse):
         rehearse()
@@ -110,6 +123,31 @@ def test_training_goes_on_if_the_step_cannot_be_recorded(group, monkeypatch):
     assert learner.step(random_batch(24, 1), 1, 1.0).loss.item() == trained(group, MODELS[0])[0][0]
 
 
+@pytest.fixture
+def fresh_compiler():
+    yield
+    backend._compiled.cache_clear()
+    torch.compiler.reset()
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("failing", ["fw_compiler", "bw_compiler"])
+def test_training_goes_on_if_the_compiler_fails_in_a_step_that_is_not_recorded(group, failing, monkeypatch, caplog):
+    def fail(graph, inputs):
+        raise OSError("no C compiler")
+
+    def compile_or_fail(function, options=None):
+        compilers = dict.fromkeys(["fw_compiler", "bw_compiler"], lambda graph, inputs: graph) | {failing: fail}
+        return compile(function, backend=aot_autograd(**compilers))
+
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", compile_or_fail)
+    with backend.kernels(False):
+        torch.testing.assert_close(trained(group, MODELS[0], compiled=True), trained(group, MODELS[0]))
+    assert caplog.text.count("training goes on without it") == 1
+
+
+@pytest.mark.usefixtures("fresh_compiler")
 def test_the_definitions_compile_into_whole_graphs(group, monkeypatch):
     compile, compiled = torch.compile, []
 

@@ -41,27 +41,41 @@ def has_kernels(values: Tensor) -> bool:
     return values.is_cpu and _now["kernels"]
 
 
-def can_compile(device: torch.device) -> bool:
-    try:
-        torch.compile(lambda x: x + 1)(torch.zeros(8, device=device))
-    except RuntimeError as error:
-        log.warning("torch.compile does not work here, so training goes on without it: %s", str(error).splitlines()[0])
-        return False
-    return True
+def is_compiling() -> bool:
+    """Whether definitions are compiled. A failure of the compiler ends that for the rest of the `compiling` block."""
+    return _now["compiling"]
 
 
 def operation(on_cpu: Callable[..., Any], fusable: bool = True) -> Callable[[F], F]:
     """Gives a definition its CPU form. The first argument's device decides between them."""
 
     def decorate(definition: F) -> F:
-        compiled = cache(lambda: torch.compile(definition, options=OPTIONS))
-
         @wraps(definition)
         def call(first: Tensor, *rest: Any) -> Any:
             if has_kernels(first):
                 return on_cpu(first, *rest)
-            return (compiled() if fusable and _now["compiling"] else definition)(first, *rest)
+            return _fused(definition, first, *rest) if fusable and is_compiling() else definition(first, *rest)
 
         return cast(F, call)
 
     return decorate
+
+
+def _fused(definition: Callable[..., Any], *args: Any) -> Any:
+    """Run a definition compiled, or else as it is. The step goes on either way, so no other rank is left waiting."""
+    from torch._functorch import config  # it is slow to import, and only a GPU needs it
+
+    try:
+        with config.patch(force_non_lazy_backward_lowering=True):  # in the backward pass, a failure would be fatal
+            return _compiled(definition)(*args)
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+    result = definition(*args)  # an error that is not the compiler's is raised again here
+    log.warning("torch.compile does not work here, so training goes on without it: %s", reason)
+    _now["compiling"] = False
+    return result
+
+
+@cache
+def _compiled(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(definition, options=OPTIONS)

@@ -46,7 +46,7 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
     losses_B = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings)
     if scores.itself_B is not None and batch.irreflexive is not None:
-        weights_B = settings.self_negative * batch.irreflexive
+        weights_B = settings.self_negative * batch.irreflexive.float()
         losses_B = losses_B + weights_B * itself(scores.target_B, scores.itself_B, settings)
     loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
     if settings.regularization or batch.asks_relations:
@@ -64,7 +64,8 @@ class Learner:
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
         self.model, self.settings, group = model, settings, model.group
         self.rows = TableOptimizer(model.tables, settings)
-        self.dense, self.pace = DenseAdam(model.parameters(), settings.gate_lr), torch.zeros(2, device=group.device)
+        self.dense = DenseAdam(model.parameters(), settings.gate_lr)
+        self.pace = torch.zeros(2, dtype=torch.float32, device=group.device)
         self.engine = engine.initialize(
             model, self.dense, engine_settings, reduces=group.size > 1 and not group.outboxes
         )
@@ -75,12 +76,12 @@ class Learner:
 
     def prepare(self, batch: Batch, compiled: bool, recorded: bool) -> None:
         """Compile all that a step needs, and learn nothing. The options are for a GPU. Collective."""
-        with self._compiling():
-            self.compiled = compiled and backend.can_compile(self.model.group.device)
-        self.recorded = recorded and self.can_record(batch)
+        self.compiled, self.recorded = compiled, recorded and self.can_record(batch)
         if not self._recording(batch):
             with self._compiling():
                 self._rehearse(batch)
+        if compiled and self.model.group.max(not self.compiled)[0]:  # a step takes as long as its slowest rank
+            self.compiled = False
 
     def can_record(self, batch: Batch) -> bool:
         """Several ranks or stacks must read the sizes of their shares, and so must bags."""
@@ -95,9 +96,11 @@ class Learner:
         self.update(number, rate)
         return outcome
 
+    @torch.enable_grad()
     def backward(self, batch: Batch) -> Outcome:
         with backend.compiling(self.compiled):
             outcome = objective(self.engine(batch), batch, self.model, self.settings)
+            self.compiled = backend.is_compiling()
         if self.model.gated:  # else the engine has nothing that learns
             self.engine.backward(outcome.loss, scale_wrt_gas=False)
             for parameter in self.model.parameters() if self.model.group.outboxes else []:

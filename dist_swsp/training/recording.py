@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Generic, TypeVar
 
 import torch
@@ -34,9 +34,9 @@ class Recording(Generic[T]):
     """A step on batches of single ids that are shaped like the first. It must not read the device's values."""
 
     def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
-        self.noise_key = first.positions.new_zeros(())
-        batch = replace(copy.deepcopy(first), noise_key=self.noise_key)
+        batch, self.noise_key = copy.deepcopy(first), first.positions.new_zeros(())
         self.inputs = _tensors(batch)
+        batch = replace(batch, noise_key=self.noise_key)
         self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
 
     def __call__(self, batch: Batch) -> T:
@@ -47,12 +47,10 @@ class Recording(Generic[T]):
         return self.result
 
 
-def _tensors(batch: Batch) -> list[Tensor]:
-    sides = batch.queries.ids, batch.relations, batch.targets.ids, batch.negatives.ids
-    return [
-        *sides,
-        batch.valid,
-        batch.positions,
-        *batch.log_odds,
-        *([] if batch.irreflexive is None else [batch.irreflexive]),
-    ]
+def _tensors(value: object) -> list[Tensor]:
+    """List every tensor in a batch or in one of its parts."""
+    if is_dataclass(value):
+        value = tuple(getattr(value, field.name) for field in fields(value))
+    if isinstance(value, tuple):
+        return [tensor for part in value for tensor in _tensors(part)]
+    return [value] if isinstance(value, Tensor) else []
