@@ -46,7 +46,7 @@ def conformal(xx: Tensor, k: Tensor) -> Tensor:
 
 def chord_scale(k: Tensor) -> Tensor:
     """The 4 of the squared chord. An `E` space has 1, as its distance is half of the flat limit's."""
-    return torch.where(k.eq(0), 1.0, 4.0)
+    return torch.where(k.eq(0), 1.0, 4.0).type_as(k)
 
 
 def mobius_weights(xx: Tensor, xy: Tensor, yy: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -143,7 +143,7 @@ class Stack:
     def curvatures(self) -> Tensor:
         """Each space's curvature, averaged over the relations. Collective."""
         table = self.shape or self.relations
-        sizes = torch.zeros(len(self.ids), device=table.group.device)
+        sizes = torch.zeros(len(self.ids), dtype=torch.float32, device=table.group.device)
         if "log_curvature" not in table.fields:
             return self.signs_S1[:, 0] * self.initial_curvature
         if table.read:  # it holds no rows
@@ -167,7 +167,7 @@ class Stack:
     def _kept(self, keys_M: Tensor, ids_M: Tensor, batch: Batch) -> Tensor:
         """Dropout's factors. A query picks its mask by its entity and relation, which are the same on any layout."""
         draws = keyed.uniform(batch.noise_key, FAR + torch.arange(MASKS, device=ids_M.device), self.dim)
-        masks = (draws > 2 * batch.dropout - 1) / (1 - batch.dropout)
+        masks = (draws > 2 * batch.dropout - 1).float() / (1 - batch.dropout)
         return pick(masks, keyed.integers(batch.noise_key, ids_M * self.n_relations + keys_M % self.n_relations, MASKS))
 
     def _factors(self, spaces_S: Tensor) -> Tensor:

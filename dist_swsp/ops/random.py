@@ -61,4 +61,4 @@ def integers(index: Tensor, key: Key, high: int) -> Tensor:
 
 @operation(_uniform_on_cpu, fusable=False)
 def uniform(rows: Tensor, key: Key, width: int) -> Tensor:
-    return _uniform(rows[:, None] * width + torch.arange(width, device=rows.device), key)
+    return _uniform(rows[:, None] * width + torch.arange(width, device=rows.device), key).float()

@@ -47,6 +47,9 @@ class Scalar:
     def detach(self) -> Any:
         return type(self)(self.builder, self.value)
 
+    def type_as(self, other: "Scalar") -> Any:
+        return self
+
     def with_slope(self, value: "Scalar", slope: Callable[[], "Scalar"]) -> Any:
         """`value`, as a function of this number with the given derivative."""
         return type(self)(self.builder, value.value, (self, lambda grad: grad * slope()))

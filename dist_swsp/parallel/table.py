@@ -75,7 +75,7 @@ class Table:
         """An array with a row for each that this rank holds."""
         if self.group.device.type == "cpu":  # numpy asks for huge pages, which make random rows of a large table faster
             return torch.from_numpy(np.zeros((sum(self.held), width), np.float32))
-        return torch.zeros(sum(self.held), width, device=self.group.device)
+        return torch.zeros(sum(self.held), width, dtype=torch.float32, device=self.group.device)
 
     def initialise(self, seed: int) -> None:
         self.allocate()

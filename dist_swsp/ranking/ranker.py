@@ -63,7 +63,7 @@ class Ranker:
 
     def scores(self, targets: Bags, sizes: Tensor | None = None) -> Tensor:
         """Of each query with its own target, or with `sizes` of them, end to end."""
-        own = torch.zeros(len(targets), device=self.device)
+        own = torch.zeros(len(targets), dtype=torch.float32, device=self.device)
         sizes = torch.ones(self.size, dtype=torch.int64, device=self.device) if sizes is None else sizes
         for (places, query), encoded in zip(self._owned(sizes), self.encoded, strict=True):
             candidates = self.model.candidates(targets.take(places), [encoded])
@@ -82,7 +82,7 @@ class Ranker:
 
     def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
         """As `ranks`, for `sizes` answers of each query, end to end. They are one another's rivals."""
-        own, owned = torch.zeros(len(answers), device=self.device), self._owned(sizes)
+        own, owned = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._owned(sizes)
         for tile, start, scores, _ in self._scores(self._nothing):
             places, query = owned[tile]
             column = answers[places] - start
@@ -92,8 +92,8 @@ class Ranker:
 
     def best(self, k: int, hidden: Hidden | None) -> tuple[Tensor, Tensor]:
         """Each query's `k` best scores and their candidates. Scores of -inf fill up if there are too few."""
-        k, total = min(k, self.candidates), torch.zeros((), device=self.device)
-        scores = torch.full((self.size, k), -torch.inf, device=self.device)
+        k, total = min(k, self.candidates), torch.zeros((), dtype=torch.float32, device=self.device)
+        scores = torch.full((self.size, k), -torch.inf, dtype=torch.float32, device=self.device)
         ids = torch.zeros(self.size, k, dtype=torch.int64, device=self.device)
         for tile, start, new, mask in self._scores(hidden or self._nothing):
             queries = self.tiles[tile]

@@ -124,9 +124,8 @@ class Dashboard:
 
     def _restart(self, seconds: float) -> None:
         self.loads = self.routes_RN.new_zeros(self.group.size, self.model.n)  # samples by rank and space
-        self.importance_N, self.losses = torch.zeros(self.model.n + 2, device=self.group.device).split(
-            [self.model.n, 2]
-        )
+        sums = torch.zeros(self.model.n + 2, dtype=torch.float32, device=self.group.device)
+        self.importance_N, self.losses = sums.split([self.model.n, 2])
         self.steps: int = 0
         self.samples: int = 0
         self.seconds_before, self.bytes_before = seconds, self.group.bytes_sent
