@@ -26,6 +26,7 @@ from dist_swsp.training.start import claimed
 log = logging.getLogger(__name__)
 
 
+@torch.inference_mode(False)  # whatever mode a Python caller is in
 def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
     """Train, measure and store a model, and return the run and its metrics. Collective."""
     with claimed(request, group) as run:
