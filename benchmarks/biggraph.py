@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from common import TUNED_ALLOCATOR, measured
 
-from dist_swsp.data.graph import Graph
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.recipes import load_settings
-from dist_swsp.run import new_model
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.graph.triples import Graph
+from dist_swsp.tasks.registry import problem_for
 
 RECIPE = load_settings(Path("complex"))
 
@@ -69,7 +69,7 @@ class BigGraph:
 
     def _model(self, dataset):
         self._job("export")
-        model = new_model(RECIPE, dataset, Group(device=torch.device("cpu")))
+        model = problem_for(RECIPE, dataset).new_model(Group(device=torch.device("cpu")))
         model.initialise()
         entities, relations = model.stacks[0].entities.arrays, model.stacks[0].relations.arrays
         halves = np.load(self.folder / "entities.npy").reshape(dataset.entities, 2, -1)  # real, then imaginary

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from common import BIN, hardware, measured, print_table, train_command
 
-from dist_swsp import checkpoint
 from dist_swsp.parallel.group import Group
-from dist_swsp.run import Run, new_model
+from dist_swsp.runs import checkpoint
+from dist_swsp.runs.run import Run
 from dist_swsp.training.optimizers import TableOptimizer
 
 QUERIES = 1000
@@ -30,7 +30,7 @@ def first_step(data, out, **environment):
 
 def saving_and_loading(run, folder):
     group = Group()
-    model = new_model(run.settings, run.dataset, group)
+    model = run.problem().new_model(group)
     model.allocate()
     TableOptimizer(model.tables, run.settings.train)
     started, source = time.perf_counter(), run.measured()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import cpuinfo
 
-from dist_swsp.markdown import table
+from dist_swsp.studies.markdown import table
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent

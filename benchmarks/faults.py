@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 from common import hardware, print_table, train, train_command
 
-from dist_swsp import checkpoint
-from dist_swsp.storage import PARTIAL
+from dist_swsp.core.storage import PARTIAL
+from dist_swsp.runs import checkpoint
 
 KILLS = 20
 OPTIONS = ["--resume", "train.max_steps=2000", "train.checkpoint_every=10"]

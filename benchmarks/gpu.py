@@ -16,17 +16,16 @@ import torch
 from common import hardware, print_table
 from plain import PlainSwitchSpaces
 
-from dist_swsp.data import sources
-from dist_swsp.data.graph import Graph
+from dist_swsp.config.engine import EngineSettings
 from dist_swsp.data.loader import Loader
 from dist_swsp.ops import backend
-from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.launch import joined
-from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.recipes import load_settings
-from dist_swsp.run import new_model
-from dist_swsp.tasks import task_for
+from dist_swsp.tasks.datasets import resolve, task_of
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.graph.triples import Graph
+from dist_swsp.tasks.registry import problem_for
 from dist_swsp.training.learner import Learner, objective
 from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
 
@@ -44,7 +43,7 @@ FORMS = {
 
 
 def batches(settings, dataset, device):
-    task = task_for(settings, dataset)
+    task = problem_for(settings, dataset)
     loader = Loader(dataset.shards(["train"]), task.variants, settings.train.batch_size, settings.seed)
     with closing(loader.batches()) as stream:
         for step, samples in enumerate(stream, 1):
@@ -52,7 +51,7 @@ def batches(settings, dataset, device):
 
 
 def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=False, looped=False):
-    model = new_model(settings, dataset, replace(group, looped=looped))
+    model = problem_for(settings, dataset).new_model(replace(group, looped=looped))
     model.initialise()
     learner = Learner(model, settings.train, engine or EngineSettings())
     first = next(batches(settings, dataset, group.device))[1]
@@ -64,13 +63,13 @@ def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=
 
 
 def quality(settings, dataset, model):
-    metrics = task_for(settings, dataset).evaluate(model, "valid", samples=512)
+    metrics = problem_for(settings, dataset).evaluate(model, "valid", samples=512)
     return metrics.get("mean_rank") or metrics["map"]
 
 
 def on_the_cpu(settings, dataset):
     """The losses and the ranking to expect. The engine would move the gate to the GPU, so this does without it."""
-    model, losses = new_model(settings, dataset, Group(device=torch.device("cpu"))), []
+    model, losses = problem_for(settings, dataset).new_model(Group(device=torch.device("cpu"))), []
     model.initialise()
     rows, dense = TableOptimizer(model.tables, settings.train), DenseAdam(model.parameters(), settings.train.gate_lr)
     for step, batch in islice(batches(settings, dataset, model.group.device), CHECKED):
@@ -178,10 +177,10 @@ if __name__ == "__main__":
     if arguments.device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch sees no GPU.")
     os.environ["DS_ACCELERATOR"] = arguments.device
-    settings = load_settings(arguments.config, [*CALM, *arguments.overrides], task=sources.task_of(arguments.data))
+    settings = load_settings(arguments.config, [*CALM, *arguments.overrides], task=task_of(arguments.data))
     with joined() as group:
         print(hardware(), torch.cuda.get_device_name() if arguments.device == "cuda" else "", sep="; ")
-        dataset = sources.resolve(arguments.data, settings)
+        dataset = resolve(arguments.data, settings)
         if arguments.job == "check":
             sys.exit(not check(settings, dataset, group))
         with backend.kernels(False):

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from dist_swsp import geometry
-from dist_swsp.data.graph import DIRECTIONS
-from dist_swsp.signature import SIGNS
+from dist_swsp.config.signature import SIGNS
+from dist_swsp.core import geometry
+from dist_swsp.tasks.graph.dataset import DIRECTIONS
 
 
 class PlainSpace(nn.Module):

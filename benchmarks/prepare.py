@@ -12,9 +12,9 @@ from generated import write_triples
 
 STREAM = """
 import itertools, pathlib, sys
-from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Loader
-loader = Loader(Dataset(pathlib.Path(sys.argv[1])).shards(["train"]), 2, 4096, seed=0)
+from dist_swsp.tasks.datasets import open_dataset
+loader = Loader(open_dataset(pathlib.Path(sys.argv[1])).shards(["train"]), 2, 4096, seed=0)
 assert sum(batch.size for batch in itertools.islice(loader.batches(), loader.steps_per_epoch)) == loader.samples
 """
 

@@ -12,8 +12,8 @@ from pykeen.models import ComplEx, RotatE
 from pykeen.training import SLCWATrainingLoop
 from pykeen.triples import CoreTriplesFactory
 
-from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.loader import Records
+from dist_swsp.tasks.datasets import open_dataset
 
 DIMENSIONS = 100  # complex ones, so 200 real
 NEGATIVES = 50  # fewer than we score
@@ -69,4 +69,4 @@ def main(dataset):
 
 
 if __name__ == "__main__":
-    main(Dataset(Path(sys.argv[1])))
+    main(open_dataset(Path(sys.argv[1])))

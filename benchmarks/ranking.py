@@ -10,17 +10,17 @@ from pathlib import Path
 
 from common import hardware, print_table
 
-from dist_swsp.data.graph import Graph
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.run import Run, new_model
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.graph.triples import Graph
 
 REPEATS = 5
 
 
 def loaded(run):
     """With its tables in memory, as a training job has them."""
-    model = new_model(run.settings, run.dataset, Group())
+    model = run.problem().new_model(Group())
     model.allocate()
     run.measured().load(model.tables, dict(model.named_parameters()))
     return model

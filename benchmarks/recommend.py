@@ -18,11 +18,10 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.data.interactions import History
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.recommendation import METRICS, metric_sums, share
-from dist_swsp.run import Run, new_model
-from dist_swsp.tasks import task_for
+from dist_swsp.ranking.history import History
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.rec.evaluation import METRICS, metric_sums, share
 
 
 def matrix(history):
@@ -106,10 +105,10 @@ def main(scratch, data, *options):
     print(hardware())
     metrics, done = train(1, scratch / "run", "--task", "rec", "--data", data, *options)
     run = Run(scratch / "run")
-    model = new_model(run.settings, run.dataset, Group())
+    model = run.problem().new_model(Group())
     model.allocate()
     run.measured().load(model.tables, dict(model.named_parameters()))
-    train_only = task_for(run.settings, run.dataset).evaluate(model, "test", known=["train"])
+    train_only = run.problem().evaluate(model, "test", known=["train"])
     histories = [History(run.dataset, [split]) for split in SPLITS]
     splits = list(map(matrix, histories))
     print(run.dataset.summary())

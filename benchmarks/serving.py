@@ -14,15 +14,16 @@ from common import BIN, hardware, measured, mib, print_table, train
 from generated import write_triples
 
 import dist_swsp
+from dist_swsp.tasks.datasets import open_dataset
 
 QUERIES = 1000
 
 
 def latency(path):
     started, rng = time.perf_counter(), np.random.default_rng(0)
-    model, dataset = dist_swsp.load(path), dist_swsp.Dataset(Path(path, "data"))
+    model, dataset = dist_swsp.load(path), open_dataset(Path(path, "data"))
     heads, relations = (
-        dataset.names(kind, rng.integers(dataset.info["in_train"][kind], size=QUERIES))
+        dataset.names(kind, rng.integers(dataset.facts.in_train[kind], size=QUERIES))
         for kind in ("entities", "relations")
     )
     model.predict(heads[0], relations[0])

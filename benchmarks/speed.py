@@ -23,8 +23,8 @@ from biggraph import BigGraph
 from common import BIN, TUNED_ALLOCATOR, hardware, measured, mib, print_table, train
 from generated import write_graph
 
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.run import Run
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.training.plan import product_flops
 
 HERE = Path(__file__).parent
@@ -52,7 +52,7 @@ class Contest:
     def __init__(self, raw, scratch, biggraph, limit):
         self.raw, self.scratch, self.limit = raw, scratch, limit
         measured(BIN / "swsp", "prepare", raw, "--out", scratch / "data")
-        self.dataset = Dataset(scratch / "data")
+        self.dataset = open_dataset(scratch / "data")
         self.epochs, self.turns = (1, 2) if self.dataset.entities > LARGE else (10, len(PEER_SETTINGS))
         self.peer = biggraph and BigGraph(biggraph, raw, scratch / "biggraph")
         self.ours, self.theirs = {"ComplEx": [], "Five spaces, batch 4,096": [], "Five spaces, batch 2,000": []}, []

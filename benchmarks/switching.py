@@ -16,7 +16,7 @@ from common import hardware, print_table, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dist_swsp
-from dist_swsp.data import synthetic
+from dist_swsp.tasks.graph import synthetic
 
 KINDS = {"wn18rr": "P", "fb15k-237": "E"}  # of the spaces in each graph's recipe
 SEEDS = range(3)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from common import BIN, ROOT, hardware, print_table, train
 
-from dist_swsp import checkpoint
+from dist_swsp.runs import checkpoint
 
 HOSTS = {f"swsp{os.getpid()}{letter}": f"198.18.0.{number}" for number, letter in enumerate("ab", 1)}
 FIRST, SECOND = HOSTS

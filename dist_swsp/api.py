@@ -4,52 +4,49 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from dist_swsp.answers import Answer, Result, as_name
-from dist_swsp.data import memory, sources
+from dist_swsp.config.recipes import Override, flatten, load_engine_settings
+from dist_swsp.config.settings import DataSettings, Settings
+from dist_swsp.core.answers import Answer, Result, as_name
+from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.location import Location
-from dist_swsp.errors import UserError
+from dist_swsp.data.reading import memory
+from dist_swsp.data.reading.location import Location
 from dist_swsp.parallel.interrupts import handlers_restored
 from dist_swsp.parallel.launch import joined_by_script
-from dist_swsp.recipes import Override, flatten, load_engine_settings, load_settings
-from dist_swsp.run import Run
-from dist_swsp.serving import serve
-from dist_swsp.serving.labels import Labels
-from dist_swsp.serving.server import Listed
-from dist_swsp.serving.texts import TextServer
-from dist_swsp.settings import Settings
-from dist_swsp.vectors.catalogue import Catalogue
-from dist_swsp.vectors.export import export
-from dist_swsp.vectors.neighbours import neighbours
+from dist_swsp.runs.run import Run
+from dist_swsp.serving.catalogue import Catalogue
+from dist_swsp.serving.export import export
+from dist_swsp.serving.neighbours import neighbours
+from dist_swsp.serving.opening import questions_for
+from dist_swsp.tasks.labels import Labels
+from dist_swsp.tasks.questions import Listed
+from dist_swsp.training.preparing import prepare_dataset
 
 log = logging.getLogger("dist_swsp")
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Dataset | Any  # also a pandas or Arrow table, or a dict of those for train, valid and test
 Name = str | int
-Task = Literal["kg", "rec", "text"]
-Kind = Literal["entities", "items", "users", "words", "labels"]
 
 
 def prepare(
     data: Data,
     out: PathLike,
     *,
-    task: Task | None = None,
+    task: str | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """As `swsp prepare`. Settings are given as in {"data.holdout": 0.1}."""
     with _source(data) as source:
-        sources.Raw(source, load_settings(_path(config), _overrides(settings, task))).prepare(Path(out))
-    dataset = Dataset(Path(out))
+        dataset = prepare_dataset(source, Path(out), _path(config), _overrides(settings, task))
     log.info("%s", dataset.summary())
     return dataset
 
@@ -58,7 +55,7 @@ def train(
     data: Data | None = None,
     out: PathLike | None = None,
     *,
-    task: Task | None = None,
+    task: str | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
@@ -84,9 +81,9 @@ class Model:
 
     def __init__(self, run: PathLike, labels: Data | None = None) -> None:
         self._run = Run(Path(run).absolute())
-        self._server = serve(self._run, resident=True)
-        self._catalogue = cache(lambda kind: Catalogue(self._run, kind, self._server.model))
-        self._labels = None if labels is None else _labels(labels, self._run.dataset)
+        self._questions = questions_for(self._run, resident=True)
+        self._questions.labels = None if labels is None else _labels(labels, self._run.dataset)
+        self._catalogue = cache(partial(Catalogue, self._questions))
         self.path: Path = self._run.path
         self.settings: Settings = self._run.settings
 
@@ -95,7 +92,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the run's path and the labels. The process that receives them loads the run itself."""
-        return type(self), (self.path,), {"_labels": self._labels}
+        return type(self), (self.path, self._questions.labels)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -119,7 +116,7 @@ class Model:
     ) -> Answer:
         """The best answers to one query: a relation with a head or a tail, a user, a new user's items, or a text."""
         parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
-        query = self._server.single(**(self._labels.in_query(parts) if self._labels else parts))
+        query = self._questions.single(**parts)
         (found,) = self._answers(query, k, include_known, candidates, documents, explain, strict=True)
         return found
 
@@ -145,7 +142,7 @@ class Model:
         """As `predict`, with the spaces, weights and scores behind each result. A whole triple explains itself."""
         if head is None or tail is None:
             return self.predict(head, relation, tail, explain=True, **options)
-        tail = self._labels.name("entities", tail) if self._labels and self.settings.task == "kg" else tail
+        tail = labels.name(self._questions.kind, tail) if (labels := self._questions.labels) else tail
         found = self.predict(head, relation, explain=True, candidates=[tail], include_known=True)
         found["untrained"] = not found["results"]  # also if the tail has the wrong type
         return found
@@ -158,11 +155,14 @@ class Model:
             )
             return self._scores([list[Any](several)])
         with _source(records) as source:
-            return self._scores(self._server.records(source, **({"columns": columns} if columns else {})))
+            return self._scores(self._questions.records(source, **({"columns": columns} if columns else {})))
 
-    def neighbours(self, name: Name, k: int = 10, of: Kind | None = None) -> list[Result]:
+    def neighbours(self, name: Name, k: int = 10, of: str | None = None) -> list[Result]:
         """The nearest in the model's geometry."""
-        catalogue, labels = self._catalogue(of), None if of == "users" else self._labels  # users' ids may be items' too
+        catalogue, labels = (
+            self._catalogue(of),
+            None if of == "users" else self._questions.labels,
+        )  # users' ids may be items' too
         results = neighbours(catalogue, as_name(labels.name(catalogue.kind, name) if labels else name), k)
         if labels:
             labels.add(results)
@@ -170,12 +170,12 @@ class Model:
 
     neighbors = neighbours
 
-    def embed(self, names: Path | Iterable[Name], of: Kind | None = None) -> np.ndarray:
+    def embed(self, names: Path | Iterable[Name], of: str | None = None) -> np.ndarray:
         """A row for each name, as `export` writes it. Without `of`, a text model embeds whole texts."""
         listed, width = _listed(names), sum(space.dim for space in self.settings.model.signature)
-        if isinstance(self._server, TextServer) and not of:
-            blocks = list(self._server.embed(listed, as_query=True))
-        elif named := self._server.names(listed):
+        if self._questions.embeds_texts and not of:
+            blocks = list(self._questions.embed(listed, as_query=True))
+        elif named := self._questions.names(listed):
             catalogue = self._catalogue(of)
             blocks = [torch.cat(catalogue.vectors(catalogue.bags(catalogue.ids(named))), dim=1)]
         else:
@@ -186,7 +186,7 @@ class Model:
         self,
         out: PathLike,
         format: Literal["parquet", "tsv", "word2vec", "projector"] | None = None,
-        of: Kind | None = None,
+        of: str | None = None,
         retrieval: bool = False,
     ) -> str:
         """As `swsp export`. Returns a description of the coordinates."""
@@ -194,19 +194,18 @@ class Model:
 
     def report(self, out: PathLike = "report.html") -> None:
         """As `swsp report`."""
-        from dist_swsp.reporting import page  # matplotlib is slow to import
+        from dist_swsp.serving.report import page  # matplotlib is slow to import
 
-        page.write([self.path], Path(out), lambda _: self._labels)
+        page.write([self.path], Path(out), lambda _: self._questions.labels)
 
     def _answers(
         self, queries: Any, k: int, include_known: bool, candidates: Any, documents: Any, explain: bool, strict: bool
     ) -> Iterator[Answer]:
-        pool = self._server.pool(*(None if given is None else _listed(given) for given in (candidates, documents)))
-        answers = self._server.predict(_listed(queries), k, include_known, pool, explain, strict)
-        return self._labels.on(answers) if self._labels else answers
+        pool = self._questions.pool(*(None if given is None else _listed(given) for given in (candidates, documents)))
+        return self._questions.predict(_listed(queries), k, include_known, pool, explain, strict)
 
     def _scores(self, blocks: Iterable[Sequence[Any]]) -> np.ndarray:
-        return np.concatenate([scored.scores for scored in self._server.score(blocks)] or [np.zeros(0, np.float32)])
+        return np.concatenate([scored.scores for scored in self._questions.score(blocks)] or [np.zeros(0, np.float32)])
 
 
 @contextmanager
@@ -243,7 +242,9 @@ def _is_table(given: Any) -> bool:
 
 
 def _labels(given: Any, dataset: Dataset) -> Labels:
+    if isinstance(given, Labels):
+        return given
     if not _is_table(given):
-        return Labels(dict(given), load_settings().data, dataset)
+        return Labels(dict(given), DataSettings.model_validate({}), dataset)
     with _source(given) as source:
-        return Labels(Location.of_file(source), load_settings().data, dataset)
+        return Labels(Location.of_file(source), DataSettings.model_validate({}), dataset)

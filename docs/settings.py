@@ -4,7 +4,12 @@ import json
 import re
 from typing import Literal, get_args, get_origin
 
-from dist_swsp.settings import TASK_DEFAULTS, Section, Settings
+from dist_swsp.config.settings import Section, Settings
+from dist_swsp.model.losses import LOSSES
+from dist_swsp.model.scores import SCORES
+from dist_swsp.tasks.registry import TASKS
+
+REGISTERED = {"task": TASKS, "model.score": SCORES, "train.loss": LOSSES}
 
 
 def table(section, prefix=""):
@@ -12,7 +17,11 @@ def table(section, prefix=""):
     for name, field in section.model_fields.items():
         if field.description:
             default = "unset" if field.default is None else f"`{json.dumps(field.default).strip(chr(34))}`"
-            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            choices = (
+                get_args(field.annotation)
+                if get_origin(field.annotation) is Literal
+                else REGISTERED.get(prefix + name, ())
+            )
             unnamed = any(f"`{choice}`" not in field.description for choice in choices)
             listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if unnamed else ""
             meaning = re.sub(r"\]\((?!https?:|#)", "](../", field.description)  # their links start from docs/
@@ -39,8 +48,9 @@ def page():
         "| Task | Defaults that differ from the plain ones |",
         "| --- | --- |",
     ]
-    for task, defaults in TASK_DEFAULTS.items():
-        yield f"| `{task}` | {', '.join(f'`{key}={value}`' for key, value in defaults.items())} |"
+    for name, task in TASKS.items():
+        if task.defaults:
+            yield f"| `{name}` | {', '.join(f'`{key}={value}`' for key, value in task.defaults.items())} |"
 
 
 if __name__ == "__main__":

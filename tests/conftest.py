@@ -6,9 +6,9 @@ import pytest
 import torch
 from helpers import SMALL, swsp
 
-from dist_swsp.data import sources
+from dist_swsp.config.settings import Settings
 from dist_swsp.ops import backend
-from dist_swsp.settings import Settings
+from dist_swsp.tasks.datasets import resolve
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,7 +22,7 @@ def _isolated(tmp_path_factory):
 @pytest.fixture(scope="session")
 def graph(_isolated):
     """The generated graph, prepared."""
-    return sources.resolve(None, Settings())
+    return resolve(None, Settings())
 
 
 @pytest.fixture(scope="session")

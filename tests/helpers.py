@@ -10,14 +10,13 @@ import pyarrow.parquet as pq
 import torch
 from click.testing import CliRunner
 
-from dist_swsp import keyed
-from dist_swsp.batch import Bags, Batch
 from dist_swsp.cli import main
-from dist_swsp.data.dataset import COLUMNS
+from dist_swsp.core.batch import Bags, Batch
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops import keyed
 from dist_swsp.parallel.group import Group
-from dist_swsp.recipes import load_settings
-from dist_swsp.run import Run
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.defaults import load_settings
 
 ROOT = Path(__file__).parent.parent
 INPUTS = ROOT / "tests" / "inputs"
@@ -155,7 +154,7 @@ def about(topic, rng, words=6):
 
 def named_records(dataset, splits=("train", "valid", "test")):
     """A graph's triples or a log's pairs, as a set."""
-    columns = COLUMNS[dataset.task]
+    columns = dataset.columns
     tables = map(pq.read_table, dataset.shards(splits))
     named = ([dataset.names(columns[name], table[name].to_numpy()) for name in columns] for table in tables)
     return {record for table in named for record in zip(*table, strict=True)}

@@ -10,16 +10,16 @@ from helpers import build, gradients, random_batch, with_dropout
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dist_swsp import checkpoint
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.graph import Graph
+from dist_swsp.config.engine import EngineSettings
+from dist_swsp.core.storage import remove_folder
 from dist_swsp.model import candidates
 from dist_swsp.ops import backend
 from dist_swsp.parallel import outboxes, placement
-from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.launch import joined
-from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.storage import remove_folder
+from dist_swsp.runs import checkpoint
+from dist_swsp.tasks.datasets import open_dataset
+from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.graph.triples import Graph
 from dist_swsp.training.learner import Learner
 
 FIVE = "model.spaces=P8*2,D8*2,E8"
@@ -154,4 +154,4 @@ def main(out, small, large):
 
 if __name__ == "__main__":
     out, small, large = map(Path, sys.argv[-3:])
-    main(out, Dataset(small), Dataset(large))
+    main(out, open_dataset(small), open_dataset(large))

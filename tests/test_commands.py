@@ -6,7 +6,7 @@ import sys
 import pytest
 from helpers import INPUTS, SMALL, metrics, named_triples, swsp
 
-from dist_swsp.run import Run
+from dist_swsp.runs.run import Run
 
 
 def answers(*arguments):

@@ -11,10 +11,11 @@ from helpers import random_batch
 
 import dist_swsp
 from dist_swsp import UserError
-from dist_swsp.batch import Bags
-from dist_swsp.data import supplied
-from dist_swsp.data.loader import ExampleRecords, Records
-from dist_swsp.text.examples import SCHEMA
+from dist_swsp.core.batch import Bags
+from dist_swsp.data.loader import Records
+from dist_swsp.tasks.graph import supplied
+from dist_swsp.tasks.text.examples import SCHEMA
+from dist_swsp.tasks.text.records import ExampleRecords
 
 LINE = {"features": [5, 6, 1], "bags": [0, 0, 1], "weights": [1, 1, 1], "digest": 7, "weight": 1, "window": False}
 WIDE = 0x01020304  # its bytes are easy to find in a file

@@ -24,8 +24,9 @@ from doc_examples import PAGES, examples, first_missing, ogb_splits, prose, shap
 from helpers import ROOT, free_port, swsp
 
 from dist_swsp.cli import main
-from dist_swsp.data import downloads
-from dist_swsp.recipes import flatten, load_settings, nested
+from dist_swsp.config.recipes import flatten, nested
+from dist_swsp.studies import downloads
+from dist_swsp.tasks.defaults import load_settings
 
 # Patterns for the start of a command, and why it cannot run here. Its scripts, options and settings are still checked.
 NOT_RUN = {

@@ -3,7 +3,7 @@
 import pytest
 from helpers import metrics, swsp, write_triples
 
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.tasks.datasets import open_dataset
 
 TRIPLES = [(f"e{i % 17}", f"r{i % 3}", f"e{i % 19}") for i in range(600)]
 CHANGES = "model.user=id model.bag_power=0.1 train.history=2 data.split=random train.margin=0.01 train.temperature=9"
@@ -28,4 +28,4 @@ def test_a_setting_is_named_exactly_if_it_leaves_the_loss_as_it_is(tmp_path, mod
 def test_a_column_that_is_not_read_costs_no_row(tmp_path, setting):
     told = swsp("prepare", write_triples(tmp_path / "a.tsv", TRIPLES), "--out", tmp_path / "out", f"{setting}=x").stderr
     assert f"{setting} has no effect" in told
-    assert sum(Dataset(tmp_path / "out").sizes.values()) == len(TRIPLES)
+    assert sum(open_dataset(tmp_path / "out").sizes.values()) == len(TRIPLES)

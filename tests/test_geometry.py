@@ -4,7 +4,7 @@ import geoopt.manifolds.stereographic.math as oracle
 import pytest
 import torch
 
-from dist_swsp import geometry as g
+from dist_swsp.core import geometry as g
 
 PAIRS = {
     "mobius_add": (g.mobius_add, lambda x, y, k: oracle.mobius_add(x, y, k=k)),

@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from dist_swsp.config.engine import EngineSettings
 from dist_swsp.ops import backend
-from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.launch import joined
 from dist_swsp.training import recording
 from dist_swsp.training.learner import Learner

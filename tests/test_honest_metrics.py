@@ -9,7 +9,8 @@ from helpers import metrics, named_records, swsp, write_lines, write_triples
 
 import dist_swsp
 from dist_swsp import UserError
-from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.tasks.datasets import open_dataset
 
 # Small models that learn their training records by heart, and keep their last weights.
 MEMORISE = {"train.epochs": 12, "train.valid_every": 99, "train.batch_size": 512, "train.regularization": 0}
@@ -95,7 +96,7 @@ def test_what_a_forerunners_refit_has_seen_stays_in_train(root, tmp_path):
     assert_at_chance(last, task)
     assert last.metrics["protocol"]["test"]["seen_by_warm_start"] == 0
     again = warm(unmeasured, table, tmp_path / "d")
-    assert not Dataset(again.path / "data").holds_out
+    assert not open_dataset(again.path / "data").holds_out
     assert "Too little of the data is new" in again.metrics["protocol"]["not_measured"]
 
 
@@ -116,7 +117,7 @@ def test_new_records_can_be_added_and_old_names_are_not_dropped_unasked(root, tm
         warm(model, only_new, tmp_path / "run")
     added = warm(model, only_new, tmp_path / "run", **{"train.earlier_data": "add"})
     together = warm(model, pd.concat([table, only_new]), tmp_path / "together")
-    assert Dataset(added.path / "data").sizes == Dataset(together.path / "data").sizes
+    assert open_dataset(added.path / "data").sizes == open_dataset(together.path / "data").sizes
     assert added.score(table) == pytest.approx(together.score(table), abs=0.05)
     assert np.isfinite(added.score([new])).all()
     only_new.to_csv(tmp_path / "new.csv", index=False)
@@ -156,7 +157,7 @@ def test_a_path_is_not_a_pattern_and_the_cache_does_not_change_a_split(tmp_path,
     for name, seen in ("[x]", table[:800]), ("m[1]", table):  # both have the same train split, and another past
         swsp("train", "--data", "raw", "--warm-start", name, "--out", "middle", *quick)
         swsp("train", "--data", "all.tsv", "--warm-start", "middle", "--out", "last", *quick)
-        held_out = named_records(Dataset(tmp_path / "last/data"), SPLITS[1:])
+        held_out = named_records(open_dataset(tmp_path / "last/data"), SPLITS[1:])
         assert bool(held_out) == (name == "[x]")
         assert not held_out & set(map(tuple, seen.to_numpy()))
         for folder in "middle", "last":
@@ -178,7 +179,7 @@ def test_a_split_by_time_stays_one_and_reports_users_without_history_apart(tmp_p
     rows = [(f"u{time // 20 + rng.integers(15)}", f"i{rng.integers(60)}", 5, time) for time in range(1000)]
     options = "--task", "rec", "model.spaces=E4", "train.max_steps=1", "--data", write_triples(tmp_path / "a.tsv", rows)
     printed = swsp("train", *options, "--out", tmp_path / "timed", "data.split=time").stdout
-    dataset, found = Dataset(tmp_path / "timed/data"), metrics(tmp_path / "timed")
+    dataset, found = open_dataset(tmp_path / "timed/data"), metrics(tmp_path / "timed")
     trained, tested = ({user for user, _ in named_records(dataset, [split])} for split in ("train", "test"))
     groups = found["by_history"]["test"]
     assert [group["queries"] for group in groups.values()] == [len(tested & trained), len(tested - trained)]
@@ -189,7 +190,7 @@ def test_a_split_by_time_stays_one_and_reports_users_without_history_apart(tmp_p
     assert "users without history: map" in swsp("eval", tmp_path / "timed").stdout
 
     swsp("train", *options, "--out", tmp_path / "again", "--warm-start", tmp_path / "timed")
-    assert named_records(Dataset(tmp_path / "again/data"), ["test"]) == named_records(dataset, ["test"])
+    assert named_records(open_dataset(tmp_path / "again/data"), ["test"]) == named_records(dataset, ["test"])
     swsp("train", *options, "--out", tmp_path / "hashed")
     for kind in "time", "user_time":
         more = "--out", tmp_path / "mixed", "--warm-start", tmp_path / "hashed", f"data.split={kind}"

@@ -9,7 +9,8 @@ import pytest
 from helpers import INPUTS, named_records, named_triples, swsp, write_lines, write_triples
 
 import dist_swsp
-from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.tasks.datasets import open_dataset
 
 PLACES = pd.read_csv(INPUTS / "places.tsv", sep="\t", names=["head", "relation", "tail"])
 RDF = r"""# a comment
@@ -28,7 +29,7 @@ def test_n_triples_are_read_without_their_literals_unless_asked(tmp_path, name):
     source = path.parent if "/" in name else path
     assert "left out for their literals: 1" in swsp("prepare", source, "--out", tmp_path / "a").stdout
     links = {("http://x/Zürich", "http://x/in", "http://x/CH"), ("_:b1", "http://x/in", "http://x/Zürich")}
-    assert set(named_triples(Dataset(tmp_path / "a"))) == links
+    assert set(named_triples(open_dataset(tmp_path / "a"))) == links
     kept = set(named_triples(dist_swsp.prepare(source, tmp_path / "b", settings={"data.literals": True})))
     assert kept - links == {("http://x/CH", "http://x/name", r'"Swiss \"land\" . <a>"@en')}
 
@@ -51,7 +52,7 @@ def test_a_broken_n_triples_line_is_named(tmp_path):
 )
 def test_a_table_in_memory_gives_what_its_file_does(tmp_path, table):
     expected = dist_swsp.prepare(INPUTS / "places.tsv", tmp_path / "file")
-    assert dist_swsp.prepare(table, tmp_path / "table").info["fingerprint"] == expected.info["fingerprint"]
+    assert dist_swsp.prepare(table, tmp_path / "table").facts.fingerprint == expected.facts.fingerprint
 
 
 def test_tables_in_memory_may_be_splits_interactions_or_texts(tmp_path):
@@ -59,7 +60,7 @@ def test_tables_in_memory_may_be_splits_interactions_or_texts(tmp_path):
     log = pd.DataFrame({"item_id": [7, 8, 7], "user_id": [1, 1, 2], "rating": [4.5, 3, 5]})
     assert named_records(dist_swsp.prepare(log, tmp_path / "b", task="rec")) == {("1", "7"), ("1", "8"), ("2", "7")}
     texts = pd.DataFrame({"label": ["x", "y"], "text": ["a b", "c"]})
-    assert dist_swsp.prepare(texts, tmp_path / "c", task="text").info["labels"] == 2
+    assert dist_swsp.prepare(texts, tmp_path / "c", task="text").facts.labels == 2
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 from helpers import INPUTS, swsp, write_triples
 
-from dist_swsp.data import downloads
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.studies import downloads
+from dist_swsp.tasks.datasets import open_dataset
 
 TREE = [(f"t{i}", "tree", f"t{(i - 1) // 2}") for i in range(1, 255)]
 RING = [(f"r{i}", "ring", f"r{(i + 1) % 8}") for i in range(8)]
@@ -67,8 +67,8 @@ def test_fetch_downloads_checks_and_prepares(served, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     swsp("fetch", "wn18rr")
     swsp("fetch", "ml-1m", "--out", "films-data", "--from", "site/films.zip", "data.min_rating=4")
-    assert Dataset(tmp_path / "data/wn18rr").sizes == {"train": 3, "valid": 1, "test": 3}
-    assert Dataset(tmp_path / "films-data").info["users"] == 2
+    assert open_dataset(tmp_path / "data/wn18rr").sizes == {"train": 3, "valid": 1, "test": 3}
+    assert open_dataset(tmp_path / "films-data").facts.users == 2
     assert "never overwritten" in swsp("fetch", "wn18rr", fails=True).stderr
 
 

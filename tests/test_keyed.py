@@ -1,6 +1,6 @@
 import torch
 
-from dist_swsp import keyed
+from dist_swsp.ops import keyed
 
 
 def test_draws_have_the_right_distribution_and_are_independent():

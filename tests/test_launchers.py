@@ -12,7 +12,7 @@ import psutil
 import pytest
 from helpers import ROOT, SMALL, free_port, launch, launcher, metrics, swsp
 
-from dist_swsp import checkpoint
+from dist_swsp.runs import checkpoint
 
 ENDLESS = [*SMALL, "train.epochs=9999", "train.patience=9999", "train.checkpoint_every=10"]
 

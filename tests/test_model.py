@@ -6,9 +6,9 @@ import reference
 import torch
 from helpers import ENTITIES, build, gradients, random_batch, weights
 
-from dist_swsp import keyed
-from dist_swsp.batch import Bags
+from dist_swsp.core.batch import Bags
 from dist_swsp.model.losses import LOSSES
+from dist_swsp.ops import keyed
 from dist_swsp.training.learner import objective
 
 MIXED = "model.spaces=P6,D6,E6,P6"

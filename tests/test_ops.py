@@ -7,11 +7,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from dist_swsp import keyed
-from dist_swsp.ops import backend
-from dist_swsp.ops.formulas import elementwise
+from dist_swsp.ops import backend, keyed
+from dist_swsp.ops.compiler.formulas import elementwise
+from dist_swsp.ops.compiler.jit import differentiable
 from dist_swsp.ops.gating import noisy_top_k
-from dist_swsp.ops.jit import differentiable
 from dist_swsp.ops.products import products
 from dist_swsp.ops.runs import runs_of, sort
 

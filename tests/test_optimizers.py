@@ -2,11 +2,11 @@ import pytest
 import torch
 from helpers import CPU
 
-from dist_swsp.batch import Bags
+from dist_swsp.config.settings import TrainSettings
+from dist_swsp.core.batch import Bags
 from dist_swsp.ops.updates import EPS
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Table
-from dist_swsp.settings import TrainSettings
 from dist_swsp.training.optimizers import TableOptimizer, pace
 
 pytestmark = pytest.mark.usefixtures("either_form")

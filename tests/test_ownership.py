@@ -12,11 +12,12 @@ import pytest
 from helpers import SMALL, swsp, write_lines, write_triples
 
 import dist_swsp
-from dist_swsp import storage
-from dist_swsp.data import cache, sources
-from dist_swsp.settings import Settings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core import storage
+from dist_swsp.data import cache
+from dist_swsp.serving import export
+from dist_swsp.tasks.datasets import resolve
 from dist_swsp.training.learner import Learner
-from dist_swsp.vectors import export
 
 TRIPLES = [(f"e{i % 37}", f"r{i % 3}", f"e{i % 41}") for i in range(600)]
 QUICK = [*SMALL, "train.epochs=1"]
@@ -107,7 +108,7 @@ def test_an_export_that_is_terminated_leaves_nothing(run, tmp_path, monkeypatch)
 
 
 def test_the_next_export_clears_what_a_killed_one_left_and_nothing_else(run, tmp_path):
-    program = "import os, sys, pathlib; from dist_swsp.storage import new_file\n"
+    program = "import os, sys, pathlib; from dist_swsp.core.storage import new_file\n"
     program += "with new_file(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
     subprocess.run([sys.executable, "-c", program, tmp_path / "v.tsv"])
     assert len(list(tmp_path.iterdir())) == 2
@@ -133,16 +134,16 @@ def test_the_cache_is_bounded_and_spares_what_is_in_use_or_not_ours(tmp_path, mo
     monkeypatch.setenv("SWSP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "KEPT", 2)
     file, mine = write_triples(tmp_path / "all.tsv", TRIPLES), write_lines(tmp_path / "cache/mine/dataset.json", ["{}"])
-    in_use = sources.resolve(file, Settings())
-    paths = [(gc.collect(), sources.resolve(file, Settings(seed=seed)).path)[1] for seed in (1, 2, 3, 4)]
+    in_use = resolve(file, Settings())
+    paths = [(gc.collect(), resolve(file, Settings(seed=seed)).path)[1] for seed in (1, 2, 3, 4)]
     assert set((tmp_path / "cache").iterdir()) == {mine.parent, in_use.path, *paths[-2:]}
 
 
 def test_a_mended_reader_does_not_get_the_old_result(tmp_path, monkeypatch):
     file = write_triples(tmp_path / "all.tsv", TRIPLES)
-    before = sources.resolve(file, Settings()).path
+    before = resolve(file, Settings()).path
     monkeypatch.setattr(cache, "_code", lambda: "other code")
-    assert sources.resolve(file, Settings()).path != before
+    assert resolve(file, Settings()).path != before
 
 
 def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):

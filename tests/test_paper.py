@@ -3,7 +3,7 @@ import shutil
 
 from helpers import INPUTS, swsp, write_triples
 
-from dist_swsp.paper import exhibits, published
+from dist_swsp.studies.paper import exhibits, published
 from dist_swsp.training import job
 
 

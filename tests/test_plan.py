@@ -4,7 +4,7 @@ import json
 import pytest
 from helpers import SMALL, stored_arrays, swsp
 
-from dist_swsp.run import Run
+from dist_swsp.runs.run import Run
 from dist_swsp.training.plan import plan
 
 
@@ -12,7 +12,7 @@ from dist_swsp.training.plan import plan
 def huge(graph, tmp_path):
     """Only the description of a dataset, which is all that planning reads."""
     (tmp_path / "huge").mkdir()
-    (tmp_path / "huge/dataset.json").write_text(json.dumps(graph.info | {"entities": 2 * 10**9}))
+    (tmp_path / "huge/dataset.json").write_text(json.dumps(graph.facts.model_dump() | {"entities": 2 * 10**9}))
     return tmp_path / "huge"
 
 

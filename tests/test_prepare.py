@@ -10,15 +10,16 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS, id_triples, named_triples, swsp, write_triples
 
+from dist_swsp.config.settings import Settings
 from dist_swsp.data import dataset as dataset_module
-from dist_swsp.data import prepare, sources
-from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.settings import Settings
+from dist_swsp.data import records as prepare
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.tasks.datasets import open_dataset, resolve
 
 
 def prepared(source, out, *overrides):
     swsp("prepare", source, "--out", out, *overrides)
-    return Dataset(out)
+    return open_dataset(out)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -33,7 +34,7 @@ def test_splitting_one_file(tmp_path, seed):
     )
     train, valid, test = splits = [named_triples(dataset, [split]) for split in SPLITS]
     assert sorted(train + valid + test) == sorted(set(triples))
-    assert dataset.info["duplicates"] == len(triples) - len(set(triples))
+    assert dataset.facts.duplicates == len(triples) - len(set(triples))
     assert {name for triple in train for name in triple} == {name for triple in triples for name in triple}
     pairs = [{frozenset((h, t)) for h, _, t in split} for split in splits]
     assert sum(map(len, pairs)) == len(set.union(*pairs))
@@ -60,10 +61,10 @@ def test_the_order_of_the_rows_does_not_matter(tmp_path):
 
 
 def test_counts_are_the_users(tmp_path):
-    info = prepared(INPUTS / "places.tsv", tmp_path / "places").info
+    info = prepared(INPUTS / "places.tsv", tmp_path / "places").facts.model_dump()
     assert (info["entities"], info["relations"], sum(info["splits"].values())) == (8, 2, 6)
     told = swsp("prepare", INPUTS / "unseen", "--out", tmp_path / "unseen").stdout
-    assert Dataset(tmp_path / "unseen").sizes == {"train": 3, "valid": 1, "test": 3}
+    assert open_dataset(tmp_path / "unseen").sizes == {"train": 3, "valid": 1, "test": 3}
     assert "2 of the test triples use an entity or relation missing from train" in told
     assert "1 of the test triples also occur in train" in told
 
@@ -71,7 +72,7 @@ def test_counts_are_the_users(tmp_path):
 def test_names_that_only_look_alike_stay_apart_and_are_reported(tmp_path):
     file = write_triples(tmp_path / "all.tsv", [("New York", "r", "Zu\u0308rich"), ("New\xa0York", "r", "Z\xfcrich")])
     assert "2 of the names differ" in swsp("prepare", file, "--out", tmp_path / "out").stdout
-    assert Dataset(tmp_path / "out").entities == 4
+    assert open_dataset(tmp_path / "out").entities == 4
 
 
 @pytest.mark.parametrize("header", [("drug", "effect", "gene"), ("# my graph", "v1", "2024")])
@@ -86,15 +87,15 @@ def test_a_failure_leaves_nothing_and_an_existing_folder_is_kept(tmp_path):
     assert not list(tmp_path.iterdir())
     before = named_triples(prepared(INPUTS / "places.tsv", tmp_path / "out"))
     assert "already exists" in swsp("prepare", INPUTS / "names.tsv", "--out", tmp_path / "out", fails=True).stderr
-    assert named_triples(Dataset(tmp_path / "out")) == before
+    assert named_triples(open_dataset(tmp_path / "out")) == before
 
 
 def test_the_cache_follows_the_content_and_the_options(tmp_path):
     file = write_triples(tmp_path / "all.tsv", ["arb"])
-    first = sources.resolve(file, Settings())
-    assert sources.resolve(file, Settings()).path == first.path
-    assert sources.resolve(file, Settings(seed=1)).path != first.path
-    assert named_triples(sources.resolve(write_triples(file, ["arc"]), Settings())) == [tuple("arc")]
+    first = resolve(file, Settings())
+    assert resolve(file, Settings()).path == first.path
+    assert resolve(file, Settings(seed=1)).path != first.path
+    assert named_triples(resolve(write_triples(file, ["arc"]), Settings())) == [tuple("arc")]
     assert list(tmp_path.iterdir()) == [file]
 
 
@@ -102,13 +103,13 @@ def test_a_newer_format_and_a_lost_shard_are_named(tmp_path):
     dataset = prepared(INPUTS / "unseen", tmp_path / "data")
     dataset.shards()[0].unlink()
     assert "not the 3 prepared" in swsp("train", "--data", dataset.path, "--out", tmp_path / "run", fails=True).stderr
-    (dataset.path / "dataset.json").write_text(json.dumps(dataset.info | {"format": 99}))
+    (dataset.path / "dataset.json").write_text(json.dumps(dataset.facts.model_dump() | {"format": 99}))
     assert "format 99" in swsp("train", "--data", dataset.path, "--out", tmp_path / "run", fails=True).stderr
 
 
 @pytest.mark.parametrize("wrong", [10**9, -1, None])
 def test_a_shard_with_an_id_that_is_not_in_the_vocabulary_is_refused(graph, tmp_path, wrong):
-    shard = Dataset(shutil.copytree(graph.path, tmp_path / "data")).shards(["train"])[0]
+    shard = open_dataset(shutil.copytree(graph.path, tmp_path / "data")).shards(["train"])[0]
     table = pq.read_table(shard)
     pq.write_table(table.set_column(2, "tail", [[wrong, *table["tail"].to_pylist()[1:]]]), shard)
     assert "not every tail" in swsp("train", "--data", tmp_path / "data", "--out", tmp_path / "run", fails=True).stderr
@@ -130,13 +131,13 @@ main(["prepare", {str(INPUTS / "places.tsv")!r}, "--out", {str(tmp_path / "out")
 def test_ratings_are_not_taken_for_a_graph(tmp_path):
     file = write_triples(tmp_path / "all.tsv", np.random.default_rng(0).integers(1, [90, 160, 6], size=(900, 3)))
     assert "--task rec" in swsp("prepare", file, "--out", tmp_path / "out", fails=True).stderr
-    assert prepared(file, tmp_path / "out", "--task", "rec").info["users"] == 89
+    assert prepared(file, tmp_path / "out", "--task", "rec").facts.users == 89
     assert prepared(file, tmp_path / "graph", "data.columns=[1,2,3]").entities == 89
 
 
 def test_a_vocabulary_too_large_for_short_offsets_is_read(graph, monkeypatch):
     expected = graph.names("entities", [3, 1])
     monkeypatch.setattr(dataset_module, "LARGE", 100)
-    large = Dataset(graph.path)
+    large = open_dataset(graph.path)
     assert large.column("entities", "name").type == pa.large_string()
     assert (large.names("entities", [3, 1]), large.ids("entities", expected).tolist()) == (expected, [3, 1])

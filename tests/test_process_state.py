@@ -17,7 +17,7 @@ from helpers import about
 from numba.core.caching import IndexDataCacheFile
 
 import dist_swsp
-from dist_swsp.ops.jit import kernel
+from dist_swsp.ops.compiler.jit import kernel
 
 QUICK = {"model.spaces": "P4,D4,E4", "train.max_steps": 3, "train.negatives": 8}
 IN_GRAPHS = {"train.self_negative": 0.1, "train.dropout": 0.2}

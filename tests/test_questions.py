@@ -18,6 +18,7 @@ from helpers import about, swsp, write_lines
 import dist_swsp
 from dist_swsp import UserError
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.tasks.datasets import open_dataset
 
 QUICK = {"model.spaces": "E8", "model.k": 1, "train.max_steps": 2, "train.negatives": 8, "model.init_scale": 0.3}
 TEXTS = ["t1w1 t1w2", "t2w1 t2w2"]
@@ -58,7 +59,7 @@ def models(tmp_path_factory):
 
 
 def test_preparation_stores_the_titles(models):
-    titles = {task: Dataset(model.path / "data").info["titles"] for task, model in models.items()}
+    titles = {task: open_dataset(model.path / "data").facts.titles for task, model in models.items()}
     assert titles == {"kg": ["von", "wie", "zu"], "rec": ["wer", "was"], "text": ["body", "tag"]}
 
 
@@ -163,7 +164,7 @@ def test_a_new_user_with_an_unknown_item_is_marked_unless_asked_alone(tmp_path):
 def test_records_with_unknown_names_get_no_score(models, tmp_path, task, record):
     model, records = models[task], [(*record[:-1], "zz"), record, ("zz", *record[1:])]
     assert model.score(records) == pytest.approx([np.nan, model.score([record])[0], np.nan], nan_ok=True)
-    titles = Dataset(model.path / "data").info["titles"]
+    titles = open_dataset(model.path / "data").facts.titles
     done = swsp("score", model.path, write_lines(tmp_path / "all.csv", map(",".join, [titles, *records])), "--json")
     assert [json.loads(line).get("unknown") for line in done.stdout.splitlines()[:2]] == [["zz"], None]
     assert done.stderr.count("of the records") == 1

@@ -5,14 +5,15 @@ from pykeen.evaluation import RankBasedEvaluator
 from pykeen.models import FixedModel
 from pykeen.triples import CoreTriplesFactory
 
-from dist_swsp.batch import Bags
-from dist_swsp.data import graph
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.errors import UserError
-from dist_swsp.ranking import evaluation, ranker
-from dist_swsp.ranking.evaluation import evaluate
-from dist_swsp.run import Run
-from dist_swsp.serving import serve
+from dist_swsp.core.batch import Bags
+from dist_swsp.core.errors import UserError
+from dist_swsp.ranking import ranker
+from dist_swsp.runs.run import Run
+from dist_swsp.serving.opening import questions_for
+from dist_swsp.tasks.datasets import open_dataset
+from dist_swsp.tasks.graph import evaluation
+from dist_swsp.tasks.graph import triples as graph
+from dist_swsp.tasks.graph.evaluation import evaluate
 
 
 @torch.no_grad()
@@ -27,7 +28,7 @@ def model_for(dataset, *overrides):
 
 def server_for(dataset, folder):
     swsp("train", "--data", dataset.path, "--out", folder / "run", "model.spaces=P4,D4,E4", "train.max_steps=9")
-    return serve(Run(folder / "run"))
+    return questions_for(Run(folder / "run"))
 
 
 def pykeen_metrics(model, dataset):
@@ -62,7 +63,7 @@ def dense(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dense")
     triples = (torch.rand(1500, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([60, 3, 60])).long()
     swsp("prepare", write_triples(folder / "all.tsv", triples.tolist()), "--out", folder / "data")
-    return Dataset(folder / "data")
+    return open_dataset(folder / "data")
 
 
 @pytest.mark.parametrize("ties", [False, True])
@@ -81,7 +82,7 @@ def chain(tmp_path):
     write_triples(tmp_path / "raw/train.tsv", ["apb", "dpe"])
     write_triples(tmp_path / "raw/test.tsv", ["bpc"])
     swsp("prepare", tmp_path / "raw", "--out", tmp_path / "data")
-    return Dataset(tmp_path / "data")
+    return open_dataset(tmp_path / "data")
 
 
 def test_equal_scores_give_the_middle_rank(chain):

@@ -7,10 +7,10 @@ import torch
 from helpers import CPU, SMALL, build, launch, metrics, swsp, weights, write_triples
 from rank_worker import SCENARIOS
 
-from dist_swsp import checkpoint
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import place
-from dist_swsp.run import Run
+from dist_swsp.runs import checkpoint
+from dist_swsp.runs.run import Run
 from dist_swsp.training.plan import plan
 
 LAYOUTS = [1, 2, 3, 4]

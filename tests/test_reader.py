@@ -5,11 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS
 
-from dist_swsp.data.columns import Columns
-from dist_swsp.data.location import Location
-from dist_swsp.data.reader import MAX_LINE, RecordFile
-from dist_swsp.errors import UserError
-from dist_swsp.settings import Settings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.location import Location
+from dist_swsp.data.reading.reader import MAX_LINE, RecordFile
 
 PLACES = [tuple(line.split("\t")) for line in (INPUTS / "places.tsv").read_text("utf-8").splitlines()]
 TWO = [("a", "likes", "b"), ("c", "likes", "d")]

@@ -10,16 +10,19 @@ import torch
 from helpers import CPU, INPUTS, launch, metrics, swsp, write_triples
 from sklearn.metrics import average_precision_score, ndcg_score
 
-from dist_swsp.batch import Bags
-from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.data.interactions import History, queries_for
+from dist_swsp.core.batch import Bags
+from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Loader
 from dist_swsp.data.sampling import Sampler
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking import ranker, recommendation
-from dist_swsp.recipes import load_settings
-from dist_swsp.run import Run, new_model
-from dist_swsp.tasks import task_for
+from dist_swsp.ranking import ranker
+from dist_swsp.ranking.history import History
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.datasets import open_dataset
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.rec import evaluation as recommendation
+from dist_swsp.tasks.rec.batches import queries_for
+from dist_swsp.tasks.registry import problem_for
 
 SMALL = ["model.spaces=P8,D8,E8", "train.negatives=16", "train.epochs=12", "train.valid_every=6", "train.lr=0.2"]
 
@@ -27,11 +30,11 @@ SMALL = ["model.spaces=P8,D8,E8", "train.negatives=16", "train.epochs=12", "trai
 def prepared(path, tmp_path, *options):
     out = tmp_path / f"data{len(list(tmp_path.glob('data*')))}"
     swsp("prepare", path, "--task", "rec", "--out", out, *options)
-    return Dataset(out)
+    return open_dataset(out)
 
 
 def pairs(dataset, splits=SPLITS):
-    users, items = (dataset.names(name, range(dataset.info[name])) for name in ("users", "items"))
+    users, items = (dataset.names(name, range(dataset.counts[name])) for name in ("users", "items"))
     rows = [row for shard in dataset.shards(splits) for row in pq.read_table(shard).to_pylist()]
     return sorted((users[row["user"]], items[row["item"]]) for row in rows)
 
@@ -56,7 +59,7 @@ FOUR = [("1", "10"), ("1", "11"), ("2", "10"), ("3", "12")]
 @pytest.mark.parametrize("name", ["ratings-colons.dat", "ratings-header.csv"])
 def test_movielens_files_are_read_as_they_come(name, tmp_path):
     dataset = prepared(INPUTS / name, tmp_path)
-    assert (dataset.info["users"], dataset.info["items"], pairs(dataset)) == (3, 3, FOUR)
+    assert (dataset.facts.users, dataset.facts.items, pairs(dataset)) == (3, 3, FOUR)
     assert pairs(prepared(INPUTS / name, tmp_path, "data.min_rating=4")) == [("1", "10"), ("2", "10")]
 
 
@@ -131,8 +134,8 @@ def test_each_user_is_split_70_10_20_by_the_seed_or_by_time(tmp_path):
 def test_a_batch_has_no_own_item_as_a_negative_and_no_target_in_its_bag(clubs, options):
     options = [option.replace("negatives=0", "loss=full_softmax") for option in options]
     settings = load_settings(None, ["task=rec", *options])
-    samples, items = next(Loader(clubs.shards(["train"]), 1, 300, 0).batches()), clubs.info["items"]
-    batch, own = task_for(settings, clubs).batch(samples, 1, CPU), defaultdict(set)
+    samples, items = next(Loader(clubs.shards(["train"]), 1, 300, 0).batches()), clubs.facts.items
+    batch, own = problem_for(settings, clubs).batch(samples, 1, CPU), defaultdict(set)
     for row in pq.read_table(clubs.shards(["train"])[0]).to_pylist():
         own[row["user"]].add(row["item"])
     for index, (user, item) in enumerate(samples.records.tolist()):
@@ -154,7 +157,7 @@ def test_metrics_match_scikit_learn(clubs, known, option, monkeypatch):
     for module, name, size in (ranker, "QUERIES", 16), (ranker, "CANDIDATES", 37), (recommendation, "CHUNK", 50):
         monkeypatch.setattr(module, name, size)
     settings = load_settings(None, ["task=rec", *SMALL, "model.init_scale=0.3", option])
-    model, users, items = new_model(settings, clubs, Group(device=CPU)), np.arange(120), clubs.info["items"]
+    model, users, items = problem_for(settings, clubs).new_model(Group(device=CPU)), np.arange(120), clubs.facts.items
     model.initialise()
     with torch.no_grad():
         encoded = model.encode(queries_for(users, History(clubs, ["train"]), settings, CPU), torch.zeros(120).long())
@@ -169,7 +172,7 @@ def test_metrics_match_scikit_learn(clubs, known, option, monkeypatch):
         for k in 5, 10:
             expected[f"p@{k}"].append((hits := truth[np.argsort(-found)[:k]].sum()) / k)
             expected[f"r@{k}"].append(hits / truth.sum())
-    found = task_for(settings, clubs).evaluate(model, "test", known=known)
+    found = problem_for(settings, clubs).evaluate(model, "test", known=known)
     assert found.pop("queries") == len(expected["map"])
     assert found == pytest.approx({name: np.mean(values) for name, values in expected.items()}, rel=1e-5)
 
@@ -188,7 +191,7 @@ def test_recommendations_are_of_the_users_club_and_new_to_them(run, clubs, tmp_p
         assert sorted(names) == sorted({item for _, item in pairs(clubs)} - own)
         assert all(name.startswith(f"i{user[1:]}-".replace("7", "1")) for name in names[:3])
         assert [result["name"] for result in answers(run, "--user", user, "-k", 4)[0]["results"]] == names[:4]
-    assert len(answers(run, "--user", "u7", "-k", 500, "--include-known")[0]["results"]) == clubs.info["items"]
+    assert len(answers(run, "--user", "u7", "-k", 500, "--include-known")[0]["results"]) == clubs.facts.items
 
 
 def test_an_item_with_a_low_rating_is_not_recommended(tmp_path):

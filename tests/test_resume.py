@@ -7,10 +7,11 @@ import pytest
 import torch
 from helpers import SMALL, metrics, stored_arrays, swsp, write_triples
 
-from dist_swsp import checkpoint, storage
-from dist_swsp.data import synthetic
+from dist_swsp.core import storage
 from dist_swsp.ranking.ranker import Ranker
-from dist_swsp.run import Run
+from dist_swsp.runs import checkpoint
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.graph import synthetic
 from dist_swsp.training import start
 from dist_swsp.training.learner import Learner
 

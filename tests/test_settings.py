@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from helpers import INPUTS, ROOT, SMALL, metrics, swsp, write_triples
 
-from dist_swsp.recipes import load_settings
-from dist_swsp.run import Run
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.defaults import load_settings
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from helpers import free_port, named_triples, swsp, write_triples
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
-from dist_swsp.data import location, sources
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.errors import UserError
-from dist_swsp.settings import Settings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading import location
+from dist_swsp.tasks.datasets import open_dataset, resolve
 
 TRIPLES = sorted((f"e{i}", relation, f"e{i + 1}") for i in range(40) for relation in ("007", "a/b=c d"))
 TABLE = pa.table(list(zip(*TRIPLES, strict=True)), ["head", "relation", "tail"])
@@ -21,16 +21,16 @@ TABLE = pa.table(list(zip(*TRIPLES, strict=True)), ["head", "relation", "tail"])
 def test_a_partitioned_table_is_one_file_whose_folder_names_are_text(tmp_path):
     pq.write_to_dataset(TABLE, tmp_path / "table", partition_cols=["relation"])
     (tmp_path / "table/_SUCCESS").touch()
-    dataset = sources.resolve(tmp_path / "table", Settings())
+    dataset = resolve(tmp_path / "table", Settings())
     assert sorted(named_triples(dataset)) == TRIPLES
-    assert dataset.info["split_by_us"]
+    assert dataset.facts.split_by_us
 
 
 @pytest.mark.parametrize("folder", ["{}", "{}.parquet", "split={}"])
 def test_splits_can_be_parquet_folders(tmp_path, folder):
     pq.write_to_dataset(TABLE[:70], tmp_path / folder.format("train"), partition_cols=["relation"])
     pq.write_to_dataset(TABLE[70:], tmp_path / folder.format("test"))
-    assert sources.resolve(tmp_path, Settings()).sizes == {"train": 70, "valid": 0, "test": 10}
+    assert resolve(tmp_path, Settings()).sizes == {"train": 70, "valid": 0, "test": 10}
 
 
 def test_held_out_parts_are_not_merged_into_train(tmp_path):
@@ -45,12 +45,12 @@ def test_prepare_fills_an_empty_working_directory(tmp_path, monkeypatch):
     (tmp_path / "out").mkdir()
     monkeypatch.chdir(tmp_path / "out")
     swsp("prepare", file, "--out", ".")
-    assert sorted(named_triples(Dataset(tmp_path / "out"))) == TRIPLES
+    assert sorted(named_triples(open_dataset(tmp_path / "out"))) == TRIPLES
 
 
 def test_the_cache_has_a_settable_place(tmp_path, monkeypatch):
     monkeypatch.setenv("SWSP_CACHE", str(tmp_path / "cache"))
-    assert sources.resolve(write_triples(tmp_path / "all.tsv", TRIPLES), Settings()).path.parent == tmp_path / "cache"
+    assert resolve(write_triples(tmp_path / "all.tsv", TRIPLES), Settings()).path.parent == tmp_path / "cache"
 
 
 def test_s3(tmp_path, monkeypatch):
@@ -65,7 +65,7 @@ def test_s3(tmp_path, monkeypatch):
         for rows in 80, 78:  # the second must not be served from the cache
             options = {"partition_cols": ["relation"], "basename_template": "part-{i}.parquet", "filesystem": store}
             pq.write_to_dataset(TABLE[:rows], "bucket/graph", **options)
-            assert sorted(named_triples(sources.resolve(uri.format("graph"), Settings()))) == TRIPLES[:rows]
+            assert sorted(named_triples(resolve(uri.format("graph"), Settings()))) == TRIPLES[:rows]
         missing = swsp("prepare", uri.format("absent"), "--out", tmp_path / "out", fails=True).stderr
         assert "s3://bucket/absent" in missing
         assert "secret" not in missing
@@ -103,7 +103,7 @@ def test_a_store_that_answers_503_is_waited_for(tmp_path, monkeypatch):
         finally:
             server.shutdown()
     assert "s3://bucket/all.tsv.gz is busy" in done.stderr
-    assert sorted(named_triples(Dataset(tmp_path / "out"))) == TRIPLES
+    assert sorted(named_triples(open_dataset(tmp_path / "out"))) == TRIPLES
 
     def refuse():
         raise OSError("AWS Error SLOW_DOWN during GetObject operation")

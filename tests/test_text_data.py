@@ -11,19 +11,20 @@ from helpers import CPU, INPUTS, about, swsp, write_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.config.settings import DataSettings
+from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Loader
-from dist_swsp.recipes import load_settings
-from dist_swsp.settings import DataSettings
-from dist_swsp.tasks import task_for
-from dist_swsp.text import files, prepare, tokens
-from dist_swsp.text.vocabulary import Vocabulary
+from dist_swsp.tasks.datasets import open_dataset
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.registry import problem_for
+from dist_swsp.tasks.text import files, prepare, tokens
+from dist_swsp.tasks.text.vocabulary import Vocabulary
 
 
 def prepared(path, *options):
     out = path.parent / f"data{len(list(path.parent.glob('data*')))}"
     swsp("prepare", path, "--task", "text", "--out", out, *options)
-    return Dataset(out)
+    return open_dataset(out)
 
 
 def from_lines(folder, lines, *options):
@@ -50,7 +51,7 @@ def cut(text, **options):
 
 def test_the_awkward_file_gives_three_examples_and_a_report(tmp_path):
     said = swsp("prepare", INPUTS / "labels.txt", "--task", "text", "--out", tmp_path / "data").stdout
-    assert named(Dataset(tmp_path / "data")) == [
+    assert named(open_dataset(tmp_path / "data")) == [
         ["dinner at 12:30", "__label__timing"],
         ["how long to rest dough", "__label__bread", "__label__timing"],
         ["why is my loaf flat", "__label__bread"],
@@ -173,13 +174,13 @@ def test_blocks_do_not_change_the_dataset(tmp_path, monkeypatch):
     path = write_lines(tmp_path / "a.txt", [f"__label__{i % 3} {about(i % 3, rng)}\r" for i in range(60)])
     whole = prepared(path, "data.ngrams=2")
     monkeypatch.setattr(files, "BLOCK", 301)
-    assert prepared(path, "data.ngrams=2").info == whole.info
+    assert prepared(path, "data.ngrams=2").facts.model_dump() == whole.facts.model_dump()
 
 
 def test_equal_texts_share_a_split_that_stays_as_the_file_grows(tmp_path):
     lines = [f"__label__{i % 2} text number{i // 2}" for i in range(800)]
     small, large = (prepared(write_lines(tmp_path / f"{size}.txt", lines[:size])) for size in (400, 800))
-    assert large.info["also_in_train"] == {"valid": 0, "test": 0}
+    assert large.facts.also_in_train == {"valid": 0, "test": 0}
     for split in SPLITS:
         assert small.sizes[split] and all(row in named(large, [split]) for row in named(small, [split])[:5])
 
@@ -191,7 +192,7 @@ def test_windows(tmp_path):
 
 def batches(dataset, steps, *overrides, size=4):
     """For each sample, its query, its target and its valid negatives, by name."""
-    task = task_for(load_settings(None, ["train.dropout=0", *overrides], task="text"), dataset)
+    task = problem_for(load_settings(None, ["train.dropout=0", *overrides], task="text"), dataset)
     names, stream = Vocabulary.of(dataset).tokens().to_pylist(), Loader(dataset.shards(), 1, size, 0).batches()
 
     def texts(bags):

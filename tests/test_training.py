@@ -6,8 +6,8 @@ import torch
 from helpers import SMALL, metrics, stored_arrays, swsp, weights, write_triples
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dist_swsp.data import synthetic
-from dist_swsp.run import Run
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.graph import synthetic
 from dist_swsp.training import loop
 from dist_swsp.training.learner import Learner
 

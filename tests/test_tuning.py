@@ -6,8 +6,8 @@ import yaml
 from helpers import metrics, named_triples, swsp, write_triples
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from dist_swsp import tuning
 from dist_swsp.parallel.interrupts import Stopped
+from dist_swsp.studies import tuning
 
 FIXED = "model.spaces=P8", "train.epochs=4", "train.negatives=16", "train.batch_size=1024"
 

@@ -10,8 +10,9 @@ from helpers import CPU, launch, named_records, swsp, write_triples
 import dist_swsp
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Loader
-from dist_swsp.recipes import load_settings
-from dist_swsp.tasks import task_for
+from dist_swsp.tasks.datasets import open_dataset
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.registry import problem_for
 
 SIZES = {"Drug": 40, "Gene": 300, "Disease": 12}
 ENDS = {"binds": ("Drug", "Gene"), "treats": ("Drug", "Disease"), "causes": ("Gene", "Disease")}
@@ -48,7 +49,7 @@ def test_a_column_a_file_and_a_prefix_give_the_same_types(edges, tmp_path):
     columns = {"data.type_columns": ["head_type", "tail_type"]}
     ways = [(edges, PREFIX), (edges, {"data.types": tmp_path / "nodes.csv"}), (tmp_path / "edges.csv", columns)]
     found = [
-        dist_swsp.prepare(data, tmp_path / str(number), settings=settings).info
+        dist_swsp.prepare(data, tmp_path / str(number), settings=settings).facts.model_dump()
         for number, (data, settings) in enumerate([*ways, (numbered, columns | PREFIX)])
     ]
     assert found[0]["types"] == nodes["kind"].value_counts().to_dict()
@@ -67,8 +68,8 @@ def test_a_changed_or_incomplete_file_of_types_is_noticed(tmp_path):
 
 
 def test_negatives_have_the_answers_type_and_rare_types_get_their_share(model):
-    dataset = dist_swsp.Dataset(model.path / "data")
-    task = task_for(load_settings(None, ["train.negatives=64"]), dataset)
+    dataset = open_dataset(model.path / "data")
+    task = problem_for(load_settings(None, ["train.negatives=64"]), dataset)
     batch = task.batch(next(Loader(dataset.shards(["train"]), 2, 200, 0).batches()), 1, CPU)
     kinds = np.array([name.split("::")[0] for name in dataset.names("entities", range(dataset.entities))])
     targets, negatives = batch.targets.ids.numpy()[:, None], batch.negatives.ids.numpy()
@@ -77,7 +78,7 @@ def test_negatives_have_the_answers_type_and_rare_types_get_their_share(model):
 
 
 def test_only_the_chosen_relation_is_measured_among_its_types(model):
-    dataset = dist_swsp.Dataset(model.path / "data")
+    dataset = open_dataset(model.path / "data")
     known, test, ranks = named_records(dataset), named_records(dataset, ["test"]), []
     assert {relation for _, relation, _ in test} == {"treats"}
     for head, relation, tail in test:

@@ -14,8 +14,8 @@ from google.protobuf import text_format
 from helpers import INPUTS, stored_arrays, swsp, write_lines, write_triples
 from tensorboard.plugins.projector import ProjectorConfig
 
-from dist_swsp.run import Run
-from dist_swsp.vectors import catalogue
+from dist_swsp.runs.run import Run
+from dist_swsp.serving import catalogue
 
 SHORT = ["train.max_steps=5", "model.init_scale=0.3"]
 
@@ -121,7 +121,7 @@ def test_faiss_gives_the_ranking_of_predict(tmp_path, options):
     index = faiss.IndexFlatIP(targets.shape[1])
     index.add(targets)
     lines = swsp("predict", run, "--queries", write_lines(tmp_path / "q", users), "--include-known", "--json").stdout
-    assert len(users) == Run(run).dataset.info["users"]
+    assert len(users) == Run(run).dataset.facts.users
     for scores, ids, line in zip(*index.search(queries, 10), lines.splitlines(), strict=True):
         results = json.loads(line)["results"]
         assert [items[i] for i in ids] == [result["name"] for result in results]

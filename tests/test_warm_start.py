@@ -5,6 +5,7 @@ from helpers import about, launch, named_records, swsp, write_triples
 
 import dist_swsp
 from dist_swsp.data.dataset import SPLITS
+from dist_swsp.tasks.datasets import open_dataset
 
 QUICK = {"model.spaces": "P4,D4,E4", "train.epochs": 2, "train.negatives": 16, "model.init_scale": 0.1}
 
@@ -48,10 +49,10 @@ def test_the_measured_model_has_never_seen_what_is_held_out(tmp_path):
     """The graph is so sparse that yesterday's split had to give held-out pairs back to train."""
     before, after = grown("kg")
     first = dist_swsp.train(before, tmp_path / "first", settings=QUICK | {"data.holdout": 0.2})
-    trained = named_records(dist_swsp.Dataset(first.path / "data"), ["train"])
+    trained = named_records(open_dataset(first.path / "data"), ["train"])
     still = {"train.warm_start": first.path, "train.lr": 1e-9, "train.refit": False}
     second = dist_swsp.train(after, tmp_path / "second", settings=still)
-    assert not trained & named_records(dist_swsp.Dataset(second.path / "data"), SPLITS[1:])
+    assert not trained & named_records(open_dataset(second.path / "data"), SPLITS[1:])
     measured = dist_swsp.train(
         before, tmp_path / "measured", settings=QUICK | {"data.holdout": 0.2, "train.refit": False}
     )

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.interrupts import Interrupts
 from dist_swsp.parallel.launch import TIMEOUT
 
 if TYPE_CHECKING:
     from dist_swsp.data.dataset import Dataset
-    from dist_swsp.serving.labels import Labels
+    from dist_swsp.tasks.labels import Labels
+    from dist_swsp.tasks.questions import Questions
 
 READING = "encoding", "delimiter", "quoted", "header", "columns"
 PATH = click.Path(path_type=Path)
@@ -26,9 +27,7 @@ BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some rea
 run_argument = click.argument("path", metavar="RUN", type=PATH)
 recipe_option = click.option("--config", type=PATH, help="A YAML recipe, or a shipped one's name, such as wn18rr.")
 task_option = click.option(
-    "--task",
-    type=click.Choice(["kg", "rec", "text"]),
-    help="kg: links in a graph (the default). rec: items for users. text: labels or documents for texts.",
+    "--task", help="kg: links in a graph (the default). rec: items for users. text: labels or documents for texts."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one line for each result.")
 labels_option = click.option("--labels", type=PATH, help="A table of names and the text to show beside them.")
@@ -91,18 +90,30 @@ def listing(title: str, results: Iterable[Mapping[str, Any]]) -> str:
 
 def reading(overrides: tuple[str, ...]) -> dict[str, Any]:
     """How a command reads the files that it is given beside a run."""
-    from dist_swsp.recipes import load_settings
+    from dist_swsp.config.recipes import given, settings_from
 
     for override in overrides:
         if override.partition("=")[0].removeprefix("data.") not in READING:
             raise UserError(f"{override!r} is not a setting of this command: data.{', data.'.join(READING)}.")
-    return load_settings(None, overrides).data.model_dump(exclude_unset=True)
+    return settings_from(given(None, overrides).items()).data.model_dump(exclude_unset=True)
 
 
 def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: "Dataset") -> "Labels | None":
-    from dist_swsp.data.location import Location
-    from dist_swsp.serving.labels import Labels
-    from dist_swsp.settings import DataSettings
+    from dist_swsp.config.settings import DataSettings
+    from dist_swsp.data.reading.location import Location
+    from dist_swsp.tasks.labels import Labels
 
     settings = DataSettings.model_validate(reading(overrides))
     return Labels(Location.of_file(path), settings, dataset) if path else None
+
+
+def open_questions(
+    path: Path, overrides: tuple[str, ...] = (), labels: Path | None = None, group: Any = None
+) -> "Questions":
+    """Open a run to be asked with files that are read as the `overrides` say."""
+    from dist_swsp.runs.run import Run
+    from dist_swsp.serving.opening import questions_for
+
+    questions = questions_for(Run(path), group)
+    questions.reading, questions.labels = reading(overrides), read_labels(labels, overrides, questions.dataset)
+    return questions

@@ -29,19 +29,9 @@ def prepare(path: str, out: Path, config: Path | None, task: str | None, overrid
     PATH is one file or Parquet table, which is split for you, or a folder of train, valid and test. It may be a URI
     such as s3://bucket/graph.
     """
-    from dist_swsp.data.dataset import Dataset
-    from dist_swsp.data.sources import Raw
-    from dist_swsp.effects import warn_of_unused
-    from dist_swsp.recipes import given, load_settings
+    from dist_swsp.training.preparing import prepare_dataset
 
-    settings, earlier = load_settings(config, with_task(overrides, task)), None
-    if settings.train.warm_start:
-        from dist_swsp.run import earlier_seen  # which imports torch
-
-        earlier = earlier_seen(settings)
-    Raw(path, settings, earlier).prepare(out)
-    warn_of_unused([key for key in given(config, overrides) if key.startswith("data.")], settings, Dataset(out))
-    click.echo(Dataset(out).summary())
+    click.echo(prepare_dataset(path, out, config, with_task(overrides, task)).summary())
 
 
 @main.command(cls=Command)
@@ -51,7 +41,7 @@ def prepare(path: str, out: Path, config: Path | None, task: str | None, overrid
 @overrides_argument
 def fetch(name: str, out: Path | None, source: str | None, overrides: tuple[str, ...]) -> None:
     """Download one of the paper's datasets, check it and prepare it."""
-    from dist_swsp.data import downloads
+    from dist_swsp.studies import downloads
 
     out = out or Path("data", name)
     click.echo(f"{downloads.fetch(name, out, source, overrides).summary()}\ndataset: {out}")
@@ -68,13 +58,8 @@ def inspect(path: str, config: Path | None, task: str | None, as_json: bool, ove
 
     PATH is a prepared dataset, or anything that `prepare` reads.
     """
-    from dist_swsp.data import inspection, sources
-    from dist_swsp.recipes import load_settings
+    from dist_swsp.tasks import datasets, defaults, registry
 
-    settings = load_settings(config, with_task(overrides, task), task=sources.task_of(path))
-    dataset = sources.resolve(path, settings)
-    if dataset.task == "text":  # it is no graph
-        click.echo(json.dumps(dataset.info, ensure_ascii=False) if as_json else dataset.summary())
-        return
-    found = inspection.inspect(dataset, settings.seed)
-    click.echo(json.dumps(found, ensure_ascii=False) if as_json else inspection.describe(dataset, found))
+    settings = defaults.load_settings(config, with_task(overrides, task), task=datasets.task_of(path), only_data=True)
+    found, text = registry.task_named(settings.task).inspect(datasets.resolve(path, settings), settings.seed)
+    click.echo(json.dumps(found, ensure_ascii=False) if as_json else text)

@@ -22,7 +22,7 @@ from dist_swsp.cli.base import (
     task_option,
     with_task,
 )
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
 
 
@@ -57,7 +57,7 @@ def train(
     if ranks and not dry_run:
         raise click.UsageError("--ranks goes with --dry-run. To train on several, use a launcher: see docs/scaling.md.")
     with joined(timeout, engine=not dry_run) as group:
-        from dist_swsp.recipes import load_engine_settings
+        from dist_swsp.config.recipes import load_engine_settings
         from dist_swsp.training import plan
         from dist_swsp.training.request import Request
 
@@ -104,8 +104,7 @@ def evaluate(
     """
     with joined(timeout, engine=False) as group:
         from dist_swsp.data.dataset import SPLITS
-        from dist_swsp.run import Run
-        from dist_swsp.tasks import Links, task_for
+        from dist_swsp.runs.run import Run
 
         run = Run(path)
         if not run.dataset.sizes[split]:
@@ -115,13 +114,11 @@ def evaluate(
         source = group.once(run.measured)
         run.warn_if_unfinished(source)
         source.verify(group)
-        task, known = task_for(run.settings, run.dataset), SPLITS[:1] if hide_train_only else SPLITS
-        if isinstance(task, Links):
-            task.measured = relations
-        elif relations or by_relation:
-            raise UserError(f"{path} was trained on {run.dataset.noun}, which have no relations.")
-        metrics = task.evaluate(run.open_model(source, group), split, known=known)
-        name, rows = ("by_relation", metrics.by_relation) if by_relation else ("by_history", metrics.by_history)
+        problem, known = run.problem(), SPLITS[:1] if hide_train_only else SPLITS
+        if relations or by_relation:
+            problem.measure_only(relations)
+        metrics = problem.evaluate(run.open_model(source, group), split, known=known)
+        rows = metrics.groups.get(name := "by_relation" if by_relation else "by_history", {})
         if group.rank == 0 and as_json:
             click.echo(json_line(metrics | {name: rows} if rows else metrics))
         elif group.rank == 0:
@@ -139,7 +136,7 @@ def _line(split: str, metrics: Mapping[str, float]) -> str:
 @labels_option
 def report(arguments: tuple[str, ...], out: Path, labels: Path | None) -> None:
     """Write one self-contained HTML page that describes a run, or compares several."""
-    from dist_swsp.reporting import page
+    from dist_swsp.serving.report import page
 
     overrides = tuple(text for text in arguments[1:] if re.match(r"data\.\w+=", text))
     page.write(

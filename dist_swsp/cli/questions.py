@@ -16,12 +16,11 @@ from dist_swsp.cli.base import (
     launcher_options,
     listing,
     main,
+    open_questions,
     overrides_argument,
-    read_labels,
-    reading,
     run_argument,
 )
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
 
 
@@ -67,16 +66,13 @@ def predict(
             "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
         )
     with joined(timeout, engine=False) as group:
-        from dist_swsp.run import Run
-        from dist_swsp.serving import serve
-
-        server = serve(Run(path), group)
-        server.reading, shown = reading(overrides), read_labels(labels, overrides, server.dataset)
-        asked = queries or server.single(**(shown.in_query(parts) if shown else parts))
-        answers = server.predict(asked, k, include_known, server.pool(candidates, documents), explain, not queries)
-        for answer in shown.on(answers) if shown else answers:
-            if group.rank == 0:
-                click.echo(json_line(answer) if as_json else listing(_title(answer), answer["results"]))
+        questions = open_questions(path, overrides, labels, group)
+        asked, pool = queries or questions.single(**parts), questions.pool(candidates, documents)
+        for answer in questions.predict(asked, k, include_known, pool, explain, strict=not queries):
+            if group.rank == 0 and as_json:
+                click.echo(json_line(answer))
+            elif group.rank == 0:
+                click.echo(listing(_heading(questions.title(answer), answer), answer["results"]))
 
 
 @main.command(cls=Command)
@@ -86,21 +82,14 @@ def predict(
 @overrides_argument
 def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> None:
     """Print the score of each triple, user and item, or text and label in FILE, which is a table as for training."""
-    from dist_swsp.run import Run
-    from dist_swsp.serving import serve
-
-    server, printed = serve(Run(path)), False
-    server.reading = reading(overrides)
-    for records, scores, unknown in server.score(server.records(file)):
+    questions, printed = open_questions(path, overrides), False
+    for records, scores, unknown in questions.score(questions.records(file)):
         lines = []
         for record, found, names in zip(records, scores.tolist(), unknown, strict=True):
             if as_json:
                 outcome = {"untrained": math.isnan(found), "score": None if math.isnan(found) else found}
-                lines.append(
-                    json_line(
-                        dict(zip(server.roles, record, strict=True)) | ({"unknown": names} if names else {}) | outcome
-                    )
-                )
+                named = dict(zip(questions.roles, record, strict=True))
+                lines.append(json_line(named | ({"unknown": names} if names else {}) | outcome))
             else:
                 lines.append("\t".join(["untrained" if math.isnan(found) else f"{found:.4f}", *record]))
         click.echo("\n".join(lines))
@@ -109,13 +98,7 @@ def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> 
         raise UserError(f"{file} has nothing to score.")
 
 
-def _title(answer: Mapping[str, Any]) -> str:
-    if "relation" in answer:
-        query = f"({answer['head'] or '?'}, {answer['relation']}, {answer['tail'] or '?'})"
-    elif "text" in answer:
-        query = f"For {answer['text'][:100]!r}"
-    else:
-        query = f"For {answer['user'] or ', '.join(answer['items'])}"
+def _heading(query: str, answer: Mapping[str, Any]) -> str:
     labels = ", ".join(answer[key] for key in ("label", "relation_label") if key in answer)
     unknown = f" (not in the data: {', '.join(answer['unknown'])})" if "unknown" in answer else ""
     return f"{query}  {labels}".rstrip() + ": untrained" * answer["untrained"] + unknown

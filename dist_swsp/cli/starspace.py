@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from dist_swsp.cli.base import PATH, Command, main
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
 
 THEIR_FLAGS = {"ignore_unknown_options": True, "help_option_names": []}

@@ -43,8 +43,8 @@ def tune(
     with joined() as group:
         if group.size > 1:
             raise click.UsageError("A search runs in one process, without a launcher.")
-        from dist_swsp import tuning
-        from dist_swsp.recipes import load_engine_settings
+        from dist_swsp.config.recipes import load_engine_settings
+        from dist_swsp.studies import tuning
         from dist_swsp.training.request import Request
 
         request = Request(data, None, config, with_task(overrides, task), load_engine_settings(), resume=False)
@@ -77,7 +77,7 @@ def sweep(
     if not all(value.isdecimal() and int(value) for value in values.split(",")):
         raise click.UsageError(f"VALUES are positive numbers such as 4,8,16, not {values!r}.")
 
-    from dist_swsp.sweep import Sweep
+    from dist_swsp.studies.sweep import Sweep
 
     numbers = [int(value) for value in values.split(",")]
     click.echo(Sweep(axis, out, data, config, overrides, ranks, batch_per_space).run(numbers))
@@ -109,8 +109,8 @@ def paper(
     A dataset that --data lacks is fetched into it.
     """
     with joined(timeout) as group:
-        from dist_swsp.paper import exhibits
-        from dist_swsp.paper.lab import Lab, parse_epochs
+        from dist_swsp.studies.paper import exhibits
+        from dist_swsp.studies.paper.lab import Lab, parse_epochs
 
         text = exhibits.make(Lab(out, data, seeds, parse_epochs(epochs), overrides, group), only)
         if group.rank == 0:

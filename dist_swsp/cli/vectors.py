@@ -13,21 +13,14 @@ from dist_swsp.cli.base import (
     labels_option,
     listing,
     main,
+    open_questions,
     overrides_argument,
-    read_labels,
-    reading,
     run_argument,
 )
-from dist_swsp.errors import UserError
 
 log = logging.getLogger(__name__)
 
-kind_option = click.option(
-    "--of",
-    "kind",
-    type=click.Choice(["entities", "items", "users", "words", "labels"]),
-    help="Default: entities, items or words.",
-)
+kind_option = click.option("--of", "kind", help="entities, items or words, which are the defaults; or users or labels.")
 
 
 @main.command(cls=Command)
@@ -42,12 +35,11 @@ def neighbors(
     path: Path, name: str, k: int, kind: str | None, labels: Path | None, as_json: bool, overrides: tuple[str, ...]
 ) -> None:
     """Print the names nearest to NAME in the model's geometry."""
-    from dist_swsp.run import Run
-    from dist_swsp.vectors.catalogue import Catalogue
-    from dist_swsp.vectors.neighbours import neighbours
+    from dist_swsp.serving.catalogue import Catalogue
+    from dist_swsp.serving.neighbours import neighbours
 
-    catalogue = Catalogue(Run(path), kind)
-    shown = read_labels(labels, overrides, catalogue.dataset)
+    catalogue = Catalogue(open_questions(path, overrides, labels), kind)
+    shown = catalogue.questions.labels
     results = neighbours(catalogue, shown.name(catalogue.kind, name) if shown else name, k)
     if shown:
         shown.add(results)
@@ -67,11 +59,10 @@ def neighbors(
 @click.option("--retrieval", is_flag=True, help="Vectors of users or items whose inner products are the scores.")
 def export(path: Path, form: str | None, out: Path, kind: str | None, retrieval: bool) -> None:
     """Write a run's vectors with their names."""
-    from dist_swsp.run import Run
-    from dist_swsp.vectors import export
-    from dist_swsp.vectors.catalogue import Catalogue
+    from dist_swsp.serving import export
+    from dist_swsp.serving.catalogue import Catalogue
 
-    log.info("Wrote %s", export.export(Catalogue(Run(path), kind), form, out, retrieval))
+    log.info("Wrote %s", export.export(Catalogue(open_questions(path), kind), form, out, retrieval))
 
 
 @main.command(cls=Command)
@@ -85,15 +76,7 @@ def embed(path: Path, text: str | None, queries: Path | None, side: str, overrid
     if (text is None) == (queries is None):
         raise click.UsageError("Give --text or --queries.")
 
-    from dist_swsp.parallel.group import Group
-    from dist_swsp.run import Run
-    from dist_swsp.serving.texts import TextServer
-    from dist_swsp.vectors.numbers import joined_numbers
+    from dist_swsp.serving.numbers import joined_numbers
 
-    run = Run(path)
-    if run.dataset.task != "text":
-        raise UserError(f"{path} was trained on {run.dataset.noun}, and only a text model embeds texts.")
-    server = TextServer(run, Group(), resident=False)
-    server.reading = reading(overrides)
-    for rows in server.embed(queries or [text], side == "query"):
+    for rows in open_questions(path, overrides).embed(queries or [text], side == "query"):
         click.echo("\n".join(joined_numbers(rows.cpu().numpy(), "\t").to_pylist()))

@@ -14,9 +14,9 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from dist_swsp.core.errors import UserError
+from dist_swsp.core.storage import remove_folder
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.errors import UserError
-from dist_swsp.storage import remove_folder
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,9 @@ KEPT = 8  # datasets, besides those that a job is using
 ENTRY = r"[0-9a-f]{24}"
 
 
-def cached(name: str, version: Callable[[], object], prepare: Callable[[Path], None]) -> Dataset:
+def cached(
+    name: str, version: Callable[[], object], prepare: Callable[[Path], object], read: Callable[[Path], Dataset]
+) -> Dataset:
     """Return the dataset that `prepare` writes, which is called only if no job has done so for this `version`."""
     root, wanted = _root(), repr(version())
     folder = root / hashlib.sha256(f"{_code()}{wanted}".encode()).hexdigest()[:24]
@@ -39,7 +41,7 @@ def cached(name: str, version: Callable[[], object], prepare: Callable[[Path], N
         if repr(version()) != wanted:
             remove_folder(folder)
             raise UserError(f"{name} changed while it was read. Try again when it is complete.")
-    dataset = _pinned(folder)
+    dataset = _pinned(folder, read)
     _prune(root)
     return dataset
 
@@ -63,13 +65,13 @@ def _code() -> str:
     return f"{hashlib.sha256(sources).hexdigest()} {duckdb.__version__} {pa.__version__}"
 
 
-def _pinned(folder: Path) -> Dataset:
+def _pinned(folder: Path, read: Callable[[Path], Dataset]) -> Dataset:
     """Open an entry and mark it as used. A shared lock, which filelock lacks, keeps it while the dataset is in use."""
     file = (folder / "dataset.json").open("rb")
     fcntl.flock(file, fcntl.LOCK_SH)
     with suppress(OSError):  # a cache may be read-only
         os.utime(folder)
-    dataset = Dataset(folder)
+    dataset = read(folder)
     weakref.finalize(dataset, file.close)
     return dataset
 

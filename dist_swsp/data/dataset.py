@@ -1,146 +1,168 @@
-"""A prepared dataset: Parquet shards of ids, vocabularies, and dataset.json."""
+"""A prepared dataset: Parquet shards of ids, vocabularies of names, and the facts in dataset.json."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from dist_swsp.errors import UserError, suggest
-from dist_swsp.settings import DataSettings
-from dist_swsp.storage import read_versioned
+from dist_swsp.config.settings import DataSettings
+from dist_swsp.core.errors import UserError, suggest
+from dist_swsp.core.storage import read_versioned
+from dist_swsp.data.database import database, parquet
 
 FORMAT = 2
 SPLITS = ("train", "valid", "test")
-VOCABULARIES = {"kg": ("entities", "relations"), "rec": ("users", "items"), "text": ("labels", "words", "ngrams")}
-COLUMNS = {  # of the shards, each with the vocabulary of its ids
-    "kg": {"head": "entities", "relation": "relations", "tail": "entities"},
-    "rec": {"user": "users", "item": "items"},
-}
-LOW_RATED = "low_rated"  # shards of the pairs below data.min_rating, which are never recommended
-SUPPLIED = "head_neg", "tail_neg"  # a held-out triple's own rivals, as OGB names them
-NAMES = 2**20  # read at a time. A vocabulary that has no more stays in memory
-LARGE = 2**30  # bytes of text
-NOUNS = {"kg": "triples", "rec": "interactions", "text": "examples"}
-LINES = "lines.parquet"  # the digest and the likeness of each line of text, by which a warm start knows it
-WINDOWS = "windows"  # begins the names of shards whose examples are words among their neighbours
+NAMES = 2**20  # names read at a time. A vocabulary that has no more stays in memory
+LARGE = 2**30  # bytes of text from which an array needs 64-bit offsets
+NEAREST = """
+SELECT name FROM names
+ORDER BY jaro_winkler_similarity(lower(name), lower($name)) + contains(name, $name)::INT / 2 DESC, name LIMIT 20
+"""
+
+
+class Facts(BaseModel):
+    """What dataset.json says in every task. A task's subclass adds the size of each vocabulary, and its own facts."""
+
+    model_config = ConfigDict(validate_assignment=True)
+
+    format: int = FORMAT
+    task: str = "kg"
+    seed: int = 0
+    settings: DataSettings = Field(default_factory=lambda: DataSettings.model_validate({}))
+    fingerprint: str = ""  # a hash of the content
+    generated: bool = False
+    split_by_us: bool = False
+    added_to: str | None = None  # the fingerprint of an earlier dataset whose records it includes
+    titles: list[str] | None = None  # of the columns that were read
+    splits: dict[str, int] = {}  # the number of records in each
+    measured: dict[str, int] = {}  # the same for the records that are ranked, if not all are
+    in_train: dict[str, int] = {}  # how many names at the start of each vocabulary occur in train
+    with_unseen: dict[str, int] = {}  # held-out records with a name that train lacks
+    also_in_train: dict[str, int] = {}  # held-out records that train has too
+    duplicates: int = 0
+    lookalikes: int = 0  # names that differ from another only in spaces or Unicode form
+    skipped: list[str] = []  # a sentence for each reason why records were left out
+    doubt: str = ""  # why a warm start kept more in train than its weights are known to have seen
 
 
 class Dataset:
-    """A name's id is its row in the vocabulary. Names that occur in train come first."""
+    """Records whose columns are ids. A name's id is its row in its vocabulary, where train's names come first.
+
+    Each task has a subclass, which `tasks.datasets.open_dataset` chooses.
+    """
+
+    facts_type: ClassVar[type[Facts]] = Facts
+    columns: ClassVar[dict[str, str]] = {}  # of the shards, each with the vocabulary of its ids
+    vocabularies: ClassVar[tuple[str, ...]] = ()
+    minor_vocabularies: ClassVar[tuple[str, ...]] = ()  # a warm start may lose most of these without asking
+    noun: ClassVar[str] = "records"
+    any_name: ClassVar[str] = "a name"  # in a sentence
+    samples_per_record: ClassVar[int] = 1
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.info = read_versioned(path / "dataset.json", FORMAT)
-        self.task: str = self.info.get("task", "kg")
-        self.sizes: dict[str, int] = self.info["splits"]
-        self.vocabularies, self.noun = VOCABULARIES[self.task], NOUNS[self.task]
-        self.measured: dict[str, int] = self.sizes | self.info.get("measured", {})  # the records that are ranked
-        self._held: dict[str, pa.Array] = {}
+        try:
+            self.facts = self.facts_type.model_validate(read_versioned(path / "dataset.json", FORMAT))
+        except ValidationError as error:
+            raise UserError(f"{path / 'dataset.json'} is damaged: {error}") from None
+        self.path, self.settings, self.sizes = path, self.facts.settings, self.facts.splits
+        self.counts: dict[str, int] = {name: getattr(self.facts, name) for name in self.vocabularies}
+        self.all_names = sum(self.counts.values())
+        self.samples = self.samples_per_record * self.sizes["train"]  # in one epoch
+        self.measured = self.sizes | self.facts.measured  # the records that are ranked
+        self.holds_out = any(self.sizes.get(split) for split in SPLITS[1:])
+        self._loaded_names: dict[str, pa.Array] = {}
         self._divided: dict[str, Path] = {}  # for a split that is ranked only in part, the folder of its two parts
+
+    def summary(self) -> str:
+        """Describe what the user should know about their data."""
+        facts, noun = self.facts, self.noun
+        names = ", ".join(f"{count:,} {vocabulary}" for vocabulary, count in self.counts.items() if count)
+        sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
+        lines = [f"{names}; {noun}: {sizes}.", *(f"{reason}." for reason in facts.skipped), *self.notes()]
+        if facts.duplicates:
+            lines.append(f"Repeated {noun} removed: {facts.duplicates:,}.")
+        if count := facts.lookalikes:
+            lines.append(f"{count:,} of the names differ from another only in spaces or Unicode form; they stay apart.")
+        for split in SPLITS[1:]:
+            if count := facts.with_unseen.get(split, 0):
+                lines.append(f"{count:,} of the {split} {noun} use {self.any_name} missing from train; all are ranked.")
+            if count := facts.also_in_train.get(split, 0):
+                lines.append(f"{count:,} of the {split} {noun} also occur in train, which flatters the metrics.")
+        return "\n".join(lines)
+
+    def notes(self) -> Iterable[str]:
+        """Give the task's own sentences for the summary."""
+        return ()
+
+    def files(self) -> list[Path]:
+        """List all of its files, after checking the shards."""
+        return [self.path / "dataset.json", *map(self.vocabulary_file, self.vocabularies), *self.shards()]
+
+    def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
+        """List the shards of some splits, after checking their footers."""
+        return [shard for split in splits for shard in self._checked_shards(split, self.sizes[split])]
 
     def rank_only(self, split: str, folder: Path, records: int) -> None:
         """Measure a split on the `records` that a warm start's weights have not seen, which are in `folder`."""
         self._divided[split], self.measured[split] = folder, records
 
     def ranked(self, split: str) -> list[Path]:
-        """Return the shards of a split's records that are measured."""
+        """List the shards of a split's records that are measured."""
         return self._part(split, "unseen") if split in self._divided else self.shards([split])
 
     def unranked(self, split: str) -> list[Path]:
-        """Return the shards of a split's records that are not measured, as a warm start's weights have seen them."""
+        """List the shards of a split's records that are not measured, as a warm start's weights have seen them."""
         return self._part(split, "seen") if split in self._divided else []
 
-    def _part(self, split: str, name: str) -> list[Path]:
-        return [path for path in [self._divided[split] / f"{name}.parquet"] if self._checked_size(path)]
+    def companions(self, split: str) -> dict[str, Path]:
+        """Name any further files that have a row for each record of a split."""
+        return {}
 
-    def _checked_size(self, shard: Path) -> int:
-        limits = {column: self.info[vocabulary] for column, vocabulary in COLUMNS.get(self.task, {}).items()}
-        return _checked_rows(shard, limits) if limits else _checked_examples(shard, self.all_names)
+    def count_measured(self, shard: Path) -> int:
+        """Count the records of a held-out shard that are ranked."""
+        return self.count_checked(shard)
 
-    @property
-    def entities(self) -> int:
-        return self.info["entities"]
+    def count_checked(self, shard: Path) -> int:
+        """Count a shard's records. Kernels check no bounds, so its footer must show that every id is in range."""
+        footer = read_footer(shard)
+        if [(found.name, found.physical_type[:3]) for found in footer.schema] != [(c, "INT") for c in self.columns]:
+            raise UserError(f"{shard} is damaged: its columns should be the integers {', '.join(self.columns)}.")
+        for index, (name, vocabulary) in enumerate(self.columns.items()):
+            require_ids(shard, footer, index, name, self.counts[vocabulary])
+        return footer.num_rows
 
-    @property
-    def relations(self) -> int:
-        return self.info["relations"]
+    def with_names(self, db: DuckDBPyConnection, records: DuckDBPyRelation, *kept: str) -> DuckDBPyRelation:
+        """Replace the ids of some records by names, which mean the same in any dataset. The `kept` columns stay."""
+        records = records.set_alias("ids")
+        for column, vocabulary in self.columns.items():
+            names = parquet(db, self.vocabulary_file(vocabulary)).select("id", "name")
+            records = records.join(names.set_alias(f"{column}s"), f'ids."{column}" = {column}s.id')
+        return records.select(*(f'{column}s.name AS "{column}"' for column in self.columns), *kept)
 
-    @property
-    def all_names(self) -> int:
-        """In all its vocabularies."""
-        return sum(self.info[vocabulary] for vocabulary in self.vocabularies)
+    def named(self, db: DuckDBPyConnection, shards: Sequence[Path]) -> DuckDBPyRelation:
+        """Read shards as records of names."""
+        return self.with_names(db, parquet(db, *shards))
 
-    @property
-    def holds_out(self) -> bool:
-        return any(self.sizes.get(split) for split in SPLITS[1:])
+    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path]) -> tuple[str, str]:
+        """Say which records of other data are given away by weights that were trained on this dataset.
 
-    @cached_property
-    def settings(self) -> DataSettings:
-        """Those that it was prepared with."""
-        return DataSettings.model_validate(self.info.get("settings", {}))
+        `data.seen.compare` describes the tables and the result. `unseen` are shards that the weights have not seen.
+        """
+        columns = ", ".join(f'"{column}"' for column in self.columns)
+        return f"({columns}) IN (SELECT ({columns}) FROM elsewhere)", ""
 
-    @property
-    def supplied(self) -> dict[str, Path]:
-        """The splits that came with their own negatives, and the file of each."""
-        whole = {split: self.path / "supplied" / f"{split}.parquet" for split in self.info.get("supplied", [])}
-        return whole | {split: folder / "supplied.parquet" for split, folder in self._divided.items() if split in whole}
-
-    def summary(self) -> str:
-        """What the user should know about their data."""
-        names = ", ".join(
-            f"{self.info[vocabulary]:,} {vocabulary}" for vocabulary in self.vocabularies if self.info[vocabulary]
-        )
-        sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
-        lines, noun = [f"{names}; {self.noun}: {sizes}."], self.noun
-        lines += [f"{reason}." for reason in self.info.get("skipped", [])]
-        if types := self.info.get("types"):
-            shown = [f"{count:,} {name}" for name, count in sorted(types.items(), key=lambda item: -item[1])]
-            lines.append(f"Types: {', '.join(shown[:12])}{', …' * (len(shown) > 12)}.")
-        if self.info.get("prefixed"):
-            lines.append("Every name has a prefix that ends in '::'. To use them as types, set data.type_separator=::")
-        if chosen := self.info["settings"].get("relations"):
-            sizes = ", ".join(f"{self.measured[split]:,} {split}" for split in SPLITS[1:])
-            lines.append(f"Only {', '.join(map(repr, chosen))} is measured: {sizes}.")
-        lines += [f"The {split} triples are ranked against their supplied negatives." for split in self.supplied]
-        if count := self.info.get("untrained_negatives"):
-            lines.append(f"Train lacks {count:,} of those negatives, which makes them easy to beat.")
-        if self.info["duplicates"]:
-            lines.append(f"Repeated {noun} removed: {self.info['duplicates']:,}.")
-        if count := self.info.get("below_min_rating"):
-            lines.append(f"Left out for their low rating: {count:,}.")
-        if count := self.info.get("lookalikes"):
-            lines.append(f"{count:,} of the names differ from another only in spaces or Unicode form; they stay apart.")
-        either = {"kg": "an entity or relation", "rec": "a user or item", "text": "a label"}[self.task]
-        for split in SPLITS[1:]:
-            if count := self.info["with_unseen"][split]:
-                lines.append(f"{count:,} of the {split} {noun} use {either} missing from train; all are ranked.")
-            if count := self.info["also_in_train"][split]:
-                lines.append(f"{count:,} of the {split} {noun} also occur in train, which flatters the metrics.")
-        return "\n".join(lines)
-
-    def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
-        found = {split: sorted((self.path / split).glob("*.parquet")) for split in splits}
-        for split, paths in found.items():
-            rows = sum(map(self._checked_size, paths))
-            if rows != (size := self.info.get(split, 0) if split == LOW_RATED else self.sizes[split]):
-                raise UserError(f"{self.path / split} has {rows} {self.noun}, not the {size} prepared.")
-        return [path for paths in found.values() for path in paths]
-
-    def files(self) -> list[Path]:
-        return [
-            self.path / "dataset.json",
-            *(self.path / f"{name}.parquet" for name in self.vocabularies),
-            *self.shards([*SPLITS, LOW_RATED]),
-            *(self.path / "supplied" / f"{split}.parquet" for split in self.supplied),
-            *self.path.glob(LINES),
-        ]
+    def why_not_extendable(self) -> str | None:
+        """Say why this dataset does not hold enough to be prepared again with more records, if it does not."""
+        return None
 
     def names(self, vocabulary: str, ids: Sequence[int] | np.ndarray) -> list[str]:
-        """The names in a vocabulary, such as `entities`."""
+        """Look up the names of some ids in a vocabulary, such as `entities`."""
         wanted, found, done = np.asarray(ids, np.int64), np.empty(len(ids), object), 0
         for block in self.name_blocks(vocabulary):
             here = (wanted >= done) & (wanted < done + len(block))
@@ -148,51 +170,59 @@ class Dataset:
             done += len(block)
         return found.tolist()
 
-    def name_blocks(self, vocabulary: str, size: int = NAMES) -> Iterator[pa.Array]:
-        """All its names in order, at most `size` at a time."""
-        if self.info[vocabulary] > NAMES:
-            with pq.ParquetFile(self._vocabulary(vocabulary), pre_buffer=False) as file:
-                yield from (block["name"] for block in file.iter_batches(size, columns=["name"], use_threads=False))
-            return
-        if vocabulary not in self._held:
-            self._held[vocabulary] = self.column(vocabulary, "name")
-        yield from (self._held[vocabulary][start : start + size] for start in range(0, self.info[vocabulary], size))
-
-    def column(self, vocabulary: str, name: str) -> pa.Array:
-        """A whole column of a vocabulary."""
-        with pq.ParquetFile(self._vocabulary(vocabulary)) as file:
-            return joined(file.read([name])[name])
+    def find(self, vocabulary: str, names: Sequence[str]) -> np.ndarray:
+        """Look up the ids of some names. One that the vocabulary lacks gets -1."""
+        return places(self.name_blocks(vocabulary), names)
 
     def ids(self, vocabulary: str, names: Sequence[str]) -> np.ndarray:
-        found = places(self.name_blocks(vocabulary), names)
+        """Look up the ids of some names. One that the vocabulary lacks is an error, which lists the nearest."""
+        found = self.find(vocabulary, names)
         for name in (_printable(names[i]) for i in np.flatnonzero(found < 0).tolist()):
-            raise UserError(f"{name!r} is not among the {vocabulary}.{suggest(name, self._like(vocabulary, name))}")
+            with database() as db:
+                db.register("names", parquet(db, self.vocabulary_file(vocabulary)))
+                nearest = [row[0] for row in db.execute(NEAREST, {"name": name}).fetchall()]
+            raise UserError(f"{name!r} is not among the {vocabulary}.{suggest(name, nearest)}")
         return found
 
-    def _like(self, vocabulary: str, name: str) -> list[str]:
-        from dist_swsp.data.queries import database, parquet  # DuckDB is slow to import
+    def name_blocks(self, vocabulary: str, size: int = NAMES) -> Iterator[pa.Array]:
+        """Give all names of a vocabulary in order, at most `size` at a time."""
+        if (count := self.counts[vocabulary]) > NAMES:
+            with pq.ParquetFile(self.vocabulary_file(vocabulary), pre_buffer=False) as file:
+                yield from (block["name"] for block in file.iter_batches(size, columns=["name"], use_threads=False))
+            return
+        if vocabulary not in self._loaded_names:
+            self._loaded_names[vocabulary] = self.column(vocabulary, "name")
+        yield from (self._loaded_names[vocabulary][start : start + size] for start in range(0, count, size))
 
-        query = """SELECT name FROM names ORDER BY
-                   jaro_winkler_similarity(lower(name), lower(?)) + contains(name, ?)::INT / 2 DESC, name LIMIT 20"""
-        with database() as db:
-            db.register("names", parquet(db, self._vocabulary(vocabulary)))
-            return [row[0] for row in db.execute(query, [name, name]).fetchall()]
+    def column(self, vocabulary: str, name: str) -> pa.Array:
+        """Read a whole column of a vocabulary."""
+        with pq.ParquetFile(self.vocabulary_file(vocabulary)) as file:
+            return one_array(file.read([name])[name])
 
-    def _vocabulary(self, vocabulary: str) -> Path:
+    def vocabulary_file(self, vocabulary: str) -> Path:
         path = self.path / f"{vocabulary}.parquet"
-        if _footer(path).num_rows != self.info[vocabulary]:
-            raise UserError(f"{path} does not have the {self.info[vocabulary]} names prepared.")
+        if read_footer(path).num_rows != self.counts[vocabulary]:
+            raise UserError(f"{path} does not have the {self.counts[vocabulary]} names prepared.")
         return path
 
+    def _checked_shards(self, folder: str, size: int) -> list[Path]:
+        shards = sorted((self.path / folder).glob("*.parquet"))
+        if (rows := sum(map(self.count_checked, shards))) != size:
+            raise UserError(f"{self.path / folder} has {rows} {self.noun}, not the {size} prepared.")
+        return shards
 
-def joined(column: pa.ChunkedArray) -> pa.Array:
+    def _part(self, split: str, name: str) -> list[Path]:
+        return list(filter(self.count_checked, [self._divided[split] / f"{name}.parquet"]))
+
+
+def one_array(column: pa.ChunkedArray) -> pa.Array:
     """Join a column's chunks. Text of over 2 GiB needs Arrow's `large_string`."""
     large = column.type == pa.string() and column.nbytes >= LARGE
     return (column.cast(pa.large_string()) if large else column).combine_chunks()
 
 
 def places(blocks: Iterable[pa.Array], names: Sequence[str]) -> np.ndarray:
-    """Where each name is in the blocks, or -1."""
+    """Find where each name is in some blocks of names. One that they lack gets -1."""
     wanted = pa.array(map(_printable, names), pa.string()).dictionary_encode()
     found, done = np.full(len(wanted.dictionary), -1), 0
     for block in blocks:
@@ -202,34 +232,39 @@ def places(blocks: Iterable[pa.Array], names: Sequence[str]) -> np.ndarray:
     return found[wanted.indices.to_numpy()]
 
 
-def _printable(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()  # arguments can be any bytes
-
-
-def _footer(path: Path) -> pq.FileMetaData:
+def read_footer(path: Path) -> pq.FileMetaData:
     try:
         return pq.read_metadata(path)
     except pa.ArrowInvalid as error:
         raise UserError(f"{path} is damaged: {error}") from None
 
 
-def _checked_rows(shard: Path, limits: dict[str, int]) -> int:
-    """Kernels do not check the ids that they are given, so the footer must vouch for them."""
-    footer = _footer(shard)
-    if [(column.name, column.physical_type[:3]) for column in footer.schema] != [(name, "INT") for name in limits]:
-        raise UserError(f"{shard} is damaged: its columns should be the integers {', '.join(limits)}.")
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        for index, (name, limit) in enumerate(limits.items()):
-            found = group.column(index).statistics
-            if not (found and found.has_min_max and not found.null_count and 0 <= found.min <= found.max < limit):
-                raise UserError(f"{shard} is damaged: not every {name} is known to be an id from 0 to {limit - 1}.")
-    return footer.num_rows
+def require_ids(shard: Path, footer: pq.FileMetaData, index: int, name: str, limit: int) -> None:
+    """Refuse a shard unless its footer shows that the column at `index` holds only ids below the limit."""
+    for found in (footer.row_group(group).column(index).statistics for group in range(footer.num_row_groups)):
+        if not (found and found.has_min_max and not found.null_count and 0 <= found.min <= found.max < limit):
+            raise UserError(f"{shard} is damaged: not every {name} is known to be an id from 0 to {limit - 1}.")
 
 
-def _checked_examples(shard: Path, features: int) -> int:
-    footer = _footer(shard)
-    for column in (footer.row_group(index).column(0) for index in range(footer.num_row_groups)):
-        found, named = column.statistics, column.path_in_schema.startswith("features.")
-        if not (named and found and found.has_min_max and 0 <= found.min <= found.max < features):
-            raise UserError(f"{shard} is damaged: not every feature is known to be an id from 0 to {features - 1}.")
-    return footer.num_rows
+def check_ids(name: str, ids: pa.Array | pa.ChunkedArray, lowest: int, highest: int) -> None:
+    """Raise ValueError unless all are integers within the limits."""
+    if ids.type not in (pa.int32(), pa.int64()):
+        raise ValueError(f"each {name} should be an int32 or an int64, and not a {ids.type}.")
+    found = pc.min_max(ids).as_py()
+    if ids.null_count or (len(ids) and not lowest <= found["min"] <= found["max"] <= highest):
+        raise ValueError(f"not every {name} is an id from {lowest} to {highest}.")
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()  # arguments can be any bytes
+
+
+def joined_texts(*parts: pa.Array | str) -> pa.Array:
+    """Join the parts row by row, with room for more than 2 GiB."""
+    large = ((pa.scalar(part) if isinstance(part, str) else part).cast(pa.large_string()) for part in (*parts, ""))
+    return pc.binary_join_element_wise(*large)
+
+
+def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Put arrays of names end to end, with room for more than 2 GiB."""
+    return pa.chunked_array([names.cast(pa.large_string()) for names in arrays], pa.large_string()).combine_chunks()

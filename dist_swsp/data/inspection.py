@@ -8,38 +8,34 @@ import numpy as np
 from dist_swsp.data import curvature
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Records
-from dist_swsp.data.queries import count, database, parquet
 
 RECORDS = 20_000_000  # of train, that degrees and curvatures are taken from
-RELATIONS = 1000  # the most frequent get a curvature
 FLAT = 0.1  # a curvature within this of zero suggests a Euclidean space
 SPACES, DIM = 5, 100  # of the suggestion
 
-LEAKS = "SELECT count(*) FROM (SELECT {ends} FROM held) SEMI JOIN (SELECT head AS a, tail AS b FROM train) USING (a, b)"
 
-
-def inspect(dataset: Dataset, seed: int) -> dict[str, Any]:
+def train_sample(dataset: Dataset) -> np.ndarray:
+    """Read the train records, or as many as are examined."""
     records = Records(dataset.shards(["train"]))
-    train, info = records.read(0, min(len(records), RECORDS)).astype(np.int64), dataset.info
-    found: dict[str, Any] = {name: info[name] for name in (*dataset.vocabularies, "splits", "duplicates")} | {
-        "examined": len(train)
+    return records.read(0, min(len(records), RECORDS)).astype(np.int64)
+
+
+def examine(dataset: Dataset, train: np.ndarray, edges: np.ndarray, seed: int) -> dict[str, Any]:
+    """Find the degrees, the leaks, the curvature of the graph with these edges, and a signature to try."""
+    facts, of_column = dataset.facts, np.array(list(dataset.columns.values()))
+    estimate = curvature.estimate(curvature.undirected(edges), seed)
+    return dataset.counts | {
+        "splits": facts.splits,
+        "duplicates": facts.duplicates,
+        "examined": len(train),
+        "degrees": {name: _spread(train[:, of_column == name]) for name in dataset.vocabularies},
+        "leaks": {s: {"in_train": facts.also_in_train[s], "unseen": facts.with_unseen[s]} for s in SPLITS[1:]},
+        "curvature": estimate,
+        "signature": suggest_signature([(1, estimate)]),
     }
-    leaks = {s: {"in_train": info["also_in_train"][s], "unseen": info["with_unseen"][s]} for s in SPLITS[1:]}
-    if dataset.task == "kg":
-        ends, degrees = train[:, ::2], {"entities": _spread(train[:, ::2].ravel()), "relations": _spread(train[:, 1])}
-        leaks = {split: counts | _linked(dataset, split) for split, counts in leaks.items()}
-        found["by_relation"] = _by_relation(dataset, train, seed)
-    else:
-        ends, degrees = (
-            train + np.array([info["items"], 0]),
-            {"users": _spread(train[:, 0]), "items": _spread(train[:, 1])},
-        )
-    found |= {"degrees": degrees, "leaks": leaks, "curvature": curvature.estimate(curvature.undirected(ends), seed)}
-    parts = found.get("by_relation") or [{"triples": 1, "curvature": found["curvature"]}]
-    return found | {"signature": suggest([(part["triples"], part["curvature"]) for part in parts])}
 
 
-def suggest(parts: list[tuple[int, float | None]]) -> str:
+def suggest_signature(parts: list[tuple[int, float | None]]) -> str:
     """Shares the spaces among the kinds, by the records that have each kind of curvature."""
     votes, seats = Counter[str](), Counter[str]()
     for size, value in parts:
@@ -79,28 +75,6 @@ def _spread(ids: np.ndarray) -> dict[str, float]:
     return dict(zip(["least", "median", "99th percentile", "most"], points, strict=True)) | {
         "mean": round(float(counts.mean()), 1)
     }
-
-
-def _linked(dataset: Dataset, split: str) -> dict[str, int]:
-    """Held-out triples whose entities train joins by any relation, from which a model may read off the answer."""
-    orders = {"same_pair": "head AS a, tail AS b", "reversed": "tail AS a, head AS b"}
-    if not dataset.sizes[split]:
-        return dict.fromkeys(orders, 0)
-    with database() as db:
-        for view, name in ("held", split), ("train", "train"):
-            db.register(view, parquet(db, *dataset.shards([name])))
-        return {name: count(db, LEAKS.format(ends=ends)) for name, ends in orders.items()}
-
-
-def _by_relation(dataset: Dataset, train: np.ndarray, seed: int) -> list[dict[str, Any]]:
-    train = train[train[:, 1].argsort(kind="stable")]
-    ids, starts, sizes = np.unique(train[:, 1], return_index=True, return_counts=True)
-    top = np.argsort(-sizes, kind="stable")[:RELATIONS]
-    graphs = (curvature.undirected(train[starts[i] : starts[i] + sizes[i], ::2]) for i in top)
-    return [
-        {"name": name, "triples": int(size), "curvature": curvature.estimate(graph, seed, apexes=32)}
-        for name, size, graph in zip(dataset.names("relations", ids[top].tolist()), sizes[top], graphs, strict=True)
-    ]
 
 
 def _number(value: float | None) -> str:

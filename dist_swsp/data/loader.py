@@ -15,13 +15,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dist_swsp import keyed
-from dist_swsp.errors import UserError
-from dist_swsp.ops.jit import Array, kernel
-from dist_swsp.text import examples
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import check_ids
+from dist_swsp.ops import keyed
+from dist_swsp.ops.compiler.jit import Array, kernel
 
 STREAMS = 64
 WINDOW = 16_384  # samples of one stream that are shuffled together
@@ -88,48 +87,10 @@ class Records:
 
     def _check(self, table: pa.Table, footer: pq.RowGroupMetaData) -> None:
         for index, name in enumerate(table.column_names):
-            _check_as_stated(name, table.column(index), footer.column(index))
+            check_as_stated(name, table.column(index), footer.column(index))
 
 
-class ExampleRecords(Records):
-    """Rows of lists. They are shuffled by their numbers, and fetched together. Long ones have smaller row groups."""
-
-    def __init__(self, shards: Sequence[Path]) -> None:
-        super().__init__(shards)
-        self.width, self.window = 1, min(WINDOW, 2 * int(np.diff(self.starts).max()))
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return np.arange(start, stop)[:, None]
-
-    def body(self, rows: np.ndarray) -> pa.Table:
-        starts, numbers = np.array(self.starts), rows[:, 0]
-        group = starts.searchsorted(numbers, side="right") - 1
-        needed = np.bincount(group, minlength=len(self.groups)) > 0
-        unread = (np.diff(starts) * ~needed).cumsum()
-        tables = [self.group(index) for index in np.flatnonzero(needed).tolist() or [0]]
-        return pa.concat_tables(tables).take(numbers - unread[group])
-
-    def join(self, first: pa.Table, second: pa.Table) -> pa.Table:
-        return pa.concat_tables([first, second])
-
-    def _read_group(self, index: int) -> pa.Table:
-        return self._read_table(index)
-
-    def _check(self, table: pa.Table, footer: pq.RowGroupMetaData) -> None:
-        examples.check(table)
-        _check_as_stated("feature", pc.list_flatten(table["features"]), footer.column(0))
-
-
-def check_ids(name: str, ids: pa.Array | pa.ChunkedArray, lowest: int, highest: int) -> None:
-    """Raise ValueError unless all are integers within the limits."""
-    if ids.type not in (pa.int32(), pa.int64()):
-        raise ValueError(f"each {name} should be an int32 or an int64, and not a {ids.type}.")
-    found = pc.min_max(ids).as_py()
-    if ids.null_count or (len(ids) and not lowest <= found["min"] <= found["max"] <= highest):
-        raise ValueError(f"not every {name} is an id from {lowest} to {highest}.")
-
-
-def _check_as_stated(name: str, ids: pa.ChunkedArray, footer: pq.ColumnChunkMetaData) -> None:
+def check_as_stated(name: str, ids: pa.ChunkedArray, footer: pq.ColumnChunkMetaData) -> None:
     stated = footer.statistics
     if not (stated and stated.has_min_max):
         raise ValueError(f"the footer gives no range for each {name}.")
@@ -140,9 +101,16 @@ class Loader:
     """Each record gives `variants` samples. An epoch has each sample once, so its last batch may be short."""
 
     def __init__(
-        self, shards: Sequence[Path], variants: int, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
+        self,
+        shards: Sequence[Path],
+        variants: int,
+        batch_size: int,
+        seed: int,
+        rank: int = 0,
+        ranks: int = 1,
+        records: type[Records] = Records,
     ) -> None:
-        self.records = (ExampleRecords if pa.types.is_nested(pq.read_schema(shards[0])[0].type) else Records)(shards)
+        self.records = records(shards)
         self.variants, self.batch_size, self.seed, self.window = variants, batch_size, seed, self.records.window
         self.samples = len(self.records) * variants
         self.steps_per_epoch = -(-self.samples // batch_size)

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp import keyed
-from dist_swsp.batch import to_device
-from dist_swsp.settings import Settings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.batch import to_device
+from dist_swsp.ops import keyed
 
 
 def count_negatives(candidates: int, settings: Settings) -> int:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from dist_swsp.config.settings import ModelSettings
 from dist_swsp.model.gate import Routing
-from dist_swsp.settings import ModelSettings
 
 
 def factors(routing: Routing, settings: ModelSettings) -> Tensor:

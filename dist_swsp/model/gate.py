@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from dist_swsp import keyed
+from dist_swsp.ops import keyed
 from dist_swsp.ops.products import linear
 from dist_swsp.ops.rows import add_picked, pick
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional as F
 
+from dist_swsp.config.settings import TrainSettings
+from dist_swsp.core.errors import UserError
 from dist_swsp.ops.negatives import logsumexp, mean_excess, mean_softplus
-from dist_swsp.settings import TrainSettings
 
 
 def logistic(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
@@ -55,3 +56,9 @@ LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {
     "softmax": softmax,
     "full_softmax": softmax,
 }
+
+
+def loss_named(name: str) -> Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]:
+    if name not in LOSSES:
+        raise UserError(f"Invalid setting: train.loss={name!r} is not one of {', '.join(map(repr, LOSSES))}.")
+    return LOSSES[name]

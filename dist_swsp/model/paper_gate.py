@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dist_swsp import keyed
 from dist_swsp.model.gate import zero_parameter
+from dist_swsp.ops import keyed
 from dist_swsp.ops.products import linear
 
 KERNEL, STRIDE = 5, 3

@@ -6,14 +6,14 @@ from typing import cast
 
 from torch import Tensor
 
-from dist_swsp import keyed
-from dist_swsp.batch import Batch
+from dist_swsp.config.settings import ModelSettings
+from dist_swsp.core.batch import Batch
 from dist_swsp.model.gate import Gate, GateInputs, Routing
 from dist_swsp.model.paper_gate import PaperGate
 from dist_swsp.model.spaces import Stack
 from dist_swsp.model.trunk import Side, Trunk
+from dist_swsp.ops import keyed
 from dist_swsp.ops.gating import noisy_top_k
-from dist_swsp.settings import ModelSettings
 
 
 class Router:

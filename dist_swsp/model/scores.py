@@ -1,4 +1,4 @@
-"""How a space scores queries against candidates. A new score is a class here, in SCORES and in signature.SCORE_TRAITS.
+"""How a space scores queries against candidates. A new score is a class here, with its name in SCORES.
 
 Shapes are as in candidates.py. The biases are added later, to the spaces' combined score.
 """
@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_swsp import geometry
-from dist_swsp.geometry import dot, square
+from dist_swsp.config.signature import Space
+from dist_swsp.core import geometry
+from dist_swsp.core.errors import UserError, suggest
+from dist_swsp.core.geometry import dot, square
 from dist_swsp.model.candidates import Groups, Shared, Targets
 from dist_swsp.ops.distance import shifted_closeness
 from dist_swsp.ops.products import squares, unit
@@ -26,6 +28,10 @@ Terms = tuple[Tensor, ...]
 class Score:
     """<h, t>, whatever the relation. The other scores replace some of its parts."""
 
+    curved = False  # whether it also works in P and D spaces
+    distance = False  # such scores are never positive, so they need biases
+    bilinear = False  # whether one matrix product scores all relations between two entities
+    multiple = 1  # a space's dimension must be a multiple of this
     parts = 1  # neighbouring coordinates that make one number
     not_for_gate: tuple[str, ...] = ()  # relation fields that the paper's gates do not read
 
@@ -80,6 +86,8 @@ class Additive(Score):
 class DistMult(Score):
     """<h r, t>."""
 
+    bilinear = True
+
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         # From near the identity, a symmetric relation would learn to rank the query itself first.
         return {"factor": Field(dim, "relation", 1.0)}
@@ -97,7 +105,7 @@ class DistMult(Score):
 class ComplEx(Score):
     """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
 
-    parts = 2
+    bilinear, multiple, parts = True, 2, 2
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         return {"real": Field(dim // 2, "relation", 1.0), "imag": Field(dim // 2, "relation", 1.0)}
@@ -116,6 +124,8 @@ class ComplEx(Score):
 class QuatE(DistMult):
     """<h ⊗ r / |r|, t>, with a vector's quarters as the parts of quaternions."""
 
+    bilinear, multiple = False, 4
+
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
         units_G = F.normalize(relations_G["factor"].unflatten(1, (4, -1)), dim=1).flatten(1)
         (a, b, c, d), (p, q, u, v) = heads_MD.chunk(4, dim=1), pick(units_G, groups.runs.members).chunk(4, dim=1)
@@ -129,6 +139,8 @@ class QuatE(DistMult):
 
 class Distance(Score):
     """-d²(exp h, exp t), whatever the relation: equation 15 of the paper."""
+
+    curved = distance = True
 
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
         still = heads_MD.new_zeros(len(groups.space_G), heads_MD.shape[1])
@@ -159,6 +171,8 @@ class SwisE(Distance):
 class MuR(Score):
     """-d²(exp(h r), exp t ⊕ exp shift). In E it is MuRE, and in P MuRP."""
 
+    curved = distance = True
+
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         return {"factor": Field(dim, "relation", 1.0), "shift": Field(dim, "relation", spread)}
 
@@ -177,12 +191,16 @@ class MuR(Score):
 class TransE(Additive):
     """-|h + r - t|, in the L1 norm."""
 
+    distance = True
+
     def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
         return -candidates.separations(queries[0], groups, paired=False)
 
 
 class RotatE(Score):
     """Minus the summed moduli of h exp(i angle) - t, with a vector's halves as real and imaginary parts."""
+
+    distance, multiple = True, 2
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         return {"angle": Field(dim // 2, "relation", math.pi)}
@@ -208,3 +226,18 @@ SCORES: dict[str, Score] = {
     "complex": ComplEx(),
     "quate": QuatE(),
 }
+
+
+def score_named(name: object) -> Score:
+    if not isinstance(name, str) or name not in SCORES:
+        raise UserError(f"Invalid setting: {name!r} is not a score.{suggest(str(name), SCORES)}")
+    return SCORES[name]
+
+
+def score_of(space: Space) -> Score:
+    """Return a space's score, after checking that it works in that kind of space and in that dimension."""
+    score = score_named(space.score)
+    if (space.kind != "E" and not score.curved) or space.dim % score.multiple:
+        size = {1: "", 2: " of even dimension"}.get(score.multiple, f" whose dimension {score.multiple} divides")
+        raise UserError(f"Invalid setting: the score {space.score} needs E spaces{size}, but model.spaces has {space}.")
+    return score

@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_swsp import keyed
-from dist_swsp.batch import Bags, Batch, Picked
+from dist_swsp.config.settings import ModelSettings, TrainSettings
+from dist_swsp.config.signature import SIGNS, Space
+from dist_swsp.core.batch import Bags, Batch, Picked
 from dist_swsp.model.candidates import Groups, Shared, Targets
-from dist_swsp.model.scores import SCORES
+from dist_swsp.model.scores import score_of
 from dist_swsp.model.trunk import Side
+from dist_swsp.ops import keyed
 from dist_swsp.ops.rows import add_picked, pick
 from dist_swsp.ops.runs import Runs, runs_of
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Rows, Table
-from dist_swsp.settings import ModelSettings, TrainSettings
-from dist_swsp.signature import SCORE_TRAITS, SIGNS, Space
 
 RUN = 64  # queries of one space and relation that a CPU thread takes at a time
 MASKS, FAR = 64, 2**40  # dropout's in a step, and where their random numbers start, past those of the gate's noise
@@ -77,8 +77,7 @@ class Stack:
             return Table([Part(f"space{i}.{name}", rows, owners[i]) for i in spaces], fields, group)
 
         self.ids, self.features, self.n_relations = list(spaces), features, relations
-        self.dim, self.score = spaces[self.ids[0]].dim, SCORES[spaces[self.ids[0]].score]
-        self.traits = SCORE_TRAITS[spaces[self.ids[0]].score]
+        self.dim, self.score = spaces[self.ids[0]].dim, score_of(spaces[self.ids[0]])
         self.whole = all(len(owners[i]) == 1 for i in spaces)
         spread = settings.init_scale * 3**0.5
         vector = Field(self.dim, "residual" if settings.trunk else "entity", spread)
@@ -111,7 +110,7 @@ class Stack:
         heads_MD = _on_base(heads_MD, heads.base)
         kept_MD = heads_MD * self._kept(keys_M, heads.bags.ids, batch) if batch.dropout else heads_MD
         queries, itself = self._encode(keys_M, spaces, kept_MD, local=self.whole), batch.irreflexive is not None
-        factors_SRD = self._factors(spaces.keys) if batch.asks_relations and self.traits.bilinear else None
+        factors_SRD = self._factors(spaces.keys) if batch.asks_relations and self.score.bilinear else None
         if queries is None:
             return Scored(heads_MD.new_zeros(0, 1 + itself), heads_MD.new_zeros(0, len(negatives.bags)))
         own, shared = Targets(_on_base(targets_MD, targets.base)), self._shared(spaces.keys, negatives_rows, negatives)
@@ -189,7 +188,7 @@ class Stack:
     def _size(self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, norm: int | str) -> Tensor:
         size, uses_G = partial(self.score.size, power=3 if norm == 3 else 2), queries.groups.runs.starts.diff()
         ends = (size(heads_MD) + size(tails_MD)).sum()
-        if norm == "dura" and not self.traits.distance:  # the inverse sample has the other half of its terms
+        if norm == "dura" and not self.score.distance:  # the inverse sample has the other half of its terms
             return 3 * size(queries.terms[0]).sum() + ends / 2
         return sum(((size(factor) * uses_G).sum() for factor in self.score.factors(queries.relations_G)), ends)
 

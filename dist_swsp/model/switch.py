@@ -10,8 +10,10 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor, nn
 
-from dist_swsp.allocator import keep_freed_memory
-from dist_swsp.batch import Bags, Batch
+from dist_swsp.config.settings import ModelSettings, TrainSettings
+from dist_swsp.config.signature import Space
+from dist_swsp.core.allocator import keep_freed_memory
+from dist_swsp.core.batch import Bags, Batch
 from dist_swsp.model import combination
 from dist_swsp.model.candidates import Shared
 from dist_swsp.model.gate import Routing
@@ -22,8 +24,6 @@ from dist_swsp.ops.rows import joined, mix
 from dist_swsp.parallel.dispatch import Dispatch
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.placement import Placement, place
-from dist_swsp.settings import ModelSettings, TrainSettings
-from dist_swsp.signature import Space
 
 Bias = Tensor | None
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dist_swsp.batch import Bags
+from dist_swsp.config.settings import ModelSettings
+from dist_swsp.core.batch import Bags
 from dist_swsp.model.gate import GateInputs
 from dist_swsp.ops.runs import distinct
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Rows, Table
-from dist_swsp.settings import ModelSettings
 
 
 @dataclass(frozen=True)

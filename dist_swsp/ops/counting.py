@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from dist_swsp.ops.backend import has_kernels, operation
-from dist_swsp.ops.formulas import inline
-from dist_swsp.ops.jit import ZERO, Array, array, empty, kernel, prange
+from dist_swsp.ops.compiler.formulas import inline
+from dist_swsp.ops.compiler.jit import ZERO, Array, array, empty, kernel, prange
 
 ONE = np.float32(1)
 INSERTED = 128  # the longest list of best candidates that is kept in order by insertion

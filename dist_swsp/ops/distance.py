@@ -4,11 +4,11 @@ import numpy as np
 from numba.extending import register_jitable
 from torch import Tensor
 
-from dist_swsp import geometry
-from dist_swsp.geometry import dot, square
+from dist_swsp.core import geometry
+from dist_swsp.core.geometry import dot, square
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import elementwise, gradient, inline
-from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.compiler.formulas import elementwise, gradient, inline
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
 from dist_swsp.ops.products import dots_of_arrays
 from dist_swsp.ops.runs import Runs, share
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import gradient, inline
-from dist_swsp.ops.jit import LINE, ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.compiler.formulas import gradient, inline
+from dist_swsp.ops.compiler.jit import LINE, ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
 
 MIN_NOISE = 0.01  # keeps the smoothed load differentiable when the gate learns to switch its noise off
 LOWEST = -1e9  # stands for the first logit left out, when none is

@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from dist_swsp.ops.jit import Array, fetch
-from dist_swsp.ops.scalar import EXACT, FLOAT, INT
+from dist_swsp.ops.compiler.jit import Array, fetch
+from dist_swsp.ops.compiler.scalar import EXACT, FLOAT, INT
 
 # A tile of ROWS x VECTORS vectors stays in registers, and a block of BLOCK x DEPTH numbers of `a` in the cache.
 LANES, VECTORS = (16, 4) if binding.get_host_cpu_features().get("avx512f") else (8, 2)

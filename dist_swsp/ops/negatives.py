@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import gradient, inline
-from dist_swsp.ops.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, prange
+from dist_swsp.ops.compiler.formulas import gradient, inline
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, prange
 
 MASKED = -1e30  # finite, so that a sample with no valid negative gives no NaN
 

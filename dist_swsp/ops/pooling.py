@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.jit import Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.compiler.jit import Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
 
 
 @kernel

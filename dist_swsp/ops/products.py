@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.geometry import dot, square
+from dist_swsp.core.geometry import dot, square
 from dist_swsp.ops.backend import has_kernels, operation
-from dist_swsp.ops.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, lanes, prange
 from dist_swsp.ops.matmul import DEPTH, LANES, matmul
 from dist_swsp.ops.rows import summed
 from dist_swsp.ops.runs import Runs

@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.jit import Array, array, empty, kernel, prange
+from dist_swsp.ops.compiler.jit import Array, array, empty, kernel, prange
 
 Key = int | Tensor  # a recorded GPU step must read its keys from the device
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import gradient, inline
-from dist_swsp.ops.jit import Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.compiler.formulas import gradient, inline
+from dist_swsp.ops.compiler.jit import Array, Pullback, differentiable, empty, kernel, lanes, prange
 from dist_swsp.ops.runs import Runs, share
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.jit import (
+from dist_swsp.ops.compiler.jit import (
     AHEAD,
     ZERO,
     Array,

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.ops.backend import has_kernels
-from dist_swsp.ops.jit import Array, array, kernel
+from dist_swsp.ops.compiler.jit import Array, array, kernel
 
 DIGIT = 9  # bits that a pass of the radix sort takes
 

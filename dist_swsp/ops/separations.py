@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import gradient, inline
-from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.compiler.formulas import gradient, inline
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
 
 BLOCK = 32  # candidates that stay in the cache while all queries pass
 NUMBERS = 2**26  # differences that the definition holds at a time, unless it must keep them for the gradient

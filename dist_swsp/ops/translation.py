@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp import geometry
-from dist_swsp.geometry import dot, square
+from dist_swsp.core import geometry
+from dist_swsp.core.geometry import dot, square
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import elementwise
-from dist_swsp.ops.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.compiler.formulas import elementwise
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
 from dist_swsp.ops.runs import Runs, share
 
 

@@ -9,8 +9,8 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.formulas import inline
-from dist_swsp.ops.jit import AHEAD, ZERO, Array, array, kernel, lanes, prange, prefetch
+from dist_swsp.ops.compiler.formulas import inline
+from dist_swsp.ops.compiler.jit import AHEAD, ZERO, Array, array, kernel, lanes, prange, prefetch
 from dist_swsp.ops.runs import Runs, runs_of, sort
 
 BETAS = 0.9, 0.999

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags, Picked
+from dist_swsp.core.batch import Bags, Picked
 from dist_swsp.ops.rows import permute, pick
 from dist_swsp.ops.runs import sort
 from dist_swsp.parallel.exchange import Exchange

@@ -12,7 +12,7 @@ import torch
 from torch import distributed, nn
 from torch.distributed import distributed_c10d as c10d
 
-from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.config.engine import EngineSettings
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.interrupts import Interrupts
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Bags
+from dist_swsp.core.batch import Bags
 from dist_swsp.parallel.group import Group
 
 

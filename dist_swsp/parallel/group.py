@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.interrupts import Interrupts, Stopped
 from dist_swsp.parallel.outboxes import Outboxes
 

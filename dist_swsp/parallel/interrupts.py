@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
 
 LAUNCHER = r"deepspeed(\.launcher\.\w+)?|ds|torchrun|torch\.distributed\.run|mpi(run|exec).*|hydra_.*|[op]rte(d|run)"
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp import keyed
-from dist_swsp.batch import Bags
+from dist_swsp.core.batch import Bags
+from dist_swsp.ops import keyed
 from dist_swsp.ops.pooling import pool
 from dist_swsp.ops.rows import joined, pick
 from dist_swsp.ops.runs import Sorted, distinct, sort

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.answers import Answer, Result
-from dist_swsp.batch import Bags, to_device
-from dist_swsp.data.interactions import History
+from dist_swsp.core.answers import Answer, Result
+from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.model import combination
 from dist_swsp.model.switch import Candidates, SwitchSpaces
+from dist_swsp.ranking.history import History
 from dist_swsp.ranking.ranker import Hidden, Ranker
 
 CHUNK = 8192  # queries in one pass over the candidates

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from dist_swsp.batch import Bags, Picked
-from dist_swsp.errors import UserError
+from dist_swsp.core.batch import Bags, Picked
+from dist_swsp.core.errors import UserError
 from dist_swsp.model.switch import Candidates, SwitchSpaces
 from dist_swsp.ops.counting import count_ahead, keep_best
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dist_swsp.errors import UserError, suggest
-from dist_swsp.recipes import settings_from
-from dist_swsp.settings import Settings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.errors import UserError, suggest
+from dist_swsp.tasks.defaults import load_settings
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ def settings_for(flags: Flags) -> Settings:
     for key in "data.min_count", "data.min_label_count", "train.epochs":  # 0 is no limit, or no training
         values[key] = max(values[key], 1)
     try:
-        return settings_from(values.items())
+        return load_settings(None, list(values.items()))
     except UserError as error:
         message = error.message
         for name, key in SAME.items():

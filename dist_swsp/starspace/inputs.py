@@ -4,12 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dist_swsp.data.columns import Columns
-from dist_swsp.data.location import Location
-from dist_swsp.errors import UserError
-from dist_swsp.settings import Settings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.location import Location
 from dist_swsp.starspace.flags import Flags
-from dist_swsp.text.files import LineFile
+from dist_swsp.tasks.text import TextTask
+from dist_swsp.tasks.text.files import LineFile
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def files(flags: Flags, flag: str, settings: Settings) -> list[LineFile]:
     if present > read:
         skipped = Location.parse(_shard(flags[flag], read))
         log.warning("%s is not read, since -numGzFile is %d. To read all, give -numGzFile %d.", skipped, read, present)
-    return [LineFile(Location.parse(name), Columns.of(settings)) for name in paths(flags, flag)]
+    return [LineFile(Location.parse(name), TextTask().columns(settings.data)) for name in paths(flags, flag)]
 
 
 def require_apart(flag: str, outputs: Sequence[str], inputs: Mapping[str, Sequence[str]]) -> None:

@@ -12,17 +12,18 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from dist_swsp.data.location import Location
-from dist_swsp.errors import UserError
+from dist_swsp.core.errors import UserError
+from dist_swsp.core.storage import new_file, parse_versioned
+from dist_swsp.data.dataset import concatenated, joined_texts
+from dist_swsp.data.reading.lines import read_lines
+from dist_swsp.data.reading.location import Location
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
+from dist_swsp.serving.numbers import joined_numbers
 from dist_swsp.starspace.flags import DEFAULTS, STORED, Flags, settings_for
-from dist_swsp.storage import new_file, parse_versioned
-from dist_swsp.text.files import read_lines
-from dist_swsp.text.model import TextModel
-from dist_swsp.text.tokens import LABEL, NGRAM, WORD
-from dist_swsp.text.vocabulary import Vocabulary, concatenated, joined_texts
-from dist_swsp.vectors.numbers import joined_numbers
+from dist_swsp.tasks.text.model import TextModel
+from dist_swsp.tasks.text.tokens import LABEL, NGRAM, WORD
+from dist_swsp.tasks.text.vocabulary import Vocabulary
 
 FORMAT = 1
 ORIGINAL = b"STARSPACE-"  # begins the original's binary models

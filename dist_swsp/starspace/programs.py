@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from dist_swsp.batch import Bags
-from dist_swsp.data.location import Location
-from dist_swsp.errors import UserError
+from dist_swsp.core.batch import Bags
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.lines import MAX_LINE, Where, read_lines, require_short
+from dist_swsp.data.reading.location import Location
+from dist_swsp.serving.numbers import joined_numbers
 from dist_swsp.starspace.testing import Candidates, open_model
-from dist_swsp.text import tokens
-from dist_swsp.text.files import MAX_LINE, read_lines, require_short
-from dist_swsp.text.model import TextModel
-from dist_swsp.text.pairs import query_shift
-from dist_swsp.text.tokens import WORD, Tokens, Where
-from dist_swsp.vectors.numbers import joined_numbers
+from dist_swsp.tasks.text import tokens
+from dist_swsp.tasks.text.model import TextModel
+from dist_swsp.tasks.text.pairs import query_shift
+from dist_swsp.tasks.text.tokens import WORD, Tokens
 
 log = logging.getLogger(__name__)
 

@@ -11,24 +11,24 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from dist_swsp import keyed
-from dist_swsp.batch import Bags, to_device
-from dist_swsp.data.columns import Columns
-from dist_swsp.data.location import Location
-from dist_swsp.errors import UserError
-from dist_swsp.ranking.evaluation import rank_metrics, rank_sums
+from dist_swsp.core.batch import Bags, to_device
+from dist_swsp.core.errors import UserError
+from dist_swsp.core.storage import new_file
+from dist_swsp.data.dataset import joined_texts
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.location import Location
+from dist_swsp.ops import keyed
+from dist_swsp.ranking.metrics import rank_metrics, rank_sums
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import READING, SHAPE, Flags, resolve, settings_for
 from dist_swsp.starspace.inputs import files, paths, require_apart
-from dist_swsp.storage import new_file
-from dist_swsp.text import pairs
-from dist_swsp.text.examples import Examples
-from dist_swsp.text.files import LineFile
-from dist_swsp.text.model import TextModel
-from dist_swsp.text.pairs import Draws, Side
-from dist_swsp.text.skipping import Skipped
-from dist_swsp.text.tokens import LABEL
-from dist_swsp.text.vocabulary import joined_texts
+from dist_swsp.tasks.text import pairs
+from dist_swsp.tasks.text.examples import Examples
+from dist_swsp.tasks.text.files import LineFile
+from dist_swsp.tasks.text.model import TextModel
+from dist_swsp.tasks.text.pairs import Draws, Side
+from dist_swsp.tasks.text.skipping import Skipped
+from dist_swsp.tasks.text.tokens import LABEL
 
 log = logging.getLogger(__name__)
 

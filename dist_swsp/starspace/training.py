@@ -5,29 +5,29 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import torch
 
-from dist_swsp.batch import Batch
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.loader import Loader
-from dist_swsp.errors import UserError
-from dist_swsp.parallel.engine_settings import EngineSettings
+from dist_swsp.config.engine import EngineSettings
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.group import Group
-from dist_swsp.run import new_model
-from dist_swsp.settings import Settings
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import SHAPE, Flags, resolve, settings_for
 from dist_swsp.starspace.inputs import files, paths, require_apart
-from dist_swsp.tasks import task_for
-from dist_swsp.text.model import TextModel
-from dist_swsp.text.prepare import prepare
-from dist_swsp.text.vocabulary import Vocabulary
+from dist_swsp.tasks.datasets import write_dataset
+from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.model import TextModel
+from dist_swsp.tasks.text.prepare import prepare
+from dist_swsp.tasks.text.problem import Texts
+from dist_swsp.tasks.text.vocabulary import Vocabulary
 from dist_swsp.training.learner import Learner, objective
+from dist_swsp.training.loop import Loop, Progress
 
 log = logging.getLogger(__name__)
 
@@ -48,22 +48,18 @@ def train(given: Flags, group: Group) -> None:
     _require_inputs_kept(flags)
     sources = {split: files(flags, flag, settings) for split, flag in inputs.items() if flags[flag]}
     with tempfile.TemporaryDirectory() as scratch:
-        prepare(
-            sources,
-            Path(scratch),
-            settings,
-            False,
-            Vocabulary(initial.names, settings.data) if initial else None,
-            labels=True,
+        fixed = Vocabulary(initial.names, settings.data) if initial else None
+        dataset = cast(
+            TextDataset, write_dataset(Path(scratch), sources, settings, partial(prepare, fixed=fixed, labels=True))
         )
-        dataset = Dataset(Path(scratch))
         log.info("%s", dataset.summary())
         _take_hints(flags, settings, dataset)
-        model = TextModel(new_model(settings, dataset, group), Vocabulary.of(dataset))
+        problem = Texts(settings, dataset, ["train"])
+        model = TextModel(problem.new_model(group), Vocabulary.of(dataset))
         model.spaces.initialise()
         if initial:
             initial.fill(model)
-        _fit(model, flags, settings, dataset)
+        Epochs(problem, model, flags).train()
     log.info("Saving %s and %s.tsv", out, out)
     models.Stored.of(model, flags).save(out)
 
@@ -77,14 +73,14 @@ def _require_inputs_kept(flags: Flags) -> None:
     require_apart("model", [name + ending for name in saved for ending in ("", ".tsv")], inputs)
 
 
-def _take_hints(flags: Flags, settings: Settings, dataset: Dataset) -> None:
+def _take_hints(flags: Flags, settings: Settings, dataset: TextDataset) -> None:
     train, examples = settings.train, dataset.sizes["train"]
     train.batch_size = max(min(max(examples // STEPS, SMALLEST), LARGEST), min(flags["batchSize"], examples))
     # The original draws anew for every five examples. A larger batch that shares as few learns less.
     train.negatives = max(train.negatives, min(SPARE // train.batch_size, MOST))
     if train.optimizer == "sgd":
         # The original's rate is for one example, and its gradient skips a bag's division. The cap spares the labels.
-        train.lr *= train.batch_size * min((dataset.info["mean_features"] - 1) ** settings.model.bag_power, 2)
+        train.lr *= train.batch_size * min((dataset.facts.mean_features - 1) ** settings.model.bag_power, 2)
     torch.set_num_threads(min(flags["thread"], torch.get_num_threads()))
     log.info(
         "-batchSize, -thread and -maxNegSamples are hints, and -negSearchLimit is a minimum: batches of %d share %d "
@@ -93,46 +89,48 @@ def _take_hints(flags: Flags, settings: Settings, dataset: Dataset) -> None:
     )
 
 
-def _fit(model: TextModel, flags: Flags, settings: Settings, dataset: Dataset) -> None:
-    learner, best, impatience = Learner(model.spaces, settings.train, EngineSettings()), math.inf, 0
-    steps = -(-dataset.sizes["train"] // (settings.train.batch_size or 1))
-    deadline, fall = time.monotonic() + flags["maxTrainTime"], max(1 - flags["termLr"] / flags["lr"], 0)
-    with closing(_batches(settings, dataset, "train", model.spaces.group.device)) as batches:
-        for epoch in range(flags["epoch"]):
-            if epoch and flags["saveEveryEpoch"]:
-                models.Stored.of(model, flags).save(Path(flags["model"] + f"_epoch{epoch}" * flags["saveTempModel"]))
-            started, losses, samples = time.monotonic(), [], 0
-            for step, batch in enumerate(islice(batches, steps), epoch * steps):
-                losses.append(learner.step(batch, step + 1, 1 - fall * step / (steps * flags["epoch"])).loss)
-                samples += batch.size
-                if late := time.monotonic() > deadline:
-                    break
-            if not math.isfinite(loss := torch.stack(losses).mean().item()):
-                raise UserError(f"The loss became NaN or infinite in epoch {epoch}. Try a lower -lr.")
-            log.info("Epoch %d: train error %.8f, %.0f samples/s", epoch, loss, samples / (time.monotonic() - started))
-            if dataset.sizes["valid"]:
-                log.info("Validation error: %.8f", loss := _validation_loss(model, settings, dataset))
-                best, impatience = min(best, loss), impatience + (loss > best)
-            if late or impatience > flags["validationPatience"]:
-                log.info("Stopping early: -%s is reached.", "maxTrainTime" if late else "validationPatience")
-                return
+class Epochs(Loop):
+    """Reports, validates and saves after each epoch, as the original does."""
 
+    def __init__(self, problem: Texts, model: TextModel, flags: Flags) -> None:
+        train = problem.settings.train
+        loader = problem.loader(["train"], train.batch_size or 1)
+        train.log_every, train.valid_every, train.compile = loader.steps_per_epoch, 1, False
+        learner = Learner(model.spaces, train, EngineSettings())
+        super().__init__(problem, learner, loader, Progress(finished=not flags["epoch"]), None)
+        fall = 1 - flags["termLr"] / flags["lr"]
+        self.decay_steps = self.last / fall if fall > 0 else math.inf
+        self.deadline = time.monotonic() + flags["maxTrainTime"]
+        self.text_model, self.flags, self.best_loss = model, flags, math.inf
 
-@torch.no_grad()
-def _validation_loss(model: TextModel, settings: Settings, dataset: Dataset) -> float:
-    """With the same draws each time."""
-    steps = -(-dataset.sizes["valid"] // (settings.train.batch_size or 1))
-    with closing(_batches(settings, dataset, "valid", model.spaces.group.device)) as batches:
-        losses = (
-            batch.size * objective(model.spaces(batch), batch, model.spaces, settings.train).loss.item()
-            for batch in islice(batches, steps)
+    def attend(self, late: bool) -> None:
+        progress, flags = self.progress, self.flags
+        epoch = (progress.step - 1) // self.loader.steps_per_epoch
+        log.info(
+            "Epoch %d: train error %.8f, %.0f samples/s", epoch, self.mean_loss, progress.samples / progress.seconds
         )
-        return sum(losses) / dataset.sizes["valid"]
+        progress.samples, progress.seconds, self.dashboard.seconds_before = 0, 0.0, 0.0  # the rate is of one epoch
+        if self.problem.dataset.sizes["valid"]:
+            log.info("Validation error: %.8f", loss := self._validation_loss())
+            self.best_loss, progress.stale = min(self.best_loss, loss), progress.stale + (loss > self.best_loss)
+        if early := late or progress.stale > flags["validationPatience"]:
+            log.info("Stopping early: -%s is reached.", "maxTrainTime" if late else "validationPatience")
+        progress.finished = early or progress.step >= self.last
+        if flags["saveEveryEpoch"] and not progress.finished:
+            path = Path(flags["model"] + f"_epoch{epoch + 1}" * flags["saveTempModel"])
+            models.Stored.of(self.text_model, flags).save(path)
 
+    def divergence(self) -> str:
+        epoch = (self.progress.step - 1) // self.loader.steps_per_epoch
+        return f"The loss became NaN or infinite in epoch {epoch}. Try a lower -lr."
 
-def _batches(settings: Settings, dataset: Dataset, split: str, device: torch.device) -> Generator[Batch, None, None]:
-    task = task_for(settings, dataset)
-    loader = Loader(dataset.shards([split]), task.variants, settings.train.batch_size or 1, settings.seed)
-    with closing(loader.batches()) as stream:
-        for step, samples in enumerate(stream, 1):
-            yield task.batch(samples, step, device)
+    @torch.no_grad()
+    def _validation_loss(self) -> float:
+        """It makes the same draws each time."""
+        problem = Texts(self.problem.settings, cast(TextDataset, self.problem.dataset), ["train"])
+        loader, total = problem.loader(["valid"], self.loader.batch_size), 0.0
+        with closing(loader.batches()) as stream:
+            for step, samples in enumerate(islice(stream, loader.steps_per_epoch), 1):
+                batch = problem.batch(samples, step, self.group.device)
+                total += batch.size * objective(self.model(batch), batch, self.model, self.settings).loss.item()
+        return total / loader.samples

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
-from dist_swsp.batch import Batch
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.core.batch import Batch
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops.rows import joined
+from dist_swsp.tasks.problem import Problem
 from dist_swsp.training.learner import Outcome
 
 PENDING = 2**15  # samples
@@ -20,10 +19,12 @@ PENDING = 2**15  # samples
 class Dashboard:
     """Without a folder it only counts. The `write` methods are collective."""
 
-    def __init__(self, folder: Path | None, model: SwitchSpaces, dataset: Dataset, step: int, seconds: float) -> None:
-        self.model, self.dataset, self.group = model, dataset, model.group
+    def __init__(self, folder: Path | None, model: SwitchSpaces, problem: Problem, step: int, seconds: float) -> None:
+        self.model, self.problem, self.group = model, problem, model.group
         self.writer = None
         if folder and self.group.rank == 0:
+            from torch.utils.tensorboard import SummaryWriter  # slow to import
+
             self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
         self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
         self.routes_RN = torch.zeros(model.n_relations, model.n, dtype=torch.int64, device=self.group.device)
@@ -96,10 +97,10 @@ class Dashboard:
     def write_routes(self, step: int) -> None:
         """Picture where each relation's samples went since the last picture."""
         routes_RN = self.group.sum(self.routes_RN).cpu()
-        if self.writer and self.model.gated and self.dataset.task == "kg" and routes_RN.any():
+        if self.writer and self.model.gated and self.problem.relation_vocabulary and routes_RN.any():
             from dist_swsp.training.pictures import draw_routes  # matplotlib is slow to import
 
-            picture = draw_routes(routes_RN.float().numpy(), self.dataset, self.labels, self.model.k)
+            picture = draw_routes(routes_RN.float().numpy(), self.problem, self.labels, self.model.k)
             self.writer.add_image("routing/relation_to_space", picture, step, dataformats="HWC")
         self.routes_RN.zero_()
 

@@ -13,12 +13,12 @@ from typing import Any
 import psutil
 import torch
 
+from dist_swsp.config.engine import EngineSettings
+from dist_swsp.core.storage import write_json
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.parallel.engine_settings import EngineSettings
 from dist_swsp.parallel.group import Group
-from dist_swsp.run import Run
-from dist_swsp.storage import write_json
-from dist_swsp.training.loop import Fit
+from dist_swsp.runs.run import Run
+from dist_swsp.training.fit import Fit
 from dist_swsp.training.protocol import protocol
 from dist_swsp.training.request import Request
 from dist_swsp.training.start import claimed
@@ -58,7 +58,7 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
         if kept != progress.step:
             group.each(lambda: run.measured().load(model.tables, fit.learner.replicated()))
         started = time.perf_counter()
-        measured = {split: fit.task.evaluate(model, split) for split in SPLITS[1:] if run.dataset.measured[split]}
+        measured = {split: fit.problem.evaluate(model, split) for split in SPLITS[1:] if run.dataset.measured[split]}
         ranking_seconds = time.perf_counter() - started
         fit.dashboard.write_metrics("test", measured.get("test", {}), kept)
         report = {
@@ -77,10 +77,10 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
             **fit.dashboard.summary(),
         }
         group.check()
-    found = {"train": report, **measured, "protocol": method}
-    for name in "by_relation", "by_history":
-        if groups := {split: getattr(metrics, name) for split, metrics in measured.items() if getattr(metrics, name)}:
-            found[name] = groups
+    found: dict[str, Any] = {"train": report, **measured, "protocol": method}
+    for split, metrics in measured.items():
+        for name, rows in metrics.groups.items():
+            found.setdefault(name, {})[split] = rows
     return found
 
 

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Batch, to_device
+from dist_swsp.config.engine import EngineSettings
+from dist_swsp.config.settings import TrainSettings
+from dist_swsp.core.batch import Batch, to_device
 from dist_swsp.model.gate import Routing, imbalance
-from dist_swsp.model.losses import LOSSES, itself
+from dist_swsp.model.losses import itself, loss_named
 from dist_swsp.model.switch import Scores, SwitchSpaces
 from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
-from dist_swsp.parallel.engine_settings import EngineSettings
-from dist_swsp.settings import TrainSettings
 from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
 from dist_swsp.training.recording import Recording
 
@@ -44,7 +44,7 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
         target_B, negatives_BC = settings.scale * target_B, settings.scale * negatives_BC
     if batch.log_odds:
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
-    losses_B = LOSSES[settings.loss](target_B, negatives_BC, batch.valid, settings)
+    losses_B = loss_named(settings.loss)(target_B, negatives_BC, batch.valid, settings)
     if scores.itself_B is not None and batch.irreflexive is not None:
         weights_B = settings.self_negative * batch.irreflexive.float()
         losses_B = losses_B + weights_B * itself(scores.target_B, scores.itself_B, settings)

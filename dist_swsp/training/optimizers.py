@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dist_swsp.config.settings import TrainSettings
 from dist_swsp.ops import updates
 from dist_swsp.parallel.table import Field, Table
-from dist_swsp.settings import TrainSettings
 
 
 class Rule(NamedTuple):

@@ -6,23 +6,21 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.graph import DIRECTIONS
+from dist_swsp.tasks.problem import Problem
 
 ROWS = 40  # the most frequent relations
 LABELS = 32  # spaces that are named along the top
 NAME = 40  # characters
 
 
-def draw_routes(counts_RN: np.ndarray, dataset: Dataset, spaces: list[str], k: int) -> np.ndarray:
+def draw_routes(counts_RN: np.ndarray, problem: Problem, spaces: list[str], k: int) -> np.ndarray:
     """An RGBA heat map of the share of each directed relation's samples that each space received."""
     totals = counts_RN.sum(1)
     shown = np.sort(np.argsort(-totals, kind="stable")[: min(ROWS, np.count_nonzero(totals))])
-    names = [
-        name if len(name) <= NAME else "…" + name[-NAME:]
-        for name in dataset.names("relations", (shown // DIRECTIONS).tolist())
+    labels = [
+        (name if len(name) <= NAME else "…" + name[-NAME:]) + " (inverse)" * direction
+        for name, direction in problem.relation_names(shown)
     ]
-    labels = [name + " (inverse)" * int(row % DIRECTIONS) for name, row in zip(names, shown, strict=True)]
     named = range(0, len(spaces), -(-len(spaces) // LABELS))
     figure = Figure(figsize=(6 + 0.25 * len(named), 2 + 0.2 * len(shown)), layout="constrained")
     axes = figure.subplots()

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from dist_swsp.config.settings import Settings, TrainSettings
+from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.sampling import count_negatives
-from dist_swsp.errors import UserError
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Table
-from dist_swsp.run import new_model
-from dist_swsp.settings import Settings, TrainSettings
-from dist_swsp.tasks import task_for
+from dist_swsp.tasks.problem import Problem
+from dist_swsp.tasks.registry import problem_for
 from dist_swsp.training.optimizers import state_width
 
 FLOAT, ID = 4, 8  # bytes
@@ -39,40 +39,20 @@ class Share:
 
 
 def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
-    model = new_model(settings, dataset, Group(size=ranks, device=SHAPES_ONLY))
-    shares = [_share(model, settings.train, _negatives(settings, dataset), rank) for rank in range(ranks)]
-    return [replace(share, working=share.working + _optional(model, settings, dataset)) for share in shares]
+    problem = problem_for(settings, dataset)
+    model, samples = problem.new_model(Group(size=ranks, device=SHAPES_ONLY)), (settings.train.batch_size or 0) // ranks
+    shares = [_share(model, settings.train, count_negatives(problem.candidates, settings), r) for r in range(ranks)]
+    more = problem.extra_memory(model, samples)
+    if model.gated and not model.trunk.gated:  # the paper's gates read every space
+        more += FLOAT * samples * GATE_COPIES * sum(space.dim for space in model.spaces)
+    return [replace(share, working=share.working + more) for share in shares]
 
 
-def _optional(model: SwitchSpaces, settings: Settings, dataset: Dataset) -> int:
-    """The bytes that a rank needs for the paper's gates, for users' histories, and for bags."""
-    mine, total = (settings.train.batch_size or 0) // model.group.size, 0
-    if model.gated and not model.trunk.gated:
-        total += FLOAT * mine * GATE_COPIES * sum(space.dim for space in model.spaces)
-    if settings.task == "rec":
-        total += FLOAT * sum(dataset.sizes.values())
-        if settings.model.user == "bag":
-            members = mine * settings.train.history * (1 + model.k)
-            total += 8 * ID * members + 2 * FLOAT * model.trunk.width * min(
-                members, (1 + model.n) * dataset.info["items"]
-            )
-    if settings.task == "text":
-        members = (mine + _negatives(settings, dataset)) * dataset.info["mean_features"] * (1 + model.k)
-        rows = min(members, (1 + model.n) * task_for(settings, dataset).features)
-        total += 8 * ID * members + 2 * FLOAT * max(space.dim for space in model.spaces) * rows
-    return total
-
-
-def product_flops(settings: Settings, dataset: Dataset) -> float:
-    """The operations in a sample's matrix products: each is made once forwards and twice backwards."""
-    model = new_model(settings, dataset, Group(device=SHAPES_ONLY))
+def product_flops(problem: Problem) -> float:
+    """Count the operations in a sample's matrix products. Each is made once forwards and twice backwards."""
+    model = problem.new_model(Group(device=SHAPES_ONLY))
     active = (model.n if model.router.by_pair else model.k) * sum(space.dim for space in model.spaces) / model.n
-    gate = model.gate.work * model.gated
-    return 6 * (active * _negatives(settings, dataset) + gate)
-
-
-def _negatives(settings: Settings, dataset: Dataset) -> int:
-    return count_negatives(task_for(settings, dataset).candidates, settings)
+    return 6 * (active * count_negatives(problem.candidates, problem.settings) + model.gate.work * model.gated)
 
 
 def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from dist_swsp.batch import Batch
+from dist_swsp.core.batch import Batch
 
 T = TypeVar("T")
 Action = Callable[[], T]

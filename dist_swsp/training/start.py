@@ -10,15 +10,16 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from dist_swsp import checkpoint, storage
-from dist_swsp.checkpoint import Checkpoint
-from dist_swsp.errors import UserError
-from dist_swsp.inheritance import inherit
+from dist_swsp.config.recipes import by_key
+from dist_swsp.config.settings import Settings
+from dist_swsp.core import storage
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.group import Group
-from dist_swsp.recipes import by_key
-from dist_swsp.run import Run
-from dist_swsp.settings import Settings
+from dist_swsp.runs import checkpoint
+from dist_swsp.runs.checkpoint import Checkpoint
+from dist_swsp.runs.inheritance import inherit
+from dist_swsp.runs.run import Run
 from dist_swsp.training import plan
 from dist_swsp.training.request import LENGTH, Request, changes
 

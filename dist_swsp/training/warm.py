@@ -7,15 +7,13 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from dist_swsp.batch import to_device
-from dist_swsp.checkpoint import BLOCK, Checkpoint
-from dist_swsp.data.adding import dropped_names
-from dist_swsp.data.graph import DIRECTIONS
-from dist_swsp.errors import UserError
+from dist_swsp.core.batch import to_device
+from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Part, Table
-from dist_swsp.run import Run, new_model
-from dist_swsp.tasks import task_for
+from dist_swsp.runs.checkpoint import BLOCK, Checkpoint
+from dist_swsp.runs.inheritance import dropped_names
+from dist_swsp.runs.run import Run
 from dist_swsp.training.learner import Learner
 
 log = logging.getLogger(__name__)
@@ -30,11 +28,11 @@ class WarmStart:
             raise UserError(f"{self.earlier.path} is no longer the run that {run.path} started from. Put that back.")
         from_refit = run.origin["from_refit"] and (refit or not run.dataset.holds_out)
         self.source: Checkpoint = self.earlier.serving() if from_refit else self.earlier.measured()
-        features = self._matches(task_for(run.settings, run.dataset).vocabularies)
-        relations = np.zeros(1, np.int64)
-        if run.dataset.task == "kg":
-            named = self._matches(["relations"]).repeat(DIRECTIONS)
-            relations = np.where(named < 0, -1, DIRECTIONS * named + np.arange(len(named)) % DIRECTIONS)
+        problem, relations = run.problem(), np.zeros(1, np.int64)
+        features, directions = self._matches(problem.vocabularies), run.dataset.samples_per_record
+        if problem.relation_vocabulary:
+            named = self._matches([problem.relation_vocabulary]).repeat(directions)
+            relations = np.where(named < 0, -1, directions * named + np.arange(len(named)) % directions)
         self.old_rows = {"entities": features, "relations": relations, "shape": np.zeros(1, np.int64)}
 
     def apply(self, learner: Learner, resumed: bool) -> None:
@@ -50,7 +48,7 @@ class WarmStart:
         self.earlier.warn_if_unfinished(self.source)
         if model.group.rank == 0:
             self.source.verify(Group(device=model.group.device))
-        old = new_model(self.earlier.settings, self.earlier.dataset, model.group)
+        old = self.earlier.problem().new_model(model.group)
         old_parts = {part.name: part for table in old.tables for part in table.parts}
         self.source.load([], learner.replicated() if with_state else dict(model.named_parameters()))
         for table in model.tables:

@@ -1,0 +1,1 @@
+"""What every other package builds on: errors, batches, geometry, and writing files safely."""

@@ -1,0 +1,100 @@
+"""What every task hands to the model: queries and targets as bags of feature ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dist_swsp.core.errors import UserError
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Ragged, weighted lists of ids. Without offsets and weights each id is a bag of one, which is the fast case."""
+
+    ids: Tensor
+    offsets: Tensor | None = None  # bag i is ids[offsets[i] : offsets[i + 1]]
+    weights: Tensor | None = None  # one for each id, given together with offsets
+
+    def __len__(self) -> int:
+        return len(self.ids) if self.offsets is None else len(self.offsets) - 1
+
+    @classmethod
+    def ragged(cls, ids: Tensor, lengths: Tensor, weights: Tensor) -> Self:
+        return cls(ids, F.pad(lengths.cumsum(0), (1, 0)), weights)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Bags"]) -> "Bags":
+        ids = torch.cat([bags.ids for bags in pieces])
+        if all(bags.offsets is None for bags in pieces):
+            return cls(ids)
+        lengths = [torch.ones_like(bags.ids) if bags.offsets is None else bags.offsets.diff() for bags in pieces]
+        weights = [torch.ones_like(bags.ids).float() if bags.weights is None else bags.weights for bags in pieces]
+        return cls.ragged(ids, torch.cat(lengths), torch.cat(weights))
+
+    def take(self, index: Tensor) -> "Bags":
+        """The bags at `index`, which may repeat."""
+        if self.offsets is None or self.weights is None:
+            return Bags(self.ids.index_select(0, index))
+        lengths = self.offsets.diff()[index]
+        moved_by = (self.offsets[index] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+        members = torch.arange(len(moved_by), device=index.device) + moved_by
+        return Bags.ragged(self.ids[members], lengths, self.weights[members])
+
+    def shift(self, amounts: Tensor) -> Self:
+        """Add one amount to all ids of each bag."""
+        if self.offsets is not None:
+            amounts = amounts.repeat_interleave(self.offsets.diff())
+        return replace(self, ids=self.ids + amounts)
+
+    def copies(self, amounts: Tensor) -> "Bags":
+        """All bags with the first amount added to their ids, then with the second, and so on."""
+        ids = (amounts[:, None] + self.ids).flatten()
+        if self.offsets is None or self.weights is None:
+            return Bags(ids)
+        return Bags.ragged(ids, self.offsets.diff().repeat(len(amounts)), self.weights.repeat(len(amounts)))
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Stands for rows[index], which whoever uses them gathers on the way."""
+
+    rows: Tensor
+    index: Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's share of a training step."""
+
+    queries: Bags
+    relations: Tensor
+    targets: Bags
+    negatives: Bags  # shared by all samples on all ranks
+    valid: Tensor  # [samples, negatives]: False where a negative is a right answer
+    positions: Tensor  # each sample's place in the global batch
+    size: int  # samples in the global batch
+    noise_key: int | Tensor
+    log_odds: tuple[Tensor, ...] = ()  # that the targets and the negatives are drawn, if the loss allows for them
+    weights: Tensor | None = None  # of the samples in the loss
+    dropout: float = 0.0  # the share of a single id's coordinates that are zeroed in a query
+    irreflexive: Tensor | None = None  # whether each query is also its own negative
+    asks_relations: bool = False  # whether each sample's relation is also predicted from its ends
+
+    def __post_init__(self) -> None:
+        if not len(self.queries) == len(self.targets) == len(self.relations):  # kernels would read past the shortest
+            raise UserError("The prepared data is damaged: not every sample has one query and one target.")
+
+    @property
+    def of_single_ids(self) -> bool:
+        return all(bags.offsets is None for bags in (self.queries, self.targets, self.negatives))
+
+
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """A copy to a GPU goes through pinned memory, so that the host can run ahead and prepare the next steps."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -1,0 +1,1 @@
+"""Finds files, and reads their tables and lines."""

@@ -1,0 +1,198 @@
+"""Numba kernels: how they are compiled, cached and threaded, and how they join autograd."""
+
+import logging
+import math
+import os
+import threading
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from pickle import UnpicklingError
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from filelock import FileLock
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.errors import NumbaPedanticWarning
+from numba.extending import intrinsic
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+warnings.filterwarnings("ignore", category=NumbaPedanticWarning)  # about the names in the code that it inlines
+
+Array = np.ndarray
+Pullback = Callable[..., tuple[Array, ...]]  # from the outputs' gradients to those of the leading inputs
+prange: Any = numba.prange
+LINE, AHEAD = 64, 8  # bytes in a cache line, and the rows by which a prefetch leads
+ZERO = np.float32(0)  # a sum that starts from 0.0 would be a float64
+# Autograd's names for the operations that end the built-in scores. Each has a new result, which its gradient ignores.
+SPARE_RESULTS = {"_DifferentiableBackward", "_AllToAllBackward", "CatBackward0", "NegBackward0"}
+
+# Numba notices a change only in a kernel's own file, and the formulas are in others.
+_SOURCES = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(__file__).parents[2] / "core/geometry.py"]
+_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+_quietly = np.errstate(all="ignore")  # as torch is; a loss or a score that is not finite is caught later
+_set = threading.local()  # as Numba's number of threads is
+_forked = False
+
+
+def _after_fork() -> None:
+    """Keep a forked child on one thread. OpenMP's others did not survive, so Numba would abort and torch would hang."""
+    global _forked
+    _forked = True
+    torch.set_num_threads(1)
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile at the first call, once for each installation. A `prange` loop runs on as many threads as torch has."""
+    compiled, has_prange = cache(partial(_dispatcher, function)), "prange" in function.__code__.co_names
+
+    def call(*args: Any) -> Any:
+        threaded = has_prange and not _forked
+        if threaded and lanes() != getattr(_set, "threads", 0):
+            wanted, _set.threads = torch.get_num_threads(), lanes()
+            numba.set_num_threads(_set.threads)
+            torch.set_num_threads(wanted)  # they share OpenMP, whose count Numba resets when it starts
+        return compiled(threaded)(*args)
+
+    return call
+
+
+def _dispatcher(function: Callable[..., Any], threaded: bool) -> Callable[..., Any]:
+    """Return Numba's form of a function. It is stored by name, so the name says all that the code depends on."""
+    named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    named.__qualname__ = f"{function.__qualname__}_{'threaded' if threaded else 'serial'}_{_VERSION:x}"
+    compiled = numba.njit(named, parallel=threaded, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _LockedCache(named)
+    return compiled
+
+
+class _LockedCache(FunctionCache):
+    """Numba's store of compiled code, used by one process at a time. Two could otherwise choose one file's name."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError), self._lock():
+            try:
+                if found := super().load_overload(signature, context):
+                    return found
+            except (EOFError, UnpicklingError):  # a crash left a file cut short
+                self.flush()
+        _announce()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError), self._lock():  # the kernel works even if it cannot be stored
+            super().save_overload(signature, compiled)
+
+    def _lock(self) -> FileLock:
+        return FileLock(Path(self.cache_path) / "kernels.lock")
+
+
+@cache
+def _announce() -> None:
+    log.info("Compiling kernels for this CPU. That takes up to half a minute, and only the first time.")
+
+
+def lanes() -> int:
+    """The number of threads. A kernel that adds into shared rows keeps a total for each."""
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
+def fetch(builder: Any, place: Any) -> None:
+    """Emit a hint to bring one line to the cache."""
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [place.type, flag, flag, flag])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *map(flag, (0, 3, 1))]
+    )
+
+
+@intrinsic
+def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
+    """Have a row brought to the cache, for a kernel that will need it AHEAD rows from now."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        found = context.make_array(matrix)(context, builder, values[0])
+        size = builder.extract_value(found.strides, 0)
+        start = builder.mul(values[1], size)
+        stop = builder.add(start, builder.add(size, size.type(LINE - 4)))
+        with cgutils.for_range_slice(builder, start, stop, size.type(LINE)) as (offset, _):
+            fetch(builder, cgutils.pointer_add(builder, found.data, offset))
+
+    return numba.void(matrix, numba.intp), generate
+
+
+def empty(*shape: int) -> Array:
+    """A float32 array, aligned for vector instructions if it is large."""
+    return torch.empty(shape, dtype=torch.float32).numpy() if math.prod(shape) > 2**15 else np.empty(shape, np.float32)
+
+
+def zeros(*shape: int) -> Array:
+    return np.zeros(shape, np.float32)
+
+
+def array(value: Any) -> Any:
+    """What a kernel takes in place of a value."""
+    return value.contiguous().numpy(force=True) if isinstance(value, Tensor) else value
+
+
+def _tensors(outputs: Array | tuple[Array, ...]) -> Any:
+    return tuple(map(torch.from_numpy, outputs)) if isinstance(outputs, tuple) else torch.from_numpy(outputs)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., tuple[Any, Pullback]], reuses_first: bool, *args: Any) -> Any:
+        ctx.reuses_first = reuses_first
+        ctx.save_for_backward(*(arg for arg in args if isinstance(arg, Tensor)))
+        outputs, ctx.pullback = function(*map(array, args))
+        return _tensors(outputs)
+
+    @staticmethod
+    @_quietly
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.pullback is None or torch.is_grad_enabled():
+            raise RuntimeError("A kernel can be differentiated only once. For more, use backend.kernels(False).")
+        inputs = ctx.saved_tensors  # raises if one was changed in place
+        if ctx.reuses_first:
+            torch.autograd.graph.increment_version(inputs[0])  # whatever else has saved it will raise
+        pullback, ctx.pullback = ctx.pullback, None  # frees what it holds
+        arrays = [array(grad) for grad in grads]
+        # Autograd adds into a gradient that seems unshared, so one that passes through must stay the same tensor.
+        given = dict(zip(map(id, arrays), grads, strict=True))
+        found = [given[id(grad)] if id(grad) in given else torch.from_numpy(grad) for grad in pullback(*arrays)]
+        return None, None, *found, *[None] * (len(ctx.needs_input_grad) - 2 - len(found))
+
+
+def _spare(values: Tensor) -> Tensor:
+    """Return the tensor if the operation that made it is known not to need it again, and otherwise a copy."""
+    return values if values.grad_fn and values.grad_fn.name() in SPARE_RESULTS else values.clone()
+
+
+def differentiable(function: Callable[..., tuple[Any, Pullback]], reuses_first: bool = False) -> Callable[..., Any]:
+    """Make a function of tensors from one of arrays that also returns its pullback.
+
+    Autograd cannot see what happens to arrays. So neither may change what it is given, and the pullback may read the
+    inputs but not the outputs. With `reuses_first`, the pullback may write over the first input, which saves time.
+    """
+
+    @_quietly
+    def call(*args: Any) -> Any:
+        if torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args):
+            first = _spare(args[0]) if reuses_first else args[0]
+            return _Differentiable.apply(function, reuses_first, first, *args[1:])
+        return _tensors(function(*map(array, args))[0])
+
+    return call

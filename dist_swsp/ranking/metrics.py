@@ -1,0 +1,27 @@
+"""Metrics of ranks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+class Metrics(dict[str, float]):
+    """The metrics of all queries. `groups` may give them apart too, as in groups["by_relation"][name]."""
+
+    def __init__(self, overall: dict[str, float], **groups: dict[str, dict[str, float]]) -> None:
+        super().__init__(overall)
+        self.groups = groups
+
+
+def rank_sums(ranks: Tensor, hits: Sequence[int]) -> Tensor:
+    return rank_terms(ranks, hits).sum(1)
+
+
+def rank_metrics(totals: Sequence[float], hits: Sequence[int]) -> dict[str, float]:
+    (queries, *sums), names = totals, ["mrr", "mean_rank", *(f"hits@{k}" for k in hits)]
+    return {name: total / queries for name, total in zip(names, sums, strict=True)} | {"queries": int(queries)}
+
+
+def rank_terms(ranks: Tensor, hits: Sequence[int]) -> Tensor:
+    return torch.stack([torch.ones_like(ranks), 1 / ranks, ranks, *(ranks <= k for k in hits)])

@@ -1,0 +1,47 @@
+"""The names that a run has vectors for, and those vectors, a block at a time."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from dist_swsp.core.batch import Bags
+from dist_swsp.core.errors import UserError
+from dist_swsp.tasks.questions import Questions
+
+NUMBERS = 2**22  # in a block
+
+
+class Catalogue:
+    """One kind of name, such as `items`. Those that the model was never trained on are not in it."""
+
+    def __init__(self, questions: Questions, kind: str | None) -> None:
+        self.questions, self.dataset, self.model = questions, questions.dataset, questions.model
+        self.kinds = [name for name in questions.vector_kinds or [questions.kind] if questions.trained[name]]
+        if kind and kind not in self.kinds:
+            raise UserError(f"{questions.path} has vectors of {' and '.join(self.kinds)}, and none of {kind}.")
+        self.kind = kind or self.kinds[0]
+        self.size, self.bags = questions.trained[self.kind], partial(questions.vector_bags, self.kind)
+
+    def ids(self, names: Sequence[str]) -> np.ndarray:
+        try:
+            found = self.dataset.ids(self.kind, names)
+        except UserError as error:
+            others = [f"--of {kind}" for kind in self.kinds if kind != self.kind]
+            raise UserError(error.message + "".join(f" There is also {other}." for other in others)) from None
+        for place in np.flatnonzero(found >= self.size).tolist():
+            raise UserError(f"{names[place]!r} occurs only in held-out data, so the model has no vector for it.")
+        return found
+
+    def blocks(self) -> Iterator[tuple[pa.Array, Bags]]:
+        done = 0
+        for names in self.dataset.name_blocks(self.kind, max(NUMBERS // sum(s.dim for s in self.model.spaces), 1)):
+            if not len(names := names[: self.size - done]):
+                return
+            yield names, self.bags(np.arange(done, done := done + len(names)))
+
+    @torch.no_grad()
+    def vectors(self, bags: Bags) -> list[torch.Tensor]:
+        return self.model.vectors(bags)

@@ -1,0 +1,34 @@
+"""The names nearest to one, by the geometry of each space."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dist_swsp.core import geometry
+from dist_swsp.core.answers import Result, checked_k
+from dist_swsp.model.scores import score_of
+from dist_swsp.serving.catalogue import Catalogue
+
+
+@torch.no_grad()
+def neighbours(catalogue: Catalogue, name: str, k: int) -> list[Result]:
+    own, k, done = int(catalogue.ids([name])[0]), checked_k(k), 0
+    query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), catalogue.model.curvatures()
+    scores, ids = query[0].new_zeros(0), query[0].new_zeros(0, dtype=torch.int64)
+    for _, bags in catalogue.blocks():
+        sides = zip(catalogue.model.spaces, query, catalogue.vectors(bags), curvatures, strict=True)
+        found = torch.stack([_closeness(score_of(space).distance, *rest) for space, *rest in sides]).mean(0)
+        numbers = torch.arange(done, done := done + len(bags), device=found.device)
+        scores, ids = torch.cat([scores, found[numbers != own]]), torch.cat([ids, numbers[numbers != own]])
+        scores, places = scores.topk(min(k, len(scores)))
+        ids = ids[places]
+    names = catalogue.dataset.names(catalogue.kind, ids.tolist())
+    return [{"name": name, "score": score} for name, score in zip(names, scores.tolist(), strict=True)]
+
+
+def _closeness(by_distance: bool, query: Tensor, rows: Tensor, k: Tensor) -> Tensor:
+    if not by_distance:
+        return F.cosine_similarity(query, rows)
+    squares = geometry.squared_distance(geometry.expmap0(query, k), geometry.expmap0(rows, k), k)
+    return -squares[:, 0] * geometry.chord_scale(k) / 4  # an `E` distance is half of the flat limit

@@ -1,0 +1,33 @@
+"""Vectors of queries and of targets whose inner product is the model's score, for a nearest-neighbour index."""
+
+import torch
+from torch import Tensor
+
+from dist_swsp.config.settings import ModelSettings
+from dist_swsp.core.batch import Bags
+from dist_swsp.core.geometry import square
+from dist_swsp.model import combination
+from dist_swsp.model.switch import SwitchSpaces
+
+
+def is_exact(model: ModelSettings) -> bool:
+    flat = all(space.kind == "E" and space.score in ("dot", "distance") for space in model.signature)
+    return flat and combination.is_sum(model) and model.gate_input != "pair"
+
+
+@torch.no_grad()
+def folded(model: SwitchSpaces, bags: Bags, as_query: bool) -> Tensor:
+    """The spaces' coordinates; a column for each space's squared lengths; and two for the biases."""
+    rows, relations = model.vectors(bags), bags.ids.new_zeros(len(bags))
+    _, (query, target) = model.trunk.read(bags, relations, bags)
+    ones, bias = rows[0].new_ones(len(bags), 1), query.query_bias if as_query else target.answer_bias
+    bias_B1 = 0 * ones if bias is None else bias[:, None]
+    squares_BN = torch.cat(list(map(square, rows)), dim=1)
+    if not as_query:
+        return torch.cat([*rows, squares_BN, bias_B1, ones], dim=1)
+    routing = model.route(bags, relations)
+    gates_BN = torch.zeros_like(squares_BN).scatter(1, routing.spaces_BK, combination.factors(routing, model.settings))
+    distant_N = gates_BN.new_tensor([space.score == "distance" for space in model.spaces])  # -|q - t|² has three terms
+    weighted = [some * factor[:, None] for some, factor in zip(rows, (gates_BN * (1 + distant_N)).T, strict=True)]
+    constant_B1 = bias_B1 - (gates_BN * distant_N * squares_BN).sum(1, keepdim=True)
+    return torch.cat([*weighted, -gates_BN * distant_N, ones, constant_B1], dim=1)

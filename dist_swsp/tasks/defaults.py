@@ -1,0 +1,81 @@
+"""The one place where settings are layered. Each layer replaces those before it.
+
+1. The plain defaults, in config/settings.py.
+2. The task's defaults.
+3. The defaults that follow the data, which docs/training.md lists.
+4. The settings of a run that is resumed or started from, in place of 3.
+5. The recipe, and then the KEY=VALUE arguments.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from dist_swsp.config.recipes import Override, Values, by_key, given, settings_from
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.tasks.registry import TASKS, task_named
+
+ABOUT_SPACES = "model.spaces", "model.k", "model.score", "model.combine", "model.trunk", "model.gate"
+
+
+def load_settings(
+    recipe: Path | None = None,
+    overrides: Sequence[Override] = (),
+    base: Settings | None = None,
+    task: str = "kg",
+    dataset: Dataset | None = None,
+    only_data: bool = False,
+) -> Settings:
+    """Layer the settings. `base` is a stored run's, and `task` counts if no layer names one.
+
+    With a `dataset`, the result leaves nothing open. With `only_data` the model is not checked, which spares torch.
+    """
+    chosen = {"task": task} | (by_key(base) if base else {}) | given(recipe, overrides)
+    own = task_named(chosen["task"])
+    if only_data:
+        return _suited_to_task(own.defaults | chosen)
+    settings = _with_model(defaults := own.defaults, chosen)
+    if dataset and settings.adapt and not base:
+        if not decides_spaces(chosen):
+            settings = _with_model(defaults := defaults | own.spaces_for(dataset), chosen)
+        if not settings.model.gated:  # gated models keep the plain defaults, which are the fastest
+            settings = _with_model(defaults | own.training_for(settings, dataset, chosen), chosen)
+    if dataset:
+        train = settings.train
+        train.batch_size = train.batch_size or min(max(2 ** round(math.log2(dataset.samples / 64)), 256), 4096)
+        train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
+    return settings
+
+
+def decides_spaces(chosen: Values) -> bool:
+    """Tell whether the user has said something about the spaces or the gate."""
+    return any(key.startswith(ABOUT_SPACES) for key in chosen)
+
+
+def _with_model(defaults: Values, chosen: Values) -> Settings:
+    """Check the scores and the loss, and fill in the defaults that depend on the scores."""
+    from dist_swsp.model import losses, scores
+
+    values = defaults | chosen
+    if "model.score" in values and not scores.score_named(values["model.score"]).curved:
+        values.setdefault("model.spaces", "E200")
+    settings = _suited_to_task(values)
+    losses.loss_named(settings.train.loss)
+    by_distance = [scores.score_of(space).distance for space in settings.model.signature]
+    if settings.model.biases is None:
+        settings.model.biases = any(by_distance)
+    return settings
+
+
+def _suited_to_task(values: Values) -> Settings:
+    """Build the settings, and refuse any that only other tasks accept."""
+    settings, plain = settings_from(values.items()), by_key(Settings.model_validate({}))
+    task = task_named(settings.task)
+    foreign = {entry for other in TASKS.values() for entry in other.own_settings} - set(task.own_settings)
+    for key, value in by_key(settings).items():
+        if value != plain[key] and {key, f"{key}={value}"} & foreign:
+            raise UserError(f"Invalid setting: {key} does not apply to --task {settings.task}.")
+    task.check(settings)
+    return settings

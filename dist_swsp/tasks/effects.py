@@ -1,0 +1,68 @@
+"""Which settings have no effect in a run, given its other settings and its data."""
+
+import logging
+from collections.abc import Iterable
+
+from dist_swsp.config.settings import Settings
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.tasks.registry import task_named
+
+log = logging.getLogger(__name__)
+
+# What these need. Each task says which of them it `uses`.
+FOR_SOME_TASKS = {
+    "data.split": "--task rec and one file, which is split for you",
+    "model.user": "--task rec",
+    "model.bag_power": "--task text, or --task rec with model.user=bag",
+    "train.history": "--task rec with model.user=bag",
+}
+
+
+def warn_of_unused(given: Iterable[str], settings: Settings, dataset: Dataset) -> None:
+    """Name each of the settings that the user gave and that changes nothing."""
+    unused = {key: need for keys, (met, need) in _needs(settings, dataset).items() if not met for key in keys.split()}
+    used = set(task_named(settings.task).uses(settings, dataset))
+    unused |= {key: need for key, need in FOR_SOME_TASKS.items() if key not in used}
+    for key in given:
+        if key in unused:
+            log.warning("%s has no effect here: it needs %s.", key, unused[key])
+
+
+def _needs(settings: Settings, dataset: Dataset) -> dict[str, tuple[object, str]]:
+    """For some keys, whether this run has what they need, and what that is."""
+    data, model, train, spaces = dataset.settings, settings.model, settings.train, settings.model.signature
+    curved, ours = any(space.kind != "E" for space in spaces), dataset.facts.split_by_us
+    by_relation = any(space.score not in ("distance", "dot", "cosine") for space in spaces)
+    validates, sampled = dataset.measured.get("valid"), train.loss != "full_softmax"
+    return {
+        "data.holdout data.holdout_limit": (ours, "one file, which is split for you"),
+        "data.rating_column": (data.min_rating is not None, "--task rec and data.min_rating"),
+        "data.time_column": (data.split.endswith("time"), "--task rec and a data.split by time"),
+        "data.buckets": (data.ngrams > 1, "data.ngrams of 2 or more"),
+        "data.keywords": (data.pairing == "keywords", "data.pairing=keywords"),
+        "data.window": (data.pairing == "words" or data.word_weight, "data.pairing=words or data.word_weight"),
+        "data.min_label_count data.label_separator": (data.pairs_bags and not data.documents, "labels"),
+        "model.score": (any(":" not in term for term in model.spaces.split(",")), "a space that names no score"),
+        "model.curvature model.initial_curvature": (curved, "a P or D space"),
+        "model.combine model.gate_weights": (model.k != 1, "model.k of 2 or more"),
+        "model.gate_input model.gate_layer train.balance train.gate_lr": (model.gated, "a gate among several spaces"),
+        "model.gate_dim": (
+            model.gated and not model.trunk and model.gate_input in ("query", "relation"),
+            "the default gate and model.trunk=false",
+        ),
+        "train.margin": (train.loss in ("hinge", "margin"), "train.loss=hinge or margin"),
+        "train.temperature": (train.loss == "adversarial", "train.loss=adversarial"),
+        "train.scale": (train.loss.endswith("softmax"), "train.loss=softmax or full_softmax"),
+        "train.negatives": (sampled, "a train.loss other than full_softmax"),
+        "train.popularity": (sampled and data.single_targets, "negatives that are drawn from a vocabulary"),
+        "train.norm": (train.regularization, "train.regularization"),
+        "train.space_lr_share": (model.trunk, "model.trunk"),
+        "train.relation_lr": (
+            by_relation or model.biases or (curved and model.curvature != "fixed"),
+            "relation parameters, biases or a learned curvature",
+        ),
+        "train.target_dropout": (not data.single_targets, "targets that are bags"),
+        "train.valid_samples": (validates, "a validation split"),
+        "train.patience": (validates and not train.max_steps, "a validation split, and no train.max_steps"),
+        "train.earlier_data": (train.warm_start, "a warm start"),
+    }

@@ -1,0 +1,40 @@
+"""Link prediction in a knowledge graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dist_swsp.config.recipes import Values
+from dist_swsp.config.settings import Settings
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.tasks.graph.dataset import GraphDataset
+from dist_swsp.tasks.graph.defaults import spaces_for, training_for
+from dist_swsp.tasks.graph.prepare import graph_columns, prepare
+from dist_swsp.tasks.graph.synthetic import Generated
+from dist_swsp.tasks.protocol import Task
+
+OWN = "relations", "types", "type_columns", "type_separator", "literals", "holdout", "holdout_limit"
+
+
+class GraphTask(Task):
+    dataset = GraphDataset
+    own_settings = *(f"data.{name}" for name in OWN), "train.self_negative", "train.relation_loss", "train.dropout"
+    columns, prepare = staticmethod(graph_columns), staticmethod(prepare)
+    spaces_for, training_for = staticmethod(spaces_for), staticmethod(training_for)
+
+    def generated(self, settings: Settings) -> Generated:
+        return Generated()
+
+    def problem(self, settings: Settings, dataset: GraphDataset, splits: Sequence[str] = SPLITS[:1]) -> Any:
+        from dist_swsp.tasks.graph.problem import Links
+
+        return Links(settings, dataset, splits)
+
+    def questions(self) -> Any:
+        from dist_swsp.tasks.graph.questions import LinkQuestions
+
+        return LinkQuestions
+
+    def inspect(self, dataset: GraphDataset, seed: int) -> tuple[Values, str]:
+        from dist_swsp.tasks.graph.inspection import inspect
+
+        return inspect(dataset, seed)

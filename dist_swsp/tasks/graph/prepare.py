@@ -1,0 +1,126 @@
+"""Prepares a graph: reads its triples, gives its entities types, and splits it by pairs of entities."""
+
+from duckdb import DuckDBPyConnection
+
+from dist_swsp.config.recipes import Values
+from dist_swsp.config.settings import DataSettings
+from dist_swsp.core.errors import UserError, suggest
+from dist_swsp.data import records
+from dist_swsp.data.database import count
+from dist_swsp.data.preparation import Preparation
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.tasks.graph import entity_types, supplied
+from dist_swsp.tasks.graph.dataset import SUPPLIED, GraphDataset
+from dist_swsp.tasks.graph.synthetic import Generated
+
+# A random number shared by all edges between two entities, in either direction.
+PAIR_DRAW = "md5_number_lower(concat_ws('\t', {seed}, least(head, tail), greatest(head, tail)))"
+CHOSEN = """
+CREATE TABLE chosen AS SELECT id AS relation FROM relations WHERE coalesce(list_contains($names::TEXT[], name), true)
+"""
+MEASURED = "records SEMI JOIN chosen USING (relation)"
+HOLD_OUT = f"""
+UPDATE records SET split = CASE WHEN pair < $share * 2 ** 64 THEN 1 ELSE 2 END
+WHERE pair IN (SELECT pair FROM {MEASURED} WHERE pair < $share * 2 ** 64 OR pair >= (1 - $share) * 2 ** 64)
+"""
+# Each entity and relation that train lost gets one of its pairs back.
+RETURN_TO_TRAIN = """
+UPDATE records SET split = 0 WHERE split > 0 AND pair IN (
+    SELECT min(pair) FROM (SELECT unnest([head, tail]) AS entity, split, pair FROM records)
+    GROUP BY entity HAVING min(split) > 0
+    UNION SELECT min(pair) FROM records GROUP BY relation HAVING min(split) > 0
+);
+"""
+PREFIXED = """
+SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities
+"""
+# Users, items and ratings: the third column has a few numbers, and each of the others far more names.
+RATINGS = """
+SELECT bool_and(TRY_CAST(replace(tail, ',', '.') AS DOUBLE) IS NOT NULL)
+       AND least(approx_count_distinct(head), approx_count_distinct(relation)) > 3 * approx_count_distinct(tail)
+FROM raw
+"""
+RELATION_LAST = "SELECT approx_count_distinct(relation) > greatest(50, 3 * approx_count_distinct(tail)) FROM raw"
+TAILS_APART = """
+SELECT count(*) < (SELECT count(DISTINCT tail) FROM raw) / 10
+FROM (SELECT DISTINCT tail FROM raw) tails SEMI JOIN raw ON raw.head = tails.tail
+"""
+
+
+def graph_columns(settings: DataSettings) -> Columns:
+    others = {"rec": ("user", "item"), "text": ("text", "label")}
+    return Columns(tuple(GraphDataset.columns), tuple(settings.extra_columns), settings, lists=SUPPLIED, others=others)
+
+
+def prepare(job: Preparation) -> Values:
+    db, data, wanted = job.db, job.settings.data, graph_columns(job.settings.data)
+    by_order, first = records.load(job, GraphDataset, wanted, reused="relation"), job.sources["train"][0]
+    if not data.columns and not (first.titles and wanted.titled(first.titles)):
+        _require_graph(db, first.path, by_order)
+    if data.type_columns and data.type_separator:
+        entity_types.qualify(db, data.type_separator)
+    if job.added:
+        records.add(db, job.added, "raw")
+        if data.type_columns and job.added.settings.typed:
+            entity_types.type_added(db, job.added)
+    db.execute(f"CREATE VIEW mentions AS {_mentions(db)}")
+    draw = PAIR_DRAW.format(seed=job.settings.seed) if job.splitting else "NULL"
+    records.number(db, GraphDataset, "raw", {"entities": "FROM mentions"}, f"{draw} AS pair")
+    _choose_relations(db, data.relations)
+    facts: Values = {"types": entity_types.type_entities(db, data)} if data.typed else {}
+    if job.splitting:
+        share = min(data.holdout, data.holdout_limit / count(db, f"SELECT count(*) FROM {MEASURED}"))
+        db.execute(HOLD_OUT, {"share": share})
+        if job.earlier:
+            db.register("earlier", job.earlier.records(db))
+            db.execute(f"UPDATE records SET split = 0 WHERE split > 0 AND pair IN (SELECT {draw} FROM earlier)")
+        db.execute(RETURN_TO_TRAIN + entity_types.RETURN_TO_TRAIN * data.typed)
+    if data.typed:
+        db.execute(entity_types.RELATIONS)
+    if literals := sum(file.literals for files in job.sources.values() for file in files):
+        facts["skipped"] = [f"Triples left out for their literals: {literals:,}. data.literals=true keeps them"]
+    written = records.write(job, GraphDataset, extra=supplied.write(db, job.folder, facts))
+    return (
+        written
+        | facts
+        | {
+            "generated": isinstance(first, Generated),
+            "prefixed": not data.typed and count(db, PREFIXED),
+            "duplicates": count(db, "SELECT count(*) FROM raw") - sum(written["splits"].values()),
+            "measured": records.count_by_split(db, MEASURED),
+        }
+    )
+
+
+def _require_graph(db: DuckDBPyConnection, path: object, by_order: list[RecordFile]) -> None:
+    """Refuse three columns whose shape says that they are not heads, relations and tails, in that order."""
+    if count(db, RATINGS):
+        raise UserError(
+            f"{path}: the third column has only a few numbers, like ratings. If these are users and items, add "
+            "--task rec. If it is a graph, name its head, relation and tail, as in data.columns=[1,2,3]."
+        )
+    if by_order and count(db, RELATION_LAST) and count(db, TAILS_APART):
+        raise UserError(
+            f"{by_order[0].path}: the third column has far fewer names than the second, so it may be the "
+            "relation. Set data.columns=[1,3,2] if it is, or data.columns=[1,2,3]."
+        )
+
+
+def _mentions(db: DuckDBPyConnection) -> str:
+    """Return a query for each use of an entity's name, with its split and the type that its row gives it."""
+    columns, parts = db.table("raw").columns, []
+    for side, negatives in zip(("head", "tail"), SUPPLIED, strict=True):
+        kind = f"{side}_type" if f"{side}_type" in columns else "NULL"
+        for name in [side] + [f"unnest({negatives})"] * (negatives in columns):
+            parts.append(f"SELECT {name} AS name, {kind} AS type, split FROM raw")
+    return " UNION ALL ".join(parts)
+
+
+def _choose_relations(db: DuckDBPyConnection, chosen: list[str] | None) -> None:
+    """Make the table `chosen`, of the relations that are held out and measured."""
+    db.execute(CHOSEN, {"names": chosen})
+    for name in chosen or []:
+        if not count(db, "SELECT count(*) FROM relations WHERE name = ?", [name]):
+            known = [row[0] for row in db.execute("SELECT name FROM relations").fetchall()]
+            raise UserError(f"{name!r} in data.relations is not among the relations.{suggest(name, known)}")

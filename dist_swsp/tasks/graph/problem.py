@@ -1,0 +1,86 @@
+"""Ranking the tails and the heads of triples."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.batch import Bags, Batch, to_device
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.loader import Samples
+from dist_swsp.data.sampling import Sampler, corrections, uniform_negatives
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops import keyed
+from dist_swsp.ops.negatives import unequal
+from dist_swsp.ops.runs import sort
+from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.tasks.graph.dataset import GraphDataset
+from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.graph.triples import Graph, orient
+from dist_swsp.tasks.problem import Problem
+
+
+class Links(Problem):
+    dataset: GraphDataset
+    relation_vocabulary = "relations"
+
+    def __init__(self, settings: Settings, dataset: GraphDataset, splits: Sequence[str]) -> None:
+        super().__init__(settings, dataset, splits, ["entities"])
+        self.measured: Sequence[str] = ()  # relations, in place of those that the data was prepared for
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.dataset)
+
+    @cached_property
+    def sampler(self) -> Sampler | None:
+        """Uniform negatives need none, and so nothing is held for each entity."""
+        if not (types := self.graph.types) and not self.settings.train.popularity:
+            return None
+        return Sampler(self.graph.degrees(self.splits), self.settings, types=types.of_entity if types else None)
+
+    def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
+        oriented = np.vstack([orient(samples.records, samples.variants), samples.positions])
+        # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
+        oriented = oriented.take(sort(torch.from_numpy(oriented[1])).order.numpy(), axis=1)
+        queries, relations, targets, positions = to_device(oriented, device)
+        sampler, settings = self.sampler, self.settings
+        drawn = sampler.draw(step) if sampler else uniform_negatives(step, self.candidates, settings)
+        negatives = to_device(drawn, device)
+        valid = unequal(targets, negatives)
+        if self.graph.types:
+            valid &= to_device(self.graph.types.table(oriented[1], drawn), device)
+        return Batch(
+            queries=Bags(queries),
+            relations=relations,
+            targets=Bags(targets),
+            negatives=Bags(negatives),
+            valid=valid,
+            positions=positions,
+            size=samples.size,
+            noise_key=keyed.key(settings.seed, "noise", step),
+            log_odds=corrections(settings, device, sampler.odds(oriented[2]), sampler.odds(drawn)) if sampler else (),
+            dropout=settings.train.dropout,
+            asks_relations=settings.train.relation_loss > 0,
+            irreflexive=queries != targets if settings.train.self_negative else None,
+        )
+
+    def evaluate(
+        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
+    ) -> Metrics:
+        return evaluate(model, self.graph, split, samples, self.settings.seed, known, self.measured)
+
+    def measure_only(self, relations: Sequence[str]) -> None:
+        self.measured = relations
+
+    def protocol(self, split: str) -> dict[str, Any]:
+        facts = self.dataset.facts
+        if split in facts.supplied:
+            return {"candidates": "supplied negatives", "hidden": [], "untrained_negatives": facts.untrained_negatives}
+        return {"candidates": "entities of the relation's types" if facts.types else "all entities", "hidden": SPLITS}
+
+    def overall_protocol(self) -> dict[str, Any]:
+        return {"relations": self.dataset.settings.relations or "all"}

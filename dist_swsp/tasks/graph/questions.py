@@ -1,0 +1,126 @@
+"""A graph's queries: triples with None for the head or for the tail."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dist_swsp.core.answers import as_name
+from dist_swsp.core.batch import Bags, to_device
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.questions import read_column, read_table
+from dist_swsp.ranking.prediction import Posed
+from dist_swsp.ranking.ranker import Hidden
+from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
+from dist_swsp.tasks.graph.triples import Graph, NoRivals
+from dist_swsp.tasks.labels import Labels
+from dist_swsp.tasks.questions import Listed, Questions, Targets, mark_unknown
+
+
+class LinkQuestions(Questions):
+    dataset: GraphDataset
+    kind, roles = "entities", ("head", "relation", "tail")
+    forms, usage = ({"head", "relation"}, {"relation", "tail"}), "--relation and either --head or --tail"
+    vocabulary_of, vector_kinds = GraphDataset.columns, ("entities",)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.dataset)
+
+    def query(self, parts: dict[str, Any]) -> Any:
+        return tuple(map(parts.get, self.roles))
+
+    def pose(self, queries: Listed) -> Iterator[Posed]:
+        asked = list(map(self._checked, self._listed(queries)))
+        backwards = np.array([query["head"] is None for query in asked], bool)
+        entities = self._ids(asked, "entities", [query["head"] or query["tail"] or "" for query in asked])
+        relations = self._ids(asked, "relations", [query["relation"] for query in asked])
+        untrained = np.array(["unknown" in query for query in asked], bool)
+        untrained |= (entities >= self.trained["entities"]) | (relations >= self.trained["relations"])
+        directed = DIRECTIONS * relations + backwards
+        if self.graph.types:  # training never compares entities of the wrong type
+            untrained |= ~self.graph.types.fit(directed ^ 1, entities)
+        sides = to_device(np.stack([entities, directed]), self.group.device)
+
+        def hidden(some: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
+            mine = sides[:, to_device(some, self.group.device)]
+            return NoRivals(self.graph, mine[0], mine[1], () if include_known else SPLITS, among).mask
+
+        yield from [Posed(asked, Bags(sides[0]), sides[1], untrained, hidden)] * bool(asked)
+
+    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
+        bags, untrained, unknown = super().targets(posed, names)
+        if self.graph.types:
+            untrained |= ~self.graph.types.fit(posed.relations.cpu().numpy(), bags.ids.cpu().numpy())
+        return Targets(bags, untrained, unknown)
+
+    def title(self, answer: Mapping[str, Any]) -> str:
+        return f"({answer['head'] or '?'}, {answer['relation']}, {answer['tail'] or '?'})"
+
+    def examples(self, records: np.ndarray, count: int) -> list[Any]:
+        heads, relations, _ = records[np.sort(np.unique(records[:, 1], return_index=True)[1])[:count]].T
+        named = self.dataset.names("entities", heads), self.dataset.names("relations", relations)
+        return [(head, relation, None) for head, relation in zip(*named, strict=True)]
+
+    def types(self, ids: np.ndarray) -> tuple[list[str], list[int]]:
+        types = self.graph.types
+        return (list(self.dataset.facts.types), types.of_entity[ids].tolist()) if types else super().types(ids)
+
+    def relation_labels(self) -> dict[str, str]:
+        names = self.dataset.names("relations", range(self.dataset.relations))
+        labels = self._labels_of_relations(names, self.labels) if self.labels else []
+        return {name: label for name, label in zip(names, labels, strict=False) if label}
+
+    def add_labels(self, answers: Sequence[Any], labels: Labels) -> None:
+        super().add_labels(answers, labels)
+        labels.add(answers, "label", labels.of([answer["head"] or answer["tail"] or "" for answer in answers]))
+        labels.add(answers, "relation_label", self._labels_of_relations([a["relation"] for a in answers], labels))
+
+    def _labels_of_relations(self, names: Sequence[str], labels: Labels) -> list[str | None]:
+        """A label is the entity's if one has the same name."""
+        free = self.dataset.find("entities", names) < 0
+        return [label if mine else None for label, mine in zip(labels.of(names), free, strict=True)]
+
+    def _ids(self, asked: list[dict[str, Any]], vocabulary: str, names: list[str]) -> np.ndarray:
+        ids, unknown = self.look_up(vocabulary, names)
+        mark_unknown(asked, np.arange(len(asked)), names, unknown)
+        return ids
+
+    def _listed(self, queries: Listed) -> Iterable[Any]:
+        if not isinstance(queries, Path | pa.Table):
+            return queries
+        wanted = self.columns(self.roles)
+        if (table := read_table(queries, wanted) if isinstance(queries, Path) else queries) is None:
+            return self._read(queries)
+        heads, relations, tails = (read_column(table, wanted, role) for role in self.roles)
+        if relations is None or (heads is None and tails is None):
+            raise UserError(
+                f"A table of queries needs the columns 'relation', and 'head' or 'tail', and has {table.column_names}."
+            )
+        absent = [None] * len(table)
+        return zip(heads or absent, relations, tails or absent, strict=True)
+
+    def _checked(self, query: Sequence[Any]) -> dict[str, Any]:
+        query = self.query(dict(query)) if isinstance(query, Mapping) else query
+        if (
+            not isinstance(query, tuple | list | np.ndarray)
+            or len(query) != 3
+            or (query[0] is None) == (query[2] is None)
+        ):
+            raise UserError(f"A query is (head, relation, None) or (None, relation, tail), not {query!r}.")
+        names = [None if name is None and place != 1 else as_name(name) for place, name in enumerate(query)]
+        return dict(zip(self.roles, names, strict=True))
+
+    def _read(self, path: Path) -> Iterator[tuple[str | None, str, str | None]]:
+        """From lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
+        for number, line in self.lines(path).items():
+            cells = [cell.strip() for cell in line.split("\t")]
+            if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):
+                forms = "head<TAB>relation<TAB>? or ?<TAB>relation<TAB>tail"
+                raise UserError(f"{path}, line {number}: expected {forms}, not {line[:80]!r}")
+            head, relation, tail = cells
+            yield (None, relation, tail) if head == "?" else (head, relation, None)

@@ -1,0 +1,81 @@
+"""What a task gives the one model, trainer and ranker: its sizes, its batches and its metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.batch import Batch
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.loader import Loader, Records, Samples
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.metrics import Metrics
+
+
+class Problem(ABC):
+    """Ranking targets for queries. Both are bags of features, and a query may also have a relation."""
+
+    metric = "mrr"  # chooses the best model
+    records = Records  # reads the shards
+    relation_vocabulary: str | None = None  # each of its names has one relation for each sample of a record
+
+    def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str], vocabularies: list[str]) -> None:
+        """The features are the names of the `vocabularies`, end to end. The first of those holds the candidates."""
+        self.settings, self.dataset, self.splits, self.vocabularies = settings, dataset, splits, vocabularies
+        self.features = sum(dataset.counts[name] for name in vocabularies)
+        self.candidates = dataset.counts[vocabularies[0]]
+        named = self.relation_vocabulary
+        self.relations = dataset.samples_per_record * dataset.counts[named] if named else 1
+
+    @abstractmethod
+    def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
+        """Turn one rank's samples into its share of a training step."""
+
+    @abstractmethod
+    def evaluate(
+        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
+    ) -> Metrics:
+        """Measure a split, or a seeded sample of it, hiding the other answers in the `known` splits.
+
+        All ranks must call it together.
+        """
+
+    def new_model(self, group: Group) -> SwitchSpaces:
+        """Return a model whose tables have no rows yet."""
+        return SwitchSpaces(self.settings.model, self.features, self.relations, group, self.settings.seed)
+
+    def loader(self, splits: Sequence[str], batch_size: int, rank: int = 0, ranks: int = 1) -> Loader:
+        """Return the stream of one rank's samples."""
+        shards, variants = self.dataset.shards(splits), self.dataset.samples_per_record
+        return Loader(shards, variants, batch_size, self.settings.seed, rank, ranks, self.records)
+
+    def measure_only(self, relations: Sequence[str]) -> None:
+        """Have `evaluate` rank only the records of these relations."""
+        raise UserError(f"The model was trained on {self.dataset.noun}, which have no relations.")
+
+    def relation_names(self, relations: np.ndarray) -> list[tuple[str, int]]:
+        """Give some of the model's relations their names in the `relation_vocabulary`, and their directions."""
+        ids, directions = np.divmod(relations, self.dataset.samples_per_record)
+        return list(zip(self.dataset.names(self.relation_vocabulary or "", ids), directions.tolist(), strict=True))
+
+    def protocol(self, split: str) -> dict[str, Any]:
+        """Describe for metrics.json the candidates of a split, and the splits whose answers are hidden."""
+        return {"candidates": f"all {self.vocabularies[0]}", "hidden": []}
+
+    def overall_protocol(self) -> dict[str, Any]:
+        """Describe for metrics.json whatever holds for both held-out splits."""
+        return {}
+
+    def extra_memory(self, model: SwitchSpaces, samples: int) -> int:
+        """Estimate the bytes that a rank with this many samples a step needs for bags and the like."""
+        return 0
+
+
+def bag_memory(members: int, model: SwitchSpaces, features: int, width: int) -> int:
+    """Estimate the bytes for the members of a step's bags: 8 copies of each id, and each distinct row twice."""
+    return 8 * 8 * members + 2 * 4 * width * min(members, (1 + model.n) * features)

@@ -1,0 +1,241 @@
+"""Asks a trained model by name. A task says only how its questions are posed."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from dist_swsp.config.settings import DataSettings, Settings
+from dist_swsp.core.answers import Answer, as_name, checked_k
+from dist_swsp.core.batch import Bags, to_device
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.location import Location
+from dist_swsp.data.reading.questions import read_names, read_records
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ranking.prediction import Pool, Posed, answer
+from dist_swsp.ranking.ranker import Ranker, made_ready
+from dist_swsp.tasks.labels import Labels
+
+log = logging.getLogger(__name__)
+
+LABELLED = 4096  # answers at a time
+SCORED = 128  # pairs in a tile
+
+
+Listed: TypeAlias = Path | pa.Table | Sequence[Any]  # a file, or what it would hold
+
+
+class Targets(NamedTuple):
+    """An answer for each query."""
+
+    bags: Bags
+    untrained: np.ndarray
+    unknown: np.ndarray  # whether its name is not in the data
+
+
+class Scored(NamedTuple):
+    """A block of records with their scores, which are NaN where training gave a record no meaning."""
+
+    records: Sequence[tuple[Any, ...]]
+    scores: np.ndarray
+    unknown: list[list[str]]  # each record's names that are not in the data
+
+
+@dataclass(eq=False)
+class Questions(ABC):
+    """All ranks must call the methods together."""
+
+    path: Path  # of the run, for messages
+    settings: Settings
+    dataset: Any
+    model: SwitchSpaces
+    trained: Mapping[str, int]  # how many names at the start of each vocabulary the model knows
+    resident: bool = False  # whether the model is in memory, and its candidates are kept ready for single queries
+    reading: dict[str, Any] = field(default_factory=dict)  # the user's data.* settings for the files that they ask with
+    labels: Labels | None = None
+
+    kind: str = field(init=False)  # the vocabulary of the answers
+    roles: tuple[str, ...] = field(init=False)  # of the names in a record that is scored, the answer last
+    forms: ClassVar[Sequence[set[str]]] = ()  # the sets of parts with which one query can be asked
+    usage: ClassVar[str] = "a list or a file of queries"
+    vocabulary_of: ClassVar[dict[str, str]] = {}  # for each part of a query that is a name
+    vector_kinds: ClassVar[Sequence[str]] = ()  # the vocabularies that have vectors, the usual one first
+    embeds_texts: ClassVar[bool] = False
+    retrieves: ClassVar[bool] = False  # whether its vectors can serve a retrieval index
+
+    def __post_init__(self) -> None:
+        self.group = self.model.group
+        self._ready = cache(lambda: made_ready(self.model, self.trained[self.kind]) if self.resident else ())
+
+    @abstractmethod
+    def pose(self, queries: Listed) -> Iterator[Posed]:
+        """Turn queries into blocks of what the model takes."""
+
+    @abstractmethod
+    def query(self, parts: dict[str, Any]) -> Any:
+        """One of `queries`, from its parts in one of the `forms`."""
+
+    def title(self, answer: Mapping[str, Any]) -> str:
+        """Show the query of an answer."""
+        return f"For {answer[self.roles[0]]}"
+
+    def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
+        """Return the bags whose vectors are those of some names in one of the `vector_kinds`."""
+        return Bags(to_device(ids, self.group.device))
+
+    def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
+        """Give blocks with a vector for each text, if the model `embeds_texts`."""
+        raise UserError(f"{self.path} was trained on {self.dataset.noun}, and only a text model embeds texts.")
+
+    def examples(self, records: Any, count: int) -> list[Any]:
+        """Make a few queries of some training records, for the report. Without any it shows neighbours."""
+        return []
+
+    def plotted(self, targets: torch.Tensor) -> tuple[str, np.ndarray]:
+        """Choose the names that the report draws, the most frequent first, given the targets of a large batch."""
+        ids, counts = targets.cpu().unique(return_counts=True)
+        return self.kind, ids[counts.argsort(descending=True, stable=True)].numpy()
+
+    def types(self, ids: np.ndarray) -> tuple[list[str], list[int]]:
+        """Return the names of the types, if there are any, and the number of the type of each plotted name."""
+        return [], [0] * len(ids)
+
+    def relation_labels(self) -> dict[str, str]:
+        """Return the label of each relation that has one."""
+        return {}
+
+    def add_labels(self, answers: Sequence[Any], labels: Labels) -> None:
+        """Put the labels beside the names in some answers."""
+        labels.add([result for answer in answers for result in answer["results"]])
+
+    def labelled(self, answers: Iterable[Answer]) -> Iterator[Answer]:
+        """Give the answers, with labels if there are any."""
+        answers = iter(answers)
+        while self.labels and (some := list(islice(answers, LABELLED))):
+            self.add_labels(some, self.labels)
+            yield from some
+        yield from answers
+
+    def single(self, **parts: Any) -> list[Any]:
+        """Make a list of one query from its parts, in which a label may stand for a name."""
+        given = {name: part for name, part in parts.items() if part is not None}
+        if set(given) not in self.forms:
+            raise UserError(f"{self.path} was trained on {self.dataset.noun}, so ask it with {self.usage}.")
+        return [self.query(self.labels.in_query(given, self.vocabulary_of) if self.labels else given)]
+
+    def predict(
+        self,
+        queries: Listed,
+        k: int,
+        include_known: bool,
+        pool: Pool | None = None,
+        explain: bool = False,
+        strict: bool = False,
+    ) -> Iterator[Answer]:
+        """Answer in order. A query with a name that is not in the data is marked, or if `strict` is an error."""
+        pool, k, untrained, unknown = pool or self.pool(), checked_k(k), 0, []
+        for posed in self.pose(queries):
+            untrained += int(posed.untrained.sum())
+            for query in (query for query in posed.asked if "unknown" in query):
+                if strict:
+                    self._require_known(query)
+                unknown.append(query["unknown"][0])
+            yield from self.labelled(answer(self.model, posed, pool, k, include_known, explain))
+        if untrained:
+            example = (
+                f" Names that are not in the data, such as {unknown[0]!r:.80}, occur in {len(unknown)}."
+                if unknown
+                else ""
+            )
+            log.warning("%d of the queries are unknown to the model, and get no results.%s", untrained, example)
+
+    def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
+        """All trained names, or those among the `candidates`."""
+        if documents is not None:
+            raise UserError(f"{self.path} was trained on {self.dataset.noun}, and cannot search documents.")
+        if candidates is None:
+            return Pool(self.trained[self.kind], self._describe, ready=self._ready)
+        listed = np.unique(self.dataset.ids(self.kind, self.names(candidates)))
+        if not len(among := listed[listed < self.trained[self.kind]]):
+            raise UserError("The model was trained on none of the candidates.")
+        if len(among) < len(listed):
+            log.warning("%d of the candidates were never trained, and are left out.", len(listed) - len(among))
+        return Pool(Bags(to_device(among, self.group.device)), lambda found: self._describe(among[found]), among)
+
+    def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]]) -> Iterator[Scored]:
+        """Score each record's last name as an answer to the rest."""
+        unknown = []
+        for scored in map(self._scored, blocks):
+            unknown += [names[0] for names in scored.unknown if names]
+            yield scored
+        if unknown:
+            message = "%d of the records have a name that is not in the data, such as %.80r, and get no score."
+            log.warning(message, len(unknown), unknown[0])
+
+    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
+        ids, unknown = self.look_up(self.kind, names)
+        return Targets(Bags(to_device(ids, self.group.device)), unknown | (ids >= self.trained[self.kind]), unknown)
+
+    def look_up(self, vocabulary: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the names' ids, and whether each is unknown. The id 0 stands in for those that are."""
+        found = self.dataset.find(vocabulary, names)
+        return found.clip(min=0), found < 0
+
+    def names(self, listed: Path | Iterable[Any]) -> list[str]:
+        if isinstance(listed, pa.Table):
+            raise UserError("Give a list of names, such as one column of this table, or a Path for a file.")
+        return list(self.lines(listed).values()) if isinstance(listed, Path) else list(map(as_name, listed))
+
+    def lines(self, path: Path) -> dict[int, str]:
+        return read_names(path, self.reading.get("encoding", "utf-8"))
+
+    def columns(self, roles: tuple[str, ...], **reading: Any) -> Columns:
+        """Return the columns to read from a table: those of the training data, unless others are given."""
+        settings = DataSettings.model_validate(self.reading | reading)
+        return Columns.of_questions(self.dataset, self.roles, roles, settings, settings.model_dump(exclude_unset=True))
+
+    def records(self, path: Path | Location, **reading: Any) -> Iterator[list[tuple[str, ...]]]:
+        """Read blocks of records to score."""
+        return filter(None, read_records(path, self.columns(self.roles, **reading)))
+
+    @torch.no_grad()
+    def _scored(self, records: Sequence[tuple[Any, ...]]) -> Scored:
+        for record in records:
+            if not isinstance(record, tuple) or len(record) != len(self.roles) or None in record:
+                raise UserError(f"Each record to score needs a {', a '.join(self.roles)}. This one is {record!r}.")
+        scores, unknown, done = np.empty(len(records), np.float32), [], 0
+        for posed in self.pose([self.query(dict(zip(self.roles[:-1], record, strict=False))) for record in records]):
+            some = slice(done, done := done + len(posed.asked))
+            targets = self.targets(posed, names := [as_name(record[-1]) for record in records[some]])
+            ranker = Ranker(self.model, posed.bags, posed.relations, 0, len(posed.asked), SCORED)
+            found = ranker.scores(targets.bags).cpu().numpy()
+            scores[some] = np.where(posed.untrained | targets.untrained, np.nan, found)
+            for query, name, missing in zip(posed.asked, names, targets.unknown.tolist(), strict=True):
+                unknown.append(query.get("unknown", []) + [name] * missing)
+        return Scored(records, scores, unknown)
+
+    def _require_known(self, query: dict[str, Any]) -> None:
+        """Raise the error that lists the nearest names."""
+        for part, vocabulary in self.vocabulary_of.items():
+            if (given := query.get(part)) is not None:
+                self.dataset.ids(vocabulary, given if isinstance(given, list) else [given])
+
+    def _describe(self, ids: np.ndarray) -> list[Any]:
+        return [{"name": name} for name in self.dataset.names(self.kind, ids)]
+
+
+def mark_unknown(
+    asked: Sequence[dict[str, Any]], owners: np.ndarray, names: Sequence[str], unknown: np.ndarray
+) -> None:
+    """Note each unknown name in the query that it belongs to, whose place is in `owners`."""
+    for place in np.flatnonzero(unknown).tolist():
+        asked[owners[place]].setdefault("unknown", []).append(names[place])

@@ -1,0 +1,60 @@
+"""Recommending items to users, from a log of their interactions."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dist_swsp.config.recipes import Values
+from dist_swsp.config.settings import Settings
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.tasks.protocol import Task
+from dist_swsp.tasks.rec.dataset import RecDataset
+from dist_swsp.tasks.rec.prepare import interaction_columns, prepare
+
+
+class RecTask(Task):
+    dataset = RecDataset
+    usual_file = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
+    own_settings = "data.min_rating", "data.split=time", "data.split=user_time"
+    defaults: ClassVar = {
+        "model.score": "distance",
+        "model.curvature": "fixed",  # a learned one grows until it undoes the regularisation
+        "train.loss": "softmax",
+        "train.lr": 0.05,
+        "train.regularization": 0.08,
+        "train.negatives": 256,
+        "train.popularity": 0.5,
+        "train.history": 32,
+        "train.epochs": 12,
+    }
+    columns, prepare = staticmethod(interaction_columns), staticmethod(prepare)
+
+    def spaces_for(self, dataset: RecDataset) -> Values:
+        return {"model.spaces": "E200"}
+
+    def training_for(self, settings: Settings, dataset: RecDataset, given: Values) -> Values:
+        """More data takes a higher rate, and needs less of a penalty."""
+        scale = min(max(dataset.samples / 70_000, 1), 10) ** 0.3
+        return {"train.lr": round(0.1 * scale, 2), "train.regularization": round(0.05 / scale, 3)}
+
+    def uses(self, settings: Settings, dataset: RecDataset) -> list[str]:
+        of_bags = ["model.bag_power", "train.history"] * (settings.model.user == "bag")
+        return ["model.user", *of_bags, *["data.split"] * dataset.facts.split_by_us]
+
+    def problem(self, settings: Settings, dataset: RecDataset, splits: Sequence[str] = SPLITS[:1]) -> Any:
+        from dist_swsp.tasks.rec.problem import Recommendations
+
+        return Recommendations(settings, dataset, splits)
+
+    def questions(self) -> Any:
+        from dist_swsp.tasks.rec.questions import UserQuestions
+
+        return UserQuestions
+
+    def inspect(self, dataset: RecDataset, seed: int) -> tuple[Values, str]:
+        from dist_swsp.data.inspection import describe, examine, train_sample
+
+        train = train_sample(dataset)
+        found = examine(dataset, train, train + np.array([dataset.facts.items, 0]), seed)
+        return found, describe(dataset, found)

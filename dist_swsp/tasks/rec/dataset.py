@@ -1,0 +1,58 @@
+"""A prepared log of interactions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from duckdb import DuckDBPyConnection
+
+from dist_swsp.data.database import count
+from dist_swsp.data.dataset import Dataset, Facts
+from dist_swsp.data.seen import TOLERANCE
+
+LOW_RATED = "low_rated"  # the folder of the pairs below data.min_rating, which are never recommended
+
+# A user is familiar if most of their earlier interactions are still in the data.
+FAMILIAR = """
+CREATE TABLE familiar AS SELECT "user"
+FROM earlier LEFT JOIN (SELECT DISTINCT "user", item, 1 AS found FROM present) USING ("user", item)
+GROUP BY "user" HAVING 2 * count(found) >= count(*)
+"""
+UNFAMILIAR = '"user" NOT IN (FROM familiar)'
+
+
+class RecFacts(Facts):
+    users: int
+    items: int
+    below_min_rating: int = 0  # rows
+    low_rated: int = 0  # those of them that are stored, as their user and item have other interactions
+
+
+class RecDataset(Dataset):
+    facts: RecFacts
+    facts_type, noun, any_name = RecFacts, "interactions", "a user or item"
+    columns: ClassVar = {"user": "users", "item": "items"}
+    vocabularies = "users", "items"
+
+    def notes(self) -> list[str]:
+        return [f"Left out for their low rating: {count:,}."] if (count := self.facts.below_min_rating) else []
+
+    def files(self) -> list[Path]:
+        return [*super().files(), *self.low_rated()]
+
+    def low_rated(self) -> list[Path]:
+        """List the shards of the pairs that are rated below data.min_rating."""
+        return self._checked_shards(LOW_RATED, self.facts.low_rated)
+
+    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path]) -> tuple[str, str]:
+        """A model of bags would know a user's items under any name, so new users may be old ones who have gone."""
+        same_pair, _ = super().given_away(db, unseen)
+        db.execute(FAMILIAR)
+        lost, new = (count(db, f"SELECT count(*) FROM {name} WHERE {UNFAMILIAR}") for name in ("earlier", "present"))
+        if not new or lost <= TOLERANCE * new:
+            return same_pair, ""
+        doubt = f"The earlier model has seen {lost:,} interactions of users who are gone, and new users may be those."
+        return f"({same_pair} OR {UNFAMILIAR})", doubt
+
+    def why_not_extendable(self) -> str | None:
+        return "the times of its interactions are not stored" if self.settings.split.endswith("time") else None

@@ -1,0 +1,114 @@
+"""A recommender's queries: the names of users, or lists of new users' items."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from dist_swsp.core.answers import as_name
+from dist_swsp.core.batch import Bags, to_device
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.questions import read_column, read_table
+from dist_swsp.ranking.history import History
+from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
+from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
+from dist_swsp.tasks.rec.batches import history_of, queries_for
+from dist_swsp.tasks.rec.dataset import RecDataset
+
+
+class UserQuestions(Questions):
+    dataset: RecDataset
+    kind, roles = "items", ("user", "item")
+    forms, usage = ({"user"}, {"items"}), "--user or --item (user= or items= in Python)"
+    vocabulary_of: ClassVar = {"user": "users", "items": "items"}
+    vector_kinds, retrieves = ("items", "users"), True
+
+    @cached_property
+    def known(self) -> History:
+        return history_of(self.dataset, SPLITS)
+
+    @cached_property
+    def hidden(self) -> History:
+        return history_of(self.dataset, SPLITS, low_rated) if (low_rated := self.dataset.low_rated()) else self.known
+
+    def query(self, parts: dict[str, Any]) -> Any:
+        if "user" in parts:
+            return as_name(parts["user"])
+        return list(parts["items"]) if _several(parts["items"]) else [parts["items"]]
+
+    def pose(self, queries: Listed) -> Iterator[Posed]:
+        for new, some in groupby(self._listed(queries), _several):
+            yield from (self._new if new else self._named)(list(some))
+
+    def title(self, answer: Mapping[str, Any]) -> str:
+        return f"For {answer['user'] or ', '.join(answer['items'])}"
+
+    def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
+        if kind == "users":
+            return queries_for(ids, self.known, self.settings, self.group.device, self.trained["items"])
+        return super().vector_bags(kind, ids)
+
+    def examples(self, records: np.ndarray, count: int) -> list[Any]:
+        return self.dataset.names("users", list(dict.fromkeys(records[:, 0].tolist()))[:count])
+
+    def _listed(self, queries: Listed) -> Sequence[Any]:
+        if not isinstance(queries, Path | pa.Table):
+            return queries
+        wanted = self.columns(("user",))
+        table: pa.Table = queries
+        if isinstance(queries, Path):
+            table = read_table(queries, wanted)
+            if table is None or self._starts_with_user(queries, table):
+                return self.names(queries)
+        if (users := read_column(table, wanted, "user")) is not None:
+            return users
+        if "items" in table.column_names and pa.types.is_nested(table["items"].type):
+            return [items or [] for items in table["items"].to_pylist()]
+        raise UserError(f"A table of queries needs a column 'user', or 'items' of lists, and has {table.column_names}.")
+
+    def _starts_with_user(self, path: Path, table: pa.Table) -> bool:
+        """Tell whether a list of users begins with one whose name looks like a title."""
+        if path.suffix == ".parquet" or table.num_columns > 1 or self.reading.get("header"):
+            return False
+        return not self.look_up("users", table.column_names)[1][0]
+
+    def _named(self, queries: list[Any]) -> Iterator[Posed]:
+        names = self.names(queries)
+        asked, (users, unknown) = [{"user": name} for name in names], self.look_up("users", names)
+        mark_unknown(asked, np.arange(len(names)), names, unknown)
+        return self._posed(asked, users, self.known, self.hidden)
+
+    def _new(self, queries: list[Any]) -> Iterator[Posed]:
+        lists = list(map(self.names, queries))
+        if self.settings.model.user != "bag":
+            raise UserError(f"{self.path} knows users only by name. For new users, train with model.user=bag.")
+        distinct = [list(dict.fromkeys(items)) for items in lists]
+        names, users = [item for items in distinct for item in items], np.arange(len(lists))
+        asked, owners = [{"user": None, "items": items} for items in lists], users.repeat(list(map(len, distinct)))
+        ids, unknown = self.look_up("items", names)
+        mark_unknown(asked, owners, names, unknown)
+        sizes = np.bincount(owners[~unknown], minlength=len(lists))
+        known = History.of_lists(sizes, ids[~unknown], self.dataset.facts.items)
+        return self._posed(asked, users, known, known)
+
+    def _posed(self, asked: Sequence[Any], users: np.ndarray, known: History, hidden: History) -> Iterator[Posed]:
+        """A chunk at a time, since bags are large."""
+        settings, device, size = self.settings, self.group.device, CHUNK * self.group.size
+        for start in range(0, len(users), size):
+            some = users[start : start + size]
+            bags = queries_for(some, known, settings, device, self.trained["items"])
+            untrained = (
+                some >= self.trained["users"] if bags.offsets is None else (bags.offsets.diff() == 0).cpu().numpy()
+            )
+            untrained |= np.array(["unknown" in query for query in asked[start : start + size]])
+            relations = to_device(0 * some, device)
+            yield Posed(asked[start : start + size], bags, relations, untrained, hiding(hidden, some, device))
+
+
+def _several(query: Any) -> bool:
+    return isinstance(query, Iterable) and not isinstance(query, str | dict)

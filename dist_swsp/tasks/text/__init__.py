@@ -1,0 +1,59 @@
+"""Text and other bags of features, which covers all that StarSpace embeds."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from dist_swsp.config.settings import DataSettings, Settings
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.tasks.protocol import Task
+from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.files import TextFile
+from dist_swsp.tasks.text.prepare import prepare
+
+# These decide a line's digest, by which a warm start knows what was trained on.
+TOKENS = "pairing", "documents", "tokenizer", "label_prefix", "label_separator", "ngrams", "buckets", "weighted"
+OWN = "min_count", "min_label_count", "favour_rare", "weight_separator", "keywords", "window", "word_weight"
+
+
+class TextTask(Task):
+    dataset, reader = TextDataset, TextFile
+    fixed_settings = tuple(f"data.{name}" for name in TOKENS)
+    own_settings = (
+        *(f"data.{name}" for name in (*TOKENS, *OWN, "holdout", "holdout_limit")),
+        *("model.shared_tables", "train.dropout", "train.target_dropout"),
+    )
+    defaults: ClassVar = {
+        "model.spaces": "E100:dot",
+        "model.score": "distance",
+        "model.curvature": "fixed",
+        "model.bag_power": 0.5,
+        "train.loss": "softmax",
+        "train.lr": 0.1,
+        "train.negatives": 1024,
+        "train.popularity": 0.75,
+        "train.dropout": 0.15,
+        "train.epochs": 15,
+    }
+    prepare = staticmethod(prepare)
+
+    def columns(self, settings: DataSettings) -> Columns:
+        return Columns(("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags], (), settings)
+
+    def check(self, settings: Settings) -> None:
+        if settings.train.loss == "full_softmax" and not settings.data.single_targets:
+            raise UserError("Invalid setting: train.loss=full_softmax needs targets that are single labels or words.")
+
+    def uses(self, settings: Settings, dataset: TextDataset) -> list[str]:
+        return ["model.bag_power"]
+
+    def problem(self, settings: Settings, dataset: TextDataset, splits: Sequence[str] = SPLITS[:1]) -> Any:
+        from dist_swsp.tasks.text.problem import Texts
+
+        return Texts(settings, dataset, splits)
+
+    def questions(self) -> Any:
+        from dist_swsp.tasks.text.questions import TextQuestions
+
+        return TextQuestions

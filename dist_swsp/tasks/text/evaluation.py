@@ -1,0 +1,59 @@
+"""Ranking metrics of held-out lines."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dist_swsp.core.batch import to_device
+from dist_swsp.data.dataset import Dataset
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops import keyed
+from dist_swsp.ranking.metrics import rank_metrics, rank_sums
+from dist_swsp.ranking.ranker import Ranker
+from dist_swsp.tasks.text import pairs
+from dist_swsp.tasks.text.examples import Examples
+from dist_swsp.tasks.text.pairs import Draws, Side
+from dist_swsp.tasks.text.records import ExampleRecords
+from dist_swsp.tasks.text.vocabulary import KINDS, known_ids
+
+CHUNK = 10_000  # lines; a document's rivals are the other targets of these
+HITS = 1, 3, 10, 20
+
+
+@torch.no_grad()
+def evaluate(
+    model: SwitchSpaces, dataset: Dataset, split: str, samples: int | None, seed: int, shift: int
+) -> dict[str, float]:
+    """Of a split, or of its first `samples` lines, which are a random sample. Collective."""
+    records, group = ExampleRecords(dataset.ranked(split)), model.group
+    lines, totals = min(len(records), samples or len(records)), torch.zeros(4 + len(HITS), device=group.device).double()
+    known = known_ids([dataset.counts[kind] for kind in KINDS], [dataset.facts.in_train[kind] for kind in KINDS])
+    for numbers in np.array_split(np.arange(lines), -(-lines // CHUNK)):
+        examples = Examples.of(records.body(numbers[:, None]))
+        queries, targets = pairs.draw(examples, dataset.settings, Draws(keyed.key(seed, "held out"), numbers))
+        mine, trained = np.arange(group.rank, len(numbers), group.size), known[examples.features]
+        bags = Side(examples, queries.chosen & trained).bags(model.settings, group.device, shift)
+        asked = bags, bags.ids.new_zeros(len(bags))
+        if dataset.settings.single_targets:
+            candidates = dataset.facts.in_train[dataset.settings.ranked]
+            wanted = Side(examples, examples.bags > 0) if dataset.settings.pairing == "input" else targets
+            ranks, sizes = _label_ranks(Ranker.dealt(model, *asked, candidates), wanted, mine, len(known))
+        else:
+            documents = Side(examples, targets.chosen & trained)
+            _, distinct, answers = np.unique(targets.digests(), return_index=True, return_inverse=True)
+            pool = documents.bags(model.settings, group.device).take(to_device(distinct, group.device))
+            ranks = Ranker.dealt(model, *asked, pool).ranks(to_device(answers[mine], group.device))
+            sizes = torch.ones(len(mine), dtype=torch.int64, device=group.device)
+        on_top = torch.repeat_interleave(sizes)[ranks <= 1].unique()
+        totals += torch.cat([rank_sums(ranks, HITS), ranks.new_tensor([len(on_top)])])
+    *sums, right = group.sum(totals).tolist()
+    return {"p@1": right / lines} | rank_metrics(sums, HITS) | {"queries": lines}
+
+
+def _label_ranks(ranker: Ranker, wanted: Side, mine: np.ndarray, features: int) -> tuple[Tensor, Tensor]:
+    """With the line's other labels hidden. A label that train lacks comes last."""
+    examples, answers = wanted.examples, wanted.history(features)
+    hidden = Side(examples, examples.bags > 0).history(features)
+    sizes, ids = (to_device(values, ranker.device) for values in (answers.sizes(mine), answers.of(mine)))
+    ranks = ranker.ranks_of_several(sizes, ids, lambda start, stop: hidden.mask(mine, ranker.device, start, stop))
+    return ranks.masked_fill(ids >= ranker.candidates, ranker.candidates + 1), sizes

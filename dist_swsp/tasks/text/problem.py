@@ -1,0 +1,126 @@
+"""Ranking labels, words or documents for lines. Negatives are labels, words, or the targets of other lines."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.batch import Bags, Batch, to_device
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.loader import Loader, Samples
+from dist_swsp.data.sampling import Sampler, corrections, count_negatives
+from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops import keyed
+from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.tasks.problem import Problem, bag_memory
+from dist_swsp.tasks.text import pairs
+from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.evaluation import evaluate
+from dist_swsp.tasks.text.examples import Examples
+from dist_swsp.tasks.text.pairs import Draws, Side
+from dist_swsp.tasks.text.records import ExampleRecords
+
+
+class Texts(Problem):
+    dataset: TextDataset
+    records = ExampleRecords
+
+    def __init__(self, settings: Settings, dataset: TextDataset, splits: Sequence[str]) -> None:
+        super().__init__(
+            settings, dataset, splits, [*dataset.vocabularies] * (1 if settings.model.shared_tables else 2)
+        )
+        self.data, self.vocabulary = dataset.settings, dataset.all_names
+        self.candidates, self.shift = (
+            dataset.counts[self.data.ranked],
+            pairs.query_shift(settings.model, self.vocabulary),
+        )
+        self.samplers: dict[str, Sampler] = {}
+        self.others: Iterator[Samples] = iter(())
+        self.step = -1  # that `others` has reached
+
+    def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
+        examples, train = Examples.of(samples.records), self.settings.train
+        draws = Draws(keyed.key(self.settings.seed, "pairs", step), samples.positions)
+        queries, targets = pairs.draw(examples, self.data, draws)
+        if self.data.single_targets:
+            sampler, own = self._sampler(self.data.ranked), targets.ids
+            drawn = sampler.draw(step)
+            wanted, negatives = Bags(to_device(own, device)), Bags(to_device(drawn, device))
+            valid = Side(examples, examples.bags > 0).history(self.vocabulary).lacks(np.arange(len(examples)), drawn)
+            odds = sampler.odds(own), sampler.odds(drawn)
+        else:
+            wanted = targets.thinned(train.target_dropout, draws, "target").bags(self.settings.model, device)
+            negatives, valid = self._targets_of_others(targets, step, device)
+            odds = np.zeros(len(wanted), np.float32), np.zeros(len(negatives), np.float32)
+        if self.data.word_weight and self.data.pairing != "words":  # each kind of sample has its own negatives
+            sampler, window, own = (
+                self._sampler("words"),
+                examples.window,
+                examples.features[examples.count().cumsum() - 1],
+            )
+            drawn = sampler.draw(step)
+            negatives = Bags.joined([negatives, Bags(to_device(drawn, device))])
+            valid = np.hstack([valid & ~window[:, None], (own[:, None] != drawn) & window[:, None]])
+            odds = np.where(window, sampler.odds(own), odds[0]), np.append(odds[1], sampler.odds(drawn))
+        return Batch(
+            queries=queries.thinned(train.dropout, draws, "query").bags(self.settings.model, device, self.shift),
+            relations=torch.zeros(len(examples), dtype=torch.int64, device=device),
+            targets=wanted,
+            negatives=negatives,
+            valid=to_device(valid, device),
+            positions=to_device(samples.positions, device),
+            size=samples.size,
+            noise_key=keyed.key(self.settings.seed, "noise", step),
+            log_odds=corrections(self.settings, device, *odds),
+            weights=None if (examples.weight == 1).all() else to_device(examples.weight.copy(), device),
+        )
+
+    def evaluate(
+        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
+    ) -> Metrics:
+        return Metrics(evaluate(model, self.dataset, split, samples, self.settings.seed, self.shift))
+
+    def protocol(self, split: str) -> dict[str, Any]:
+        if self.data.single_targets:
+            return {"candidates": f"{self.data.ranked} in train", "hidden": [split]}
+        return {"candidates": "the split's documents", "hidden": []}
+
+    def extra_memory(self, model: SwitchSpaces, samples: int) -> int:
+        lines = samples + count_negatives(self.candidates, self.settings)
+        members, widest = lines * self.dataset.facts.mean_features * (1 + model.k), max(s.dim for s in model.spaces)
+        return bag_memory(members, model, self.features, widest)
+
+    def _sampler(self, kind: str) -> Sampler:
+        if kind not in self.samplers:
+            refit, facts = len(self.splits) == len(SPLITS), self.dataset.facts
+            counts = self.dataset.column(kind, "total" if refit else "count").to_numpy()
+            trained = counts if refit else counts[: facts.in_train[kind]]
+            self.samplers[kind] = Sampler(trained, self.settings, facts.labels * (kind == "words"))
+        return self.samplers[kind]
+
+    @cached_property
+    def _loader(self) -> Loader:
+        """Every rank reads the same few lines a step from it."""
+        shards = self.dataset.line_shards(self.splits)
+        lines = len(ExampleRecords(shards))
+        steps = -(-lines // self.settings.train.negatives)  # of equal size, so that none is left with very few
+        return Loader(shards, 1, -(-lines // steps), keyed.key(self.settings.seed, "others"), records=ExampleRecords)
+
+    def _targets_of_others(self, targets: Side, step: int, device: torch.device) -> tuple[Bags, np.ndarray]:
+        """A negative is not valid if it equals the target, or comes from a line with the same digest."""
+        if step != self.step + 1:
+            self.others = self._loader.batches(step)
+        samples, self.step = next(self.others), step
+        others, draws = (
+            Examples.of(samples.records),
+            Draws(keyed.key(self.settings.seed, "others", step), samples.positions),
+        )
+        negatives = pairs.draw(others, self.data, draws)[1]
+        valid = (targets.digests()[:, None] != negatives.digests()) & (
+            targets.examples.digest[:, None] != others.digest
+        )
+        thinned = negatives.thinned(self.settings.train.target_dropout, draws, "target")
+        return thinned.bags(self.settings.model, device), valid

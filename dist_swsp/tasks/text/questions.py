@@ -1,0 +1,97 @@
+"""A text model's queries: texts, or files of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from dist_swsp.core.batch import Bags
+from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.ranking.prediction import Pool, Posed, hiding
+from dist_swsp.tasks.questions import Listed, Questions, Targets
+from dist_swsp.tasks.text import asking
+from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.examples import Examples
+from dist_swsp.tasks.text.model import Asked, TextModel
+from dist_swsp.tasks.text.pairs import query_shift
+from dist_swsp.tasks.text.vocabulary import Vocabulary
+
+
+class TextQuestions(Questions):
+    dataset: TextDataset
+    forms, usage = ({"text"},), "--text (text= in Python)"
+    vector_kinds, embeds_texts = ("words", "labels"), True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.kind = self.dataset.settings.ranked
+        self.roles = "text", "label" if self.dataset.settings.single_targets else "document"
+
+    @cached_property
+    def texts(self) -> TextModel:
+        return TextModel(self.model, Vocabulary.of(self.dataset, self.trained))
+
+    def query(self, parts: dict[str, Any]) -> Any:
+        return parts["text"]
+
+    def pose(self, queries: Listed) -> Iterator[Posed]:
+        for shown, tokens in self._read(queries, True, self.dataset.facts.width):
+            side, numbers = self.texts.side(self.texts.query(tokens)), np.arange(len(shown))
+            known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
+            bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers, self.group.device)
+            yield Posed(
+                [{"text": text} for text in shown], bags, bags.ids.new_zeros(len(bags)), side.sizes == 0, hidden
+            )
+
+    def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
+        if documents is None:
+            if not self.trained[self.kind]:
+                raise UserError("This model ranks documents. Give them with --documents, one a line.")
+            return super().pool(candidates)
+        if candidates is not None:
+            raise UserError("Give either candidates or documents.")
+        found = self.texts.documents(self._read(documents, as_query=False))
+        return Pool(found.bags, lambda places: [{"name": found.names[i], "line": found.lines[i]} for i in places])
+
+    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
+        if self.dataset.settings.single_targets:
+            return super().targets(posed, names)
+        sides = [self.texts.side(tokens) for _, tokens in self._read(names, as_query=False)]
+        bags = Bags.joined([self.texts.bags(side, as_query=False) for side in sides])
+        return Targets(bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool))
+
+    def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
+        return self.texts.embed(self._read(texts, as_query, self.dataset.facts.width), as_query)
+
+    def title(self, answer: Mapping[str, Any]) -> str:
+        return f"For {answer['text'][:100]!r}"
+
+    def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
+        first = self.dataset.facts.labels + query_shift(self.settings.model, self.dataset.all_names)
+        return super().vector_bags(kind, ids + first * (kind == "words"))
+
+    def examples(self, records: pa.Table, count: int) -> list[Any]:
+        data, facts = self.dataset.settings, self.dataset.facts
+        if data.pairing != "input" or not data.single_targets or facts.width:
+            return []
+        lines = Examples.of(records[:count])
+        words = lines.keep(lines.among(range(facts.labels, facts.labels + facts.words)))
+        ids = (words.features[words.line == line] - facts.labels for line in range(len(lines)))
+        return [" ".join(self.dataset.names("words", some)) for some in ids]
+
+    def plotted(self, targets: torch.Tensor) -> tuple[str, np.ndarray]:
+        kind = self.kind if self.trained[self.kind] else "words"
+        return kind, np.arange(self.trained[kind])  # a vocabulary of text has the most frequent first
+
+    def _read(self, texts: Listed, as_query: bool, width: int | None = None) -> Asked:
+        data = self.dataset.settings
+        role = "document" if data.documents and data.pairs_bags and not as_query else "text"
+        settings = data.model_copy(update={"encoding": "utf-8", "header": data.header or None})
+        wanted = Columns.of_questions(self.dataset, self.roles, (role,), settings, self.reading)
+        return asking.read(texts if isinstance(texts, Path | pa.Table) else self.names(texts), wanted, width)

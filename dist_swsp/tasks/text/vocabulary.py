@@ -1,0 +1,73 @@
+"""The features of a text model: labels, then words, then the buckets of n-grams that occur."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dist_swsp.config.settings import DataSettings
+from dist_swsp.data.dataset import Dataset, concatenated, joined_texts
+from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.examples import Examples
+from dist_swsp.tasks.text.tokens import LABEL, NGRAM, WORD, Tokens
+
+KINDS = TextDataset.vocabularies
+COMMON = 1e-3  # the share of a text at which a word has half its weight
+
+
+def known_ids(sizes: Sequence[int], trained: Sequence[int]) -> np.ndarray:
+    """For each id, whether it is among the trained names of its kind."""
+    return np.concatenate([np.arange(size) < some for size, some in zip(sizes, trained, strict=True)])
+
+
+class Vocabulary:
+    """With `trained`, only that many names at the start of each kind are known, but ids still count them all.
+
+    `counts` are those of all names in train, end to end.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[pa.Array],
+        settings: DataSettings,
+        trained: Mapping[str, int] | None = None,
+        counts: np.ndarray | None = None,
+    ) -> None:
+        self.settings, self.all_names = settings, names
+        self.names = [some[: trained[kind]] if trained else some for kind, some in zip(KINDS, names, strict=True)]
+        *self.first, self.size = 0, *accumulate(map(len, names))
+        self.factors = None
+        if settings.favour_rare and counts is not None:  # the smooth inverse frequency of Arora et al. (2017)
+            self.factors = (COMMON / (COMMON + counts / counts[self.first[WORD] : self.first[NGRAM]].sum())).astype("f")
+            self.factors[: self.first[WORD]] = 1
+
+    @classmethod
+    def of(cls, dataset: Dataset, trained: Mapping[str, int] | None = None) -> "Vocabulary":
+        names, counts = ([dataset.column(kind, column) for kind in KINDS] for column in ("name", "count"))
+        return cls(names, dataset.settings, trained or dataset.facts.in_train, np.concatenate(counts))
+
+    def known(self) -> np.ndarray:
+        return known_ids(list(map(len, self.all_names)), list(map(len, self.names)))
+
+    def tokens(self) -> pa.Array:
+        """The labels and the words, as a line would have them."""
+        return concatenated([joined_texts(self.settings.label_prefix, self.all_names[LABEL]), self.all_names[WORD]])
+
+    def encode(self, tokens: Tokens) -> Examples:
+        """Without the tokens that it does not know. A label counts once in a line, unless its place matters."""
+        ids = np.full(len(tokens.names), -1)
+        for kind, names in enumerate(self.names):
+            found = pc.index_in(tokens.names.filter(tokens.kinds == kind).cast(names.type), names)
+            ids[tokens.kinds == kind] = pc.add(found, self.first[kind]).fill_null(-1).to_numpy()
+        tokens = tokens.take(np.argsort(tokens.line << 32 | tokens.bag, kind="stable"))
+        features = ids[tokens.index]
+        chosen = features >= 0
+        if self.settings.pairing != "first_two":
+            labels = np.flatnonzero(chosen & (tokens.kinds[tokens.index] == LABEL))
+            chosen[labels] = False
+            chosen[labels[np.unique(tokens.line[labels] << 32 | features[labels], return_index=True)[1]]] = True
+        weights = tokens.weights if self.factors is None else tokens.weights * self.factors[features]
+        by_line = np.zeros(len(tokens), np.int64), tokens.line_weights, np.zeros(len(tokens), bool)
+        return Examples(tokens.line, features, tokens.bag, weights, *by_line).keep(chosen)

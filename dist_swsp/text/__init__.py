@@ -1,1 +1,0 @@
-"""Bags of features: the text task, which covers all that StarSpace embeds."""
