@@ -17,7 +17,6 @@ from common import hardware, print_table
 from plain import PlainSwitchSpaces
 
 from dist_swsp.config.engine import EngineSettings
-from dist_swsp.data.loader import Loader
 from dist_swsp.ops import backend
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.launch import joined
@@ -27,7 +26,7 @@ from dist_swsp.tasks.graph.evaluation import evaluate
 from dist_swsp.tasks.graph.triples import Graph
 from dist_swsp.tasks.registry import problem_for
 from dist_swsp.training.learner import Learner, objective
-from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
+from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, step_sizes
 
 FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256"]
 BF16 = EngineSettings.model_validate({"torch_autocast": {"enabled": True}})
@@ -44,7 +43,7 @@ FORMS = {
 
 def batches(settings, dataset, device):
     task = problem_for(settings, dataset)
-    loader = Loader(dataset.shards(["train"]), task.variants, settings.train.batch_size, settings.seed)
+    loader = task.loader(["train"], settings.train.batch_size)
     with closing(loader.batches()) as stream:
         for step, samples in enumerate(stream, 1):
             yield step, task.batch(samples, step, device)
@@ -76,9 +75,9 @@ def on_the_cpu(settings, dataset):
         loss = objective(model(batch), batch, model, settings.train).loss
         loss.backward()
         losses.append(loss.item())
-        rows.step(*pace(step, 1.0))
+        rows.step(*step_sizes(step, 1.0))
         if model.gated:
-            dense.pace = pace(step, 1.0)[1]
+            dense.step_size = step_sizes(step, 1.0)[1]
             dense.step()
             model.zero_grad()
     return torch.tensor(losses), quality(settings, dataset, model)

@@ -143,7 +143,7 @@ class Dataset:
         for column, vocabulary in self.columns.items():
             names = parquet(db, self.vocabulary_file(vocabulary)).select("id", "name")
             records = records.join(names.set_alias(f"{column}s"), f'ids."{column}" = {column}s.id')
-        return records.select(*(f'{column}s.name AS "{column}"' for column in self.columns), *kept)
+        return records.select(", ".join([*(f'{column}s.name AS "{column}"' for column in self.columns), *kept]))
 
     def named(self, db: DuckDBPyConnection, shards: Sequence[Path]) -> DuckDBPyRelation:
         """Read shards as records of names."""

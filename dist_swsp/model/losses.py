@@ -42,9 +42,9 @@ def bpr(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: Trai
     return mean_softplus(negatives_BC - target_B[:, None], valid_BC, 0.0)
 
 
-def itself(target_B: Tensor, itself_B: Tensor, settings: TrainSettings) -> Tensor:
+def self_loss(target_B: Tensor, self_score_B: Tensor, settings: TrainSettings) -> Tensor:
     """Of a query as its own answer. The logistic losses set a bar at zero, and the others at the target's score."""
-    return F.softplus(itself_B if settings.loss in ("adversarial", "logistic") else itself_B - target_B)
+    return F.softplus(self_score_B if settings.loss in ("adversarial", "logistic") else self_score_B - target_B)
 
 
 LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {

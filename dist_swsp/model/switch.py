@@ -35,7 +35,7 @@ class Scores:
     routing: Routing
     ranks_BK: Tensor  # that did the scoring
     penalties: list[Callable[[TrainSettings], Tensor | float]]  # of this rank's spaces
-    itself_B: Tensor | None = None  # of each query as its own answer
+    self_score_B: Tensor | None = None  # of each query as its own answer
 
 
 @dataclass(frozen=True)
@@ -96,15 +96,15 @@ class SwitchSpaces(nn.Module):
         ]
         own = dispatch.reply(joined([part.own for part in scored]))
         shared_MC = dispatch.reply(joined([part.shared_MC for part in scored]))
-        of_own = of_shared = routing
+        target_routing = negative_routing = routing
         if for_gate is not None:
-            of_own, of_shared = self.router.route_pairs(for_gate, targets, negatives, batch)
-            routing = replace(routing, totals_2N=of_own.totals_2N + of_shared.totals_2N)
-        target_B, itself_B = self._one_each(dispatch, own[:, :1], of_own, queries, targets), None
+            target_routing, negative_routing = self.router.route_pairs(for_gate, targets, negatives, batch)
+            routing = replace(routing, totals_2N=target_routing.totals_2N + negative_routing.totals_2N)
+        target_B, self_score_B = self._combine_paired(dispatch, own[:, :1], target_routing, queries, targets), None
         if batch.irreflexive is not None:
-            itself_B = self._one_each(dispatch, own[:, 1:], of_own, queries, queries)
-        negatives_BC = self._combine(dispatch, shared_MC, of_shared, queries.query_bias, negatives.answer_bias)
-        return Scores(target_B, negatives_BC, routing, ranks_BK, [p.penalty for p in scored if p.penalty], itself_B)
+            self_score_B = self._combine_paired(dispatch, own[:, 1:], target_routing, queries, queries)
+        negatives_BC = self._combine(dispatch, shared_MC, negative_routing, queries.query_bias, negatives.answer_bias)
+        return Scores(target_B, negatives_BC, routing, ranks_BK, [p.penalty for p in scored if p.penalty], self_score_B)
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Where queries go, without noise. Collective."""
@@ -184,7 +184,7 @@ class SwitchSpaces(nn.Module):
         for stack, first, (start, stop) in zip(self.stacks, self.first_keys, pairwise(bounds), strict=True):
             yield stack, keys_M[start:stop] - first if later else keys_M, [side.run(start, stop) for side in arrived]
 
-    def _one_each(
+    def _combine_paired(
         self, dispatch: Dispatch, scores_M1: Tensor, routing: Routing, queries: Side, answers: Side
     ) -> Tensor:
         both = None if queries.biases is None or answers.biases is None else queries.biases[:, 0] + answers.biases[:, 1]

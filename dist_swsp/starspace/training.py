@@ -23,7 +23,7 @@ from dist_swsp.starspace.inputs import files, paths, require_apart
 from dist_swsp.tasks.datasets import write_dataset
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.model import TextModel
-from dist_swsp.tasks.text.prepare import prepare
+from dist_swsp.tasks.text.preparing import prepare
 from dist_swsp.tasks.text.problem import Texts
 from dist_swsp.tasks.text.vocabulary import Vocabulary
 from dist_swsp.training.learner import Learner, objective

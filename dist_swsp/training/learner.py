@@ -15,11 +15,11 @@ from dist_swsp.config.engine import EngineSettings
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.batch import Batch, to_device
 from dist_swsp.model.gate import Routing, imbalance
-from dist_swsp.model.losses import itself, loss_named
+from dist_swsp.model.losses import loss_named, self_loss
 from dist_swsp.model.switch import Scores, SwitchSpaces
 from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
-from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, pace
+from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, step_sizes
 from dist_swsp.training.recording import Recording
 
 log = logging.getLogger(__name__)
@@ -45,9 +45,9 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
     if batch.log_odds:
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
     losses_B = loss_named(settings.loss)(target_B, negatives_BC, batch.valid, settings)
-    if scores.itself_B is not None and batch.irreflexive is not None:
+    if scores.self_score_B is not None and batch.irreflexive is not None:
         weights_B = settings.self_negative * batch.irreflexive.float()
-        losses_B = losses_B + weights_B * itself(scores.target_B, scores.itself_B, settings)
+        losses_B = losses_B + weights_B * self_loss(scores.target_B, scores.self_score_B, settings)
     loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
     if settings.regularization or batch.asks_relations:
         loss = loss + sum(penalty(settings) for penalty in scores.penalties)
@@ -65,7 +65,7 @@ class Learner:
         self.model, self.settings, group = model, settings, model.group
         self.rows = TableOptimizer(model.tables, settings)
         self.dense = DenseAdam(model.parameters(), settings.gate_lr)
-        self.pace = torch.zeros(2, dtype=torch.float32, device=group.device)
+        self.step_sizes = torch.zeros(2, dtype=torch.float32, device=group.device)
         self.engine = engine.initialize(
             model, self.dense, engine_settings, reduces=group.size > 1 and not group.outboxes
         )
@@ -90,7 +90,7 @@ class Learner:
     def step(self, batch: Batch, number: int, rate: float) -> Outcome:
         """Make step `number`, from 1, at a share `rate` of the learning rates. Collective."""
         if recording := self._recording(batch):
-            self.pace.copy_(to_device(np.array(pace(number, rate), np.float32), self.pace.device))
+            self.step_sizes.copy_(to_device(np.array(step_sizes(number, rate), np.float32), self.step_sizes.device))
             return recording(batch)
         outcome = self.backward(batch)
         self.update(number, rate)
@@ -110,7 +110,7 @@ class Learner:
         return outcome.detach()
 
     def update(self, number: int, rate: float) -> None:
-        self._apply(*pace(number, rate))
+        self._apply(*step_sizes(number, rate))
 
     def replicated(self) -> dict[str, Tensor]:
         """The engine's parameters and their optimizer state, by name."""
@@ -120,7 +120,7 @@ class Learner:
 
     def _apply(self, plain: updates.Size, corrected: updates.Size) -> None:
         if self.model.gated:
-            self.dense.pace = corrected
+            self.dense.step_size = corrected
             self.engine.step()
         self.rows.step(plain, corrected)
 
@@ -143,13 +143,13 @@ class Learner:
 
     def _whole_step(self, batch: Batch) -> Outcome:
         outcome = self.backward(batch)
-        self._apply(*self.pace)
+        self._apply(*self.step_sizes)
         return outcome
 
     def _rehearse(self, batch: Batch) -> None:
         self.backward(batch)
         self._forget()
-        self.rows.rehearse()
+        self.rows.warm_up()
 
     def _forget(self) -> None:
         self.model.zero_grad()

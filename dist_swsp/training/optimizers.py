@@ -50,7 +50,7 @@ def state_width(field: Field, settings: TrainSettings) -> int:
     return sum(rule_for(field, settings).state.values())
 
 
-def pace(step: int, rate: float) -> tuple[float, float]:
+def step_sizes(step: int, rate: float) -> tuple[float, float]:
     """The share of the learning rates at update number `step`, from 1, without and with Adam's bias correction."""
     return rate, rate * (1 - updates.BETAS[1] ** step) ** 0.5 / (1 - updates.BETAS[0] ** step)
 
@@ -64,7 +64,7 @@ class TableOptimizer:
                 table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
 
     def step(self, plain: updates.Size, corrected: updates.Size) -> None:
-        """At the `pace` of this step. Collective."""
+        """At the `step_sizes` of this step. Collective."""
         for table, rules in self.rules.items():
             slots, gradients = table.take_gradients()
             if not len(slots):
@@ -77,7 +77,7 @@ class TableOptimizer:
                 size = rule.lr * (corrected if rule.update is updates.adam else plain)
                 rule.apply(table.arrays[name], state, touched, gradients[name], size, self.learning.get(table))
 
-    def rehearse(self) -> None:
+    def warm_up(self) -> None:
         """Have every rule compiled."""
         for table, rules in self.rules.items():
             for rule in rules.values():
@@ -91,7 +91,7 @@ class DenseAdam(torch.optim.Optimizer):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
-        self.pace: updates.Size = 0.0  # with the bias correction; set before each step
+        self.step_size: updates.Size = 0.0  # with the bias correction; set before each step
         self.whole = {
             p: updates.Touched.of(p.new_zeros(1, dtype=torch.int64), 1) for p in self.param_groups[0]["params"]
         }
@@ -105,4 +105,4 @@ class DenseAdam(torch.optim.Optimizer):
         for parameter, touched in self.whole.items():
             arrays = parameter.data, *self.state[parameter].values(), parameter.grad
             weights, means, squares, grad = (values.view(1, -1) for values in arrays)
-            updates.adam(weights, means, squares, touched, [grad], self.defaults["lr"] * self.pace)
+            updates.adam(weights, means, squares, touched, [grad], self.defaults["lr"] * self.step_size)

@@ -15,14 +15,14 @@ Action = Callable[[], T]
 REHEARSALS = 3  # libraries set themselves up, and torch.compile tunes its kernels, in the first few
 
 
-def capture(action: Action[T], rehearse: Action[None]) -> tuple[Action[None], T]:
+def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
     """Note the action's GPU work without doing it. Gives what repeats that work, and the result that it overwrites."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(stream):  # a capture that fails does not itself go back to the usual stream
             for _ in range(REHEARSALS):
-                rehearse()
+                warm_up()
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 result = action()
     finally:
@@ -33,11 +33,11 @@ def capture(action: Action[T], rehearse: Action[None]) -> tuple[Action[None], T]
 class Recording(Generic[T]):
     """A step on batches of single ids that are shaped like the first. It must not read the device's values."""
 
-    def __init__(self, step: Callable[[Batch], T], rehearse: Callable[[Batch], None], first: Batch) -> None:
+    def __init__(self, step: Callable[[Batch], T], warm_up: Callable[[Batch], None], first: Batch) -> None:
         batch, self.noise_key = copy.deepcopy(first), first.positions.new_zeros(())
         self.inputs = _tensors(batch)
         batch = replace(batch, noise_key=self.noise_key)
-        self.replay, self.result = capture(lambda: step(batch), lambda: rehearse(batch))
+        self.replay, self.result = capture(lambda: step(batch), lambda: warm_up(batch))
 
     def __call__(self, batch: Batch) -> T:
         for kept, values in zip(self.inputs, _tensors(batch), strict=True):

@@ -8,7 +8,7 @@ from dist_swsp.config.settings import Settings
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.graph.dataset import GraphDataset
 from dist_swsp.tasks.graph.defaults import spaces_for, training_for
-from dist_swsp.tasks.graph.prepare import graph_columns, prepare
+from dist_swsp.tasks.graph.preparing import graph_columns, prepare
 from dist_swsp.tasks.graph.synthetic import Generated
 from dist_swsp.tasks.protocol import Task
 

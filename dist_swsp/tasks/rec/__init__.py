@@ -10,7 +10,7 @@ from dist_swsp.config.settings import Settings
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.rec.dataset import RecDataset
-from dist_swsp.tasks.rec.prepare import interaction_columns, prepare
+from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 
 
 class RecTask(Task):

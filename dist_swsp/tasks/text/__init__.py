@@ -10,7 +10,7 @@ from dist_swsp.data.reading.columns import Columns
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.files import TextFile
-from dist_swsp.tasks.text.prepare import prepare
+from dist_swsp.tasks.text.preparing import prepare
 
 # These decide a line's digest, by which a warm start knows what was trained on.
 TOKENS = "pairing", "documents", "tokenizer", "label_prefix", "label_separator", "ngrams", "buckets", "weighted"

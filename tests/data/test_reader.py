@@ -7,9 +7,9 @@ from helpers import INPUTS
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.errors import UserError
-from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import MAX_LINE, RecordFile
+from dist_swsp.tasks.graph.preparing import graph_columns
 
 PLACES = [tuple(line.split("\t")) for line in (INPUTS / "places.tsv").read_text("utf-8").splitlines()]
 TWO = [("a", "likes", "b"), ("c", "likes", "d")]
@@ -17,7 +17,7 @@ MANY = "a,likes,b\n" * 300  # more than the lines that decide the layout
 
 
 def read(path, **settings):
-    file = RecordFile(Location.parse(path), Columns.of(Settings(data=settings)))
+    file = RecordFile(Location.parse(path), graph_columns(Settings(data=settings).data))
     return [tuple(row.values()) for block in file for row in block.to_pylist()]
 
 

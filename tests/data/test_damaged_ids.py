@@ -85,7 +85,7 @@ def with_negatives(tmp_path_factory):
     triples = pd.DataFrame([(i, "r", (i + 1) % 9) for i in range(9)], columns=["head", "relation", "tail"])
     splits = {"train": triples[1:], "test": triples[:1].assign(tail_neg=[[2, 3]])}
     dataset = dist_swsp.prepare(splits, tmp_path_factory.mktemp("supplied") / "data")
-    return dataset, pq.read_table(dataset.supplied["test"]).to_pylist()[0]
+    return dataset, pq.read_table(dataset.companions("test")["supplied"]).to_pylist()[0]
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def with_negatives(tmp_path_factory):
 )
 def test_supplied_ids_outside_the_vocabularies_are_refused(with_negatives, change):
     dataset, row = with_negatives
-    pq.write_table(pa.Table.from_pylist([row]), dataset.supplied["test"])
+    pq.write_table(pa.Table.from_pylist([row]), dataset.companions("test")["supplied"])
     assert len(list(supplied.read(dataset, "test"))) == 1
-    pq.write_table(pa.Table.from_pylist([row | change]), dataset.supplied["test"])
+    pq.write_table(pa.Table.from_pylist([row | change]), dataset.companions("test")["supplied"])
     with pytest.raises(UserError, match=r"test\.parquet is damaged"):
         list(supplied.read(dataset, "test"))

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.graph import synthetic
-from dist_swsp.training import loop
+from dist_swsp.training import fit
 from dist_swsp.training.learner import Learner
 
 
@@ -110,7 +110,7 @@ def test_the_first_model_is_freed_before_the_refit(tmp_path, monkeypatch):
             models.append(weakref.ref(model))
             super().__init__(model, *rest)
 
-    monkeypatch.setattr(loop, "Learner", Watched)
+    monkeypatch.setattr(fit, "Learner", Watched)
     train(tmp_path / "run", "--data", write_triples(tmp_path / "all.tsv", synthetic.edges()), "train.epochs=1")
     assert len(models) == 2
 
@@ -129,7 +129,7 @@ def test_a_nan_fails_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkey
             if number == step:
                 weights(self.model)["space1.entities.vector"].fill_(torch.nan)
 
-    monkeypatch.setattr(loop, "Learner", Poisoned)
+    monkeypatch.setattr(fit, "Learner", Poisoned)
     assert message in train(tmp_path / "run", "train.max_steps=20", "train.checkpoint_every=4", fails=True).stderr
     assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["step-4"]
     assert not (tmp_path / "run/metrics.json").exists()

@@ -21,7 +21,7 @@ from dist_swsp.runs.run import Run
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.defaults import load_settings
 from dist_swsp.tasks.rec import evaluation as recommendation
-from dist_swsp.tasks.rec.batches import queries_for
+from dist_swsp.tasks.rec.batches import history_of, queries_for
 from dist_swsp.tasks.registry import problem_for
 
 SMALL = ["model.spaces=P8,D8,E8", "train.negatives=16", "train.epochs=12", "train.valid_every=6", "train.lr=0.2"]
@@ -160,9 +160,9 @@ def test_metrics_match_scikit_learn(clubs, known, option, monkeypatch):
     model, users, items = problem_for(settings, clubs).new_model(Group(device=CPU)), np.arange(120), clubs.facts.items
     model.initialise()
     with torch.no_grad():
-        encoded = model.encode(queries_for(users, History(clubs, ["train"]), settings, CPU), torch.zeros(120).long())
+        encoded = model.encode(queries_for(users, history_of(clubs, ["train"]), settings, CPU), torch.zeros(120).long())
         scores = model.compare(encoded, model.candidates(Bags(torch.arange(items)), [encoded])).numpy()
-    has = {split: History(clubs, [split]).mask(users, CPU, 0, items).rows.numpy() for split in SPLITS}
+    has = {split: history_of(clubs, [split]).mask(users, CPU, 0, items).rows.numpy() for split in SPLITS}
     expected = defaultdict(list)
     for user in np.flatnonzero(has["test"].any(1)):
         shown = ~(has["train"][user] | (has["valid"][user] & ("valid" in known)))

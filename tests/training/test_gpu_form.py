@@ -65,8 +65,8 @@ def frozen(values):
     return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, values)
 
 
-def capture(action, rehearse):
-    rehearse()
+def capture(action, warm_up):
+    warm_up()
     with NoReading(), Graph() as graph:
         result = action()
     for tensor, before in reversed(graph.overwritten):  # a real capture does none of the work
@@ -112,8 +112,8 @@ def test_a_recorded_step_is_given_every_tensor_of_a_batch(monkeypatch):
 
 
 def test_training_goes_on_if_the_step_cannot_be_recorded(group, monkeypatch):
-    def fail(action, rehearse):
-        rehearse()
+    def fail(action, warm_up):
+        warm_up()
         raise RuntimeError("operation not permitted when stream is capturing")
 
     monkeypatch.setattr(recording, "capture", fail)

@@ -12,7 +12,7 @@ from helpers import INPUTS, id_triples, named_triples, swsp, write_triples
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.data import dataset as dataset_module
-from dist_swsp.data import records as prepare
+from dist_swsp.data import preparation, records
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.datasets import open_dataset, resolve
 
@@ -43,8 +43,8 @@ def test_splitting_one_file(tmp_path, seed):
 
 
 def test_a_sorted_dump_is_shuffled_across_all_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(prepare, "ROW_GROUP", 100)
-    monkeypatch.setattr(prepare, "SHARD", 4)
+    monkeypatch.setattr(records, "ROW_GROUP", 100)
+    monkeypatch.setattr(preparation, "SHARD", 4)
     write_triples(tmp_path / "raw/train.txt", ((f"{i:05}", "r", "x") for i in range(5000)))
     dataset = prepared(tmp_path / "raw", tmp_path / "out")
     heads = id_triples(dataset)[:, 0].numpy()

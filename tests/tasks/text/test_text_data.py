@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.data.loader import Loader
+from dist_swsp.data.reading import lines as line_reader
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.defaults import load_settings
 from dist_swsp.tasks.registry import problem_for
-from dist_swsp.tasks.text import files, prepare, tokens
+from dist_swsp.tasks.text import preparing, tokens
 from dist_swsp.tasks.text.vocabulary import Vocabulary
 
 
@@ -163,8 +163,8 @@ def test_unclear_files_are_refused_with_the_cause(tmp_path, name, content, messa
 
 
 def test_a_line_past_the_limit_is_refused_before_it_is_read_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK", 64)
-    monkeypatch.setattr(files, "MAX_LINE", 100)
+    monkeypatch.setattr(line_reader, "BLOCK", 64)
+    monkeypatch.setattr(line_reader, "MAX_LINE", 100)
     (tmp_path / "a.txt").write_bytes(b"__label__a b\n" + b"x" * 10**6 + b"\xff")
     assert "line 2: over 100 characters" in refusal(tmp_path / "a.txt")
 
@@ -173,7 +173,7 @@ def test_blocks_do_not_change_the_dataset(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     path = write_lines(tmp_path / "a.txt", [f"__label__{i % 3} {about(i % 3, rng)}\r" for i in range(60)])
     whole = prepared(path, "data.ngrams=2")
-    monkeypatch.setattr(files, "BLOCK", 301)
+    monkeypatch.setattr(line_reader, "BLOCK", 301)
     assert prepared(path, "data.ngrams=2").facts.model_dump() == whole.facts.model_dump()
 
 
@@ -193,7 +193,7 @@ def test_windows(tmp_path):
 def batches(dataset, steps, *overrides, size=4):
     """For each sample, its query, its target and its valid negatives, by name."""
     task = problem_for(load_settings(None, ["train.dropout=0", *overrides], task="text"), dataset)
-    names, stream = Vocabulary.of(dataset).tokens().to_pylist(), Loader(dataset.shards(), 1, size, 0).batches()
+    names, stream = Vocabulary.of(dataset).tokens().to_pylist(), task.loader(SPLITS, size).batches()
 
     def texts(bags):
         ids = bags.ids.split(1 if bags.offsets is None else bags.offsets.diff().tolist())
@@ -247,11 +247,13 @@ def test_words_and_labels_have_their_own_negatives(tmp_path):
 
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_long_lines_stream_in_small_windows_and_each_comes_once(tmp_path, monkeypatch, ranks):
-    monkeypatch.setattr(prepare, "FEATURES", 1)
+    monkeypatch.setattr(preparing, "FEATURES", 1)
     dataset = from_lines(tmp_path, [f"w{i} {'pad ' * (i % 3)} __label__x" for i in range(4500)])
 
     def epoch(ranks, step):
-        loaders = [Loader(dataset.shards(), 1, 750, 0, rank, ranks) for rank in range(ranks)]
+        loaders = [
+            problem_for(load_settings(task="text"), dataset).loader(SPLITS, 750, rank, ranks) for rank in range(ranks)
+        ]
         assert loaders[0].window == 32
         steps = zip(range(step, 6), *(each.batches(step) for each in loaders), strict=False)
         return sorted(
