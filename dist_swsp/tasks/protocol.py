@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class Task(ABC):
-    """One kind of data, from its files to its answers. Only `dataset` and the abstract methods are required."""
+    """One kind of data, from its files to its answers. Only `dataset` and the abstract methods are required.
+
+    tests/tasks/test_fourth_task.py has a small, whole task to copy from.
+    """
 
     dataset: ClassVar[type[Dataset]]
     reader: ClassVar[Any] = RecordFile  # reads one file
