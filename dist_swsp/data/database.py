@@ -26,6 +26,7 @@ def database(folder: Path | None = None) -> Iterator[DuckDBPyConnection]:
 
 
 def count(db: DuckDBPyConnection, query: str, parameters: object = None) -> int:
+    """Run a query that gives one number, or one truth value."""
     return db.execute(query, parameters).fetchall()[0][0]
 
 

@@ -149,13 +149,17 @@ class Dataset:
         """Read shards as records of names."""
         return self.with_names(db, parquet(db, *shards))
 
-    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path]) -> tuple[str, str]:
+    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path], at_random: bool) -> tuple[str, str]:
         """Say which records of other data are given away by weights that were trained on this dataset.
 
         `data.seen.compare` describes the tables and the result. `unseen` are shards that the weights have not seen.
         """
+        return self.is_among("elsewhere"), ""
+
+    def is_among(self, rows: str) -> str:
+        """Return an SQL condition for the records, by name, that a table or a query has too."""
         columns = ", ".join(f'"{column}"' for column in self.columns)
-        return f"({columns}) IN (SELECT ({columns}) FROM elsewhere)", ""
+        return f"({columns}) IN (SELECT ({columns}) FROM {rows})"
 
     def why_not_extendable(self) -> str | None:
         """Say why this dataset does not hold enough to be prepared again with more records, if it does not."""

@@ -55,19 +55,21 @@ class Records:
         return self.starts[-1]
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        """Read the rows from `start` up to `stop`."""
         first, last = bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1) - 1
         rows = np.concatenate([self.group(index) for index in range(first, last + 1)])
         return rows[start - self.starts[first] : stop - self.starts[first]]
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """All rows, in order."""
+        """Give all rows in order, a row group at a time."""
         return map(self._read_group, range(len(self.groups)))
 
     def body(self, rows: np.ndarray) -> Any:
-        """The records themselves, from what `read` gave."""
+        """Turn what `read` gave into the records themselves. Here those are the same, but lines of text differ."""
         return rows
 
     def join(self, first: Any, second: Any) -> Any:
+        """Put two results of `body` end to end."""
         return np.concatenate([first, second])
 
     def _read_group(self, index: int) -> Any:
@@ -91,6 +93,7 @@ class Records:
 
 
 def check_as_stated(name: str, ids: pa.ChunkedArray, footer: pq.ColumnChunkMetaData) -> None:
+    """Raise ValueError unless a column's ids are within the range that its footer states."""
     stated = footer.statistics
     if not (stated and stated.has_min_max):
         raise ValueError(f"the footer gives no range for each {name}.")
@@ -98,7 +101,10 @@ def check_as_stated(name: str, ids: pa.ChunkedArray, footer: pq.ColumnChunkMetaD
 
 
 class Loader:
-    """Each record gives `variants` samples. An epoch has each sample once, so its last batch may be short."""
+    """Streams one rank's share of each batch.
+
+    Each record gives `variants` samples. An epoch has each sample once, so its last batch may be short.
+    """
 
     def __init__(
         self,
@@ -118,7 +124,7 @@ class Loader:
         self.bounds = [0, *accumulate(len(range(stream, self.samples, STREAMS)) for stream in range(STREAMS))]
 
     def batches(self, step: int = 0) -> Generator[Samples, None, None]:
-        """Batches without end, after `step` earlier ones. The next windows are read while the last are used."""
+        """Give batches without end, skipping the first `step`. The next windows are read while the last are used."""
         windows = prefetched(self._rounds(step))
         epoch, reached, held, body = next(windows)
         for index in count(step):
@@ -134,7 +140,10 @@ class Loader:
             held, body = held[last:], body[last:]
 
     def _rounds(self, step: int) -> Iterator[tuple[int, int, np.ndarray, Any]]:
-        """One window of each stream: the epoch, the position reached, rows (position, variant), and their records."""
+        """Read one window of each stream at a time.
+
+        Each round gives the epoch, the position reached, a row (position, variant) for each sample, and the records.
+        """
         first_epoch, done = divmod(step, self.steps_per_epoch)
         span = STREAMS * self.window
         for epoch in count(first_epoch):
@@ -174,7 +183,7 @@ def _deal(records: Array, variants: int, samples: Array, position: int, rows: Ar
 
 
 def prefetched(items: Iterator[T]) -> Iterator[T]:
-    """The items of an endless iterator, each made in a background thread while the one before is in use."""
+    """Give the items of an endless iterator. A background thread makes each while the one before is in use."""
     with ThreadPoolExecutor(1, "prefetch") as pool:
         coming = pool.submit(items.__next__)
         while True:

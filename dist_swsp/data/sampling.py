@@ -10,10 +10,12 @@ from dist_swsp.ops import keyed
 
 
 def count_negatives(candidates: int, settings: Settings) -> int:
+    """Count the negatives of a step."""
     return candidates if settings.train.loss == "full_softmax" else settings.train.negatives
 
 
 def uniform_negatives(step: int, candidates: int, settings: Settings) -> np.ndarray:
+    """Draw a step's negatives uniformly, without holding anything for each candidate."""
     draws = torch.arange(count_negatives(candidates, settings))
     if settings.train.loss != "full_softmax":
         draws = keyed.integers(keyed.key(settings.seed, "negatives", step), draws, candidates)
@@ -34,21 +36,21 @@ class Sampler:
         self.bounds, self.log_odds = weights.cumsum() / weights.sum(), np.log(weights / weights.mean(), dtype="f")
 
     def draw(self, step: int) -> np.ndarray:
-        """By popularity, one from each of some equally likely stretches, which varies less than free draws."""
+        """Draw a step's negatives. The draws by popularity are stratified, so they vary less than independent ones."""
         if self.exhaustive:
             return self.first + np.arange(len(self.bounds))
         if self.uniform:
             return self.first + uniform_negatives(step, len(self.bounds), self.settings)
-        stretches = np.arange(self.settings.train.negatives)
-        within = keyed.fractions(keyed.key(self.settings.seed, "negatives", step), stretches)
-        return self.first + self.bounds[:-1].searchsorted((stretches + within) / len(stretches))
+        strata = np.arange(self.settings.train.negatives)
+        within = keyed.fractions(keyed.key(self.settings.seed, "negatives", step), strata)
+        return self.first + self.bounds[:-1].searchsorted((strata + within) / len(strata))
 
     def odds(self, ids: np.ndarray) -> np.ndarray:
-        """The logarithms of their odds of being drawn."""
+        """Return the logarithms of some candidates' odds of being drawn."""
         return self.log_odds.take(ids - self.first, mode="clip")
 
 
 def corrections(settings: Settings, device: torch.device, *log_odds: np.ndarray) -> tuple[Tensor, ...]:
-    """For a batch. A softmax must allow for the odds, or it learns to shun the popular."""
+    """Return the log odds that a batch needs. Without them, a softmax would learn to avoid popular candidates."""
     needed = settings.train.loss == "softmax" and any(odds.any() for odds in log_odds)
     return tuple(to_device(odds, device) for odds in log_odds) if needed else ()

@@ -37,16 +37,29 @@ class Seen:
         own = facts.fingerprint, facts.format, facts.split_by_us, self.dataset.measured, self.splits, self.complete
         return [own, files, self.before and self.before.version()]
 
-    def compare(self, db: DuckDBPyConnection) -> tuple[str, str]:
+    def compare(self, db: DuckDBPyConnection, at_random: bool = True) -> tuple[str, str]:
         """Compare these records with the table `present`, which has other data's records by name, and their `split`.
 
         It makes the tables `earlier`, of these records, and `elsewhere`, of those that the present train split lacks.
         It returns an SQL condition for the held-out records that the weights may know. If those are more than the
-        records that the weights are known to have seen, it also returns a sentence that says why.
+        records that the weights are known to have seen, it also returns a sentence that says why. `at_random` tells
+        whether chance decided which of the present records are held out.
         """
         self.records(db).distinct().create("earlier")
         db.execute("CREATE TABLE elsewhere AS FROM earlier EXCEPT SELECT * EXCLUDE split FROM present WHERE split = 0")
         if not self.complete:
             return "true", "What the earlier model has seen is not known, as a first-release run behind it is gone."
-        unseen = [shard for split in SPLITS if split not in self.splits for shard in self.dataset.ranked(split)]
-        return self.dataset.given_away(db, unseen)
+        # A warm start of format 1 did not check its held-out records against what its forerunners had seen.
+        held_out = [] if self.before else [split for split in SPLITS if split not in self.splits]
+        unseen = [shard for split in held_out for shard in self.dataset.ranked(split)]
+        return self.dataset.given_away(db, unseen, at_random)
+
+
+def negligible(db: DuckDBPyConnection, lost: int, new: str, at_random: bool) -> bool:
+    """Tell whether the `lost` records are too few to matter, even if they are back and meet the condition `new`.
+
+    In a split that is not random, they could all be in one held-out part.
+    """
+    parts = "" if at_random else "AND split > 0 GROUP BY split"
+    sizes = db.sql(f"SELECT count(*) FROM present WHERE {new} {parts}").fetchall()
+    return all(not size or lost <= TOLERANCE * size for (size,) in sizes)

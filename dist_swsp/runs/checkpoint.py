@@ -28,7 +28,7 @@ SYNC_EVERY = 64  # blocks; one wait for a whole large file would look like a sta
 
 
 def steps(root: Path) -> list[int]:
-    """The steps of the complete checkpoints under `root`, oldest first."""
+    """List the steps of the complete checkpoints under `root`, oldest first."""
     return sorted(int(found[1]) for path in root.glob("step-*") if (found := re.fullmatch(r"step-(\d+)", path.name)))
 
 
@@ -44,8 +44,9 @@ def save(
     group: Group,
     owner: str | None = None,
 ) -> None:
-    """Each rank writes its rows. The folder appears only when all have, and never with a NaN in it. Collective.
+    """Write a checkpoint. All ranks must call it together, and each writes its own rows.
 
+    The folder appears only when all have done so, and never with a NaN in it.
     If this step was saved before, the weights are the same, and only its `progress` is replaced. The `owner` is
     the id by which a run knows its own checkpoints.
     """
@@ -75,12 +76,14 @@ def save(
 
 
 class Checkpoint:
+    """A stored checkpoint, which is read a block at a time."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.state = path, read_versioned(path / "state.json", FORMAT)
         self.progress: dict[str, Any] = self.state["progress"]
 
     def verify(self, group: Group, only_weights: bool = False) -> None:
-        """Check every file against its checksum, or all but the optimizer's state. Collective."""
+        """Check every file against its checksum, or all but the optimizer's state. All ranks share the work."""
         checked = [item for item in self.state["crc32"].items() if not (only_weights and re.search(STATE, item[0]))]
 
         def verify_share() -> None:
@@ -131,6 +134,7 @@ class Checkpoint:
         return torch.from_numpy(found).to(ids.device)
 
     def rows(self, part: Part, array: str, width: int, rows: np.ndarray) -> np.ndarray:
+        """Read some rows of one array, from whichever shards hold them."""
         count, found = self.state["shards"][part.name], np.empty((len(rows), width), np.float32)
         for shard, places in _grouped(rows % count):
             stored = self._open(f"{part.name}.{array}.{shard}-of-{count}", (len(range(shard, part.rows, count)), width))
@@ -153,7 +157,7 @@ class Checkpoint:
 
 
 def _grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, and its places."""
+    """Give each distinct key with the positions at which it occurs."""
     order = keys.argsort(kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

@@ -35,7 +35,8 @@ def inherit(run: Run) -> None:
         splits = {name: dataset.shards([name]) for name in SPLITS if dataset.sizes[name]}
         parts = (dataset.named(db, some).select(f"*, {SPLITS.index(name)} AS split") for name, some in splits.items())
         reduce(DuckDBPyRelation.union, parts).create("present")
-        condition, doubt = seen["measured"].compare(db)
+        at_random = dataset.facts.split_by_us and not dataset.settings.split.endswith("time")
+        condition, doubt = seen["measured"].compare(db, at_random)
         counts = {split: _divide(db, dataset, split, condition, folder / split) for split in SPLITS[1:]}
         for stage, some in seen.items():
             trained = db.sql("SELECT * EXCLUDE split FROM present WHERE split = 0")
@@ -48,14 +49,17 @@ def inherit(run: Run) -> None:
 def _divide(db: DuckDBPyConnection, dataset: Dataset, split: str, condition: str, out: Path) -> dict[str, Any]:
     """If the weights know some of a split, write that part and the rest, and count what is left to measure."""
     shards = dataset.shards([split])
-    if not shards or not (seen := _meeting(db, dataset, shards, condition)).any():
+    if not shards or not (count := int(_meeting(db, dataset, shards, condition).sum())):
         return {}
+    # Records that train repeats would be most of what is left, so they go too.
+    condition = f"{condition} OR {dataset.is_among('present WHERE split = 0')}"
+    seen = _meeting(db, dataset, shards, condition)
     out.mkdir()
     _filter(shards, seen, out / "seen.parquet")
     _filter(shards, ~seen, out / "unseen.parquet")
     for name, file in dataset.companions(split).items():
         _filter([file], ~_meeting(db, dataset, [file], condition), out / f"{name}.parquet")
-    return {"seen": int(seen.sum()), "measured": dataset.count_measured(out / "unseen.parquet")}
+    return {"seen": count, "measured": dataset.count_measured(out / "unseen.parquet")}
 
 
 def _meeting(db: DuckDBPyConnection, dataset: Dataset, shards: list[Path], condition: str) -> np.ndarray:
@@ -93,11 +97,14 @@ def dropped_names(earlier: Dataset, dataset: Dataset) -> dict[str, int]:
 
 def require_most_names(earlier: Dataset, dataset: Dataset) -> None:
     """Refuse data that would discard most of a model, since it is probably only what is new."""
+    before, now = earlier.settings.model_dump(), dataset.settings.model_dump()
+    if any(before[key] != now[key] for key in before if key.startswith("min_")):
+        return  # the user has asked for other names
     for name, count in dropped_names(earlier, dataset).items():
         if 2 * count > earlier.counts[name] and name not in earlier.minor_vocabularies:
-            adding = "To add this data to the earlier run's, set train.earlier_data=add."
-            keeping = "To keep them, give the old records too." if earlier.why_not_extendable() else adding
+            keeping = "give the old records too" if earlier.why_not_extendable() else "set train.earlier_data=add"
             raise UserError(
                 f"The data lacks {count:,} of the earlier run's {earlier.counts[name]:,} {name}, which would be "
-                f"dropped. {keeping} To drop them, set train.earlier_data=drop."
+                f"dropped. If it has only records that are new, {keeping}. If it replaces the earlier data, "
+                "perhaps under other names, set train.earlier_data=drop."
             )

@@ -21,7 +21,7 @@ from dist_swsp.runs import checkpoint
 from dist_swsp.runs.checkpoint import Checkpoint
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.problem import Problem
-from dist_swsp.tasks.registry import task_named
+from dist_swsp.tasks.registry import problem_for, task_named
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ FORMAT = 2
 
 
 class Run:
+    """A stored run. It has a measured model and, if the data was split for the user, a refit on all of the data."""
+
     def __init__(self, path: Path) -> None:
         if not self.exists(path):
             raise UserError(f"{path} is not a run: it has no settings.json.")
@@ -47,6 +49,8 @@ class Run:
             self.origin = read_versioned(self.inherited / "origin.json", FORMAT)
             for split, counts in self.origin["splits"].items():
                 self.dataset.rank_only(split, self.inherited / split, counts["measured"])
+        elif self.id and self.settings.train.warm_start and checkpoint.steps(self.checkpoints):
+            raise UserError(f"{self.inherited} is missing. It lists what the model has seen, so put it back.")
         self._warned = False
 
     @staticmethod
@@ -87,10 +91,14 @@ class Run:
         return self.checkpoint(root, steps[-1]) if steps else None
 
     def problem(self, splits: Sequence[str] = SPLITS[:1]) -> Problem:
-        return self.task.problem(self.settings, self.dataset, splits)
+        return problem_for(self.settings, self.dataset, splits)
 
     def open_model(self, source: Checkpoint, group: Group, held: int = 0) -> SwitchSpaces:
-        """For ranking. Several ranks load their shares. One reads blocks as it needs them, past `held` numbers."""
+        """Open a model for ranking.
+
+        Several ranks each load their share. One rank loads a model of up to `held` parameters, and reads a larger one
+        from its files as it is needed.
+        """
         model = self.problem().new_model(group)
         parameters = dict(model.named_parameters())
         source.verify(group, only_weights=True)
@@ -102,7 +110,7 @@ class Run:
         return model
 
     def measured(self) -> Checkpoint:
-        """The checkpoint that the metrics describe: the best on validation, or else the last."""
+        """Return the checkpoint that the metrics describe: the best on validation, or else the last."""
         last = self.newest(self.checkpoints)
         if not last:
             raise UserError(f"{self.path} is unfinished: it has no checkpoint yet.")
@@ -117,12 +125,13 @@ class Run:
         return bool(refitted and refitted.progress["finished"])
 
     def wants_refit(self) -> bool:
+        """Tell whether the run ends with a refit on all of its data."""
         facts, settings = self.dataset.facts, self.settings.train
         ours = facts.split_by_us and self.dataset.holds_out and not facts.generated
         return ours and settings.refit and not settings.max_steps
 
     def serving(self) -> Checkpoint:
-        """The checkpoint that answers queries: the refitted one, if that is finished."""
+        """Return the checkpoint that answers queries: the refitted one, if that is finished."""
         found = (self.has_refit() and self.newest(self.refit)) or self.measured()
         if self.wants_refit() and self.metrics.exists() and not self.has_refit():
             self._warn("its refit on all the data has not ended", found)
@@ -157,7 +166,7 @@ class Run:
         path = Path(self.settings.train.warm_start)
         if path in later or not Run.exists(path) or (earlier := Run(path)).id:
             return Seen(self.dataset, splits, listed, complete=False)
-        from_refit = earlier.has_refit() and (refit or not self.dataset.holds_out)
+        from_refit = earlier.wants_refit() and (refit or not self.dataset.holds_out)  # its refit may be gone since
         before = earlier._seen_in_format_1(from_refit, (*later, path))
         return Seen(self.dataset, splits, listed, before, before.complete)
 
@@ -170,7 +179,7 @@ class Run:
         return json.loads(self.metrics.read_bytes())
 
     def trained(self, source: Checkpoint) -> dict[str, int]:
-        """How many names at the start of each vocabulary this checkpoint was trained on."""
+        """Count the names, at the start of each vocabulary, that a checkpoint was trained on."""
         return self.dataset.counts if source.path.parent == self.refit else self.dataset.facts.in_train
 
 

@@ -49,7 +49,7 @@ class Fit(Loop):
         self.deadline = time.monotonic() + 60 * settings.checkpoint_minutes
 
     def train(self) -> None:
-        """A request to stop is honoured after the step or in the validation, and saves first."""
+        """Train to the end. A request to stop is honoured after the step or during validation, and saves first."""
         try:
             if self.progress.step:  # it may owe the validation of the step that it was stopped at
                 self.attend(late=False)
@@ -63,11 +63,11 @@ class Fit(Loop):
         progress = self.progress
         if self.due(self.valid_every) and progress.validated_step < progress.step:
             self._validate()
-        tired = progress.stale >= self.settings.patience and not self.settings.max_steps
-        progress.finished = tired or progress.step >= self.last
-        if tired and progress.step < self.last:
+        stalled = progress.stale >= self.settings.patience and not self.settings.max_steps
+        progress.finished = stalled or progress.step >= self.last
+        if stalled and progress.step < self.last:
             log.info("Stopping early: the best validation was at step %d.", progress.best_step)
-        if late or tired or progress.best_step == progress.step or self.due(self.settings.checkpoint_every):
+        if late or stalled or progress.best_step == progress.step or self.due(self.settings.checkpoint_every):
             self._save()
 
     def divergence(self) -> str:

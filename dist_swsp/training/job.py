@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @torch.inference_mode(False)  # whatever mode a Python caller is in
 def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
-    """Train, measure and store a model, and return the run and its metrics. Collective."""
+    """Train, measure and store a model, and return the run and its metrics. All ranks must call it together."""
     with claimed(request, group) as run:
         metrics = group.once(lambda: json.loads(run.metrics.read_bytes()) if run.metrics.exists() else None)
         if metrics:
@@ -92,7 +92,7 @@ def _refit(run: Run, group: Group, engine_settings: EngineSettings, best_step: i
 
 
 def _peak_memory(device: torch.device, idle: int) -> int:
-    """The most bytes that this process has had on its GPU, or else in the host's memory above its `idle` level."""
+    """Return the most bytes that this process has held on its GPU, or else on the host above its `idle` level."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     if sys.platform == "linux":  # its getrusage would start from the launcher's peak

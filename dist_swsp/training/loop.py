@@ -81,11 +81,12 @@ class Loop(ABC):
                 self.attend(self._steps(prepared, bar))
 
     def due(self, *periods: int | None) -> bool:
-        """Everything is due at the last step."""
+        """Tell whether this step is a multiple of any of the periods, or is the last."""
         step = self.progress.step
         return step >= self.last or any(period and step % period == 0 for period in periods)
 
     def status(self) -> str:
+        """Describe the progress, for the log and the progress bar."""
         progress = self.progress
         epoch, speed = progress.step / self.loader.steps_per_epoch, progress.samples / progress.seconds
         return f"epoch {epoch:.4g}, loss {progress.loss:.4f}, {speed:,.0f} samples/s"

@@ -10,6 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def protocol(run: Run) -> dict[str, Any]:
+    """Describe the candidates, the filter and the leaks of each held-out split, and warn of what is not measured."""
     dataset, facts, problem = run.dataset, run.dataset.facts, run.problem()
     found = {"split_by": "dist-swsp" if facts.split_by_us else "user", "ties": "mean rank"}
     splits = {

@@ -26,6 +26,8 @@ HOUSEKEEPING = {
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `swsp train`."""
+
     data: Source | None
     out: Path | None
     recipe: Path | None
@@ -34,11 +36,11 @@ class Request:
     resume: bool
 
     def stored(self) -> Run | None:
-        """The run that is to be continued, if there is one."""
+        """Return the run that is to be continued, if there is one."""
         return Run(self.out) if self.resume and self.out and Run.exists(self.out) else None
 
     def resolve(self, ranks: int) -> tuple[Settings, Dataset]:
-        """The prepared data, and the settings with nothing left open. A resumed run's are the defaults."""
+        """Prepare the data, and decide every setting. If a run is resumed, its settings are the defaults."""
         run = self.stored()
         base = run.settings if run else self._warm_start_base(ranks)
         settings = self._settings(base)
@@ -85,7 +87,7 @@ class Request:
 
 
 def changes(old: Settings, new: Settings) -> dict[str, str]:
-    """A sentence for each key that differs."""
+    """Describe in a sentence each setting that differs."""
     before, after = by_key(old), by_key(new)
     return {key: f"{key} was {before[key]} and is now {after[key]}" for key in before if before[key] != after[key]}
 
@@ -107,6 +109,7 @@ def _require_same(run: Run, settings: Settings, dataset: Dataset, request: Reque
     if run.autocast != request.engine.torch_autocast.enabled:
         refused.append(f"DeepSpeed's torch_autocast.enabled was {run.autocast} and is now {not run.autocast}")
     if not refused and dataset.facts.fingerprint != run.dataset.facts.fingerprint:
-        refused = [f"the data in {request.data} is not the data that it was trained on"]
+        advice = "Leave out --data to continue on the run's own copy"
+        refused = [f"the data in {request.data} is not the data that it was trained on, or is split anew. {advice}"]
     if refused:
         raise UserError(f"{run.path} can be resumed only as it is or for longer, but {'; '.join(refused)}.")

@@ -1,4 +1,4 @@
-"""From what was asked to a run folder that this job alone writes: a new one, or one that is resumed."""
+"""Turns a request into a run folder that this job alone writes: a new one, or one that is resumed."""
 
 import logging
 import shutil
@@ -31,7 +31,10 @@ STORAGE_WAIT = 10  # seconds for a network file system to show a new file
 
 @contextmanager
 def claimed(request: Request, group: Group) -> Iterator[Run]:
-    """Collective. Everything that can be refused is refused before the folder is touched."""
+    """Create or reopen the run, and hold its lock. All ranks must call it together.
+
+    Everything that can be refused is refused before the folder is touched.
+    """
     with ExitStack() as held:
         memories = _free_memory(group)
         out, settings = group.once(lambda: _claim(request, memories, held), patient=True)
@@ -71,7 +74,7 @@ def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -
 
 
 def _free_memory(group: Group) -> list[tuple[str, int]]:
-    """For each rank, the device or host whose memory it uses, and the bytes free there. Collective."""
+    """List for each rank the device or host whose memory it uses, and the bytes that are free there."""
     where = socket.gethostname() if group.device.type == "cpu" else f"{group.device} of {socket.gethostname()}"
     return group.each(lambda: (where, engine.available_memory(group.device)))
 
@@ -98,6 +101,9 @@ def _require_disk(out: Path, size: int, kept: int) -> None:
 
 
 def _needed_checkpoints(run: Run) -> list[Checkpoint]:
+    for root in run.checkpoints, run.refit:
+        for step in checkpoint.steps(root):
+            run.checkpoint(root, step)  # checks its owner
     last = run.newest(run.checkpoints)
     needed = [last, run.measured(), run.newest(run.refit)] if last else []
     return list({found.path: found for found in needed if found}.values())

@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class WarmStart:
-    """A refit continues the earlier refit. A model that will be measured must not, as that has seen held-out data."""
+    """Copies the earlier run's rows into a new model.
+
+    A refit continues the earlier refit. A model that will be measured must not, as that has seen held-out data.
+    """
 
     def __init__(self, run: Run, refit: bool) -> None:
         self.run, self.earlier = run, Run(Path(run.settings.train.warm_start or ""))
@@ -36,6 +39,7 @@ class WarmStart:
         self.old_rows = {"entities": features, "relations": relations, "shape": np.zeros(1, np.int64)}
 
     def apply(self, learner: Learner, resumed: bool) -> None:
+        """Load the earlier rows unless the model is resumed, and freeze them if that was asked for."""
         if not resumed:
             self._load(learner)
         if self.run.settings.train.freeze:
@@ -72,12 +76,12 @@ class WarmStart:
             learner.rows.learning[table] = to_device(new, table.group.device).to(torch.float32)[:, None]
 
     def _held(self, part: Part, table: Table) -> np.ndarray:
-        """For each row that this rank holds, the earlier model's, or -1."""
+        """Give for each row that this rank holds its number in the earlier model, or -1."""
         held = part.held_by(table.group.rank)
         return self.old_rows[part.name.partition(".")[2]][held.start : held.stop : held.step]
 
     def _matches(self, vocabularies: list[str]) -> np.ndarray:
-        """For each row of the vocabularies, end to end. Names that were never trained count as new."""
+        """Give for each name of the vocabularies its earlier row, or -1 if it is new or was never trained."""
         found, first, trained = [], 0, self.earlier.trained(self.source)
         for vocabulary in vocabularies:
             old = self.earlier.dataset.column(vocabulary, "name")

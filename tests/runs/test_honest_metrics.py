@@ -195,3 +195,48 @@ def test_a_split_by_time_stays_one_and_reports_users_without_history_apart(tmp_p
     for kind in "time", "user_time":
         more = "--out", tmp_path / "mixed", "--warm-start", tmp_path / "hashed", f"data.split={kind}"
         assert "later than most" in swsp("train", *options, *more, fails=True).stderr
+
+
+def test_what_train_repeats_is_not_all_that_is_left_to_measure(root, tmp_path):
+    task, table, model = root
+    assert_at_chance(warm(model, {"train": table[300:], "test": table[:600]}, tmp_path / "run"), task)
+
+
+def test_a_few_edited_records_cannot_fill_a_small_test_split(tmp_path):
+    old, new = (random_table("text", np.random.default_rng(seed), size) for seed, size in [(0, 600), (1, 3000)])
+    first = dist_swsp.train(old, tmp_path / "first", task="text", settings=MEMORISE | MODELS["text"])
+    split = {"train": pd.concat([old[20:], new]), "test": old[:20].assign(text=old["text"] + " indeed")}
+    assert "edited" in warm(first, split, tmp_path / "second").metrics["protocol"]["not_measured"]
+
+
+def test_users_who_were_merged_into_others_are_not_measured(tmp_path):
+    table = random_table("rec", np.random.default_rng(0))
+    first = dist_swsp.train(table, tmp_path / "first", task="rec", settings=MEMORISE | MODELS["rec"])
+    merged = table.assign(user=[f"u{int(user[1:]) % 75}" for user in table["user"]])
+    second = warm(first, merged, tmp_path / "second", **{"train.earlier_data": "drop"})
+    assert "users who are gone" in second.metrics["protocol"]["not_measured"]
+    assert second.metrics.get("test", {"queries": 0})["queries"] < 5
+
+
+def test_users_who_stay_are_measured_when_others_leave(tmp_path):
+    old, new = (random_table("rec", np.random.default_rng(seed)) for seed in (0, 1))
+    first = dist_swsp.train(old, tmp_path / "first", task="rec", settings=MEMORISE | MODELS["rec"])
+    both = pd.concat([old, new])
+    second = warm(first, both[both["user"].str.len() < 4], tmp_path / "second")
+    assert second.metrics["test"]["queries"] > 60
+    assert_at_chance(second, "rec")
+
+
+def test_a_higher_min_count_may_drop_most_words(tmp_path):
+    table = random_table("text", np.random.default_rng(0))
+    first = dist_swsp.train(table, tmp_path / "first", task="text", settings=MODELS["text"] | BRIEFLY)
+    second = warm(first, table, tmp_path / "second", **{"data.min_count": 3})
+    before, after = (open_dataset(model.path / "data").facts.words for model in (first, second))
+    assert 0 < 2 * after < before
+
+
+def test_a_warm_start_that_has_lost_its_list_is_refused(root, tmp_path):
+    _, table, model = root
+    second = warm(model, {"train": table[300:], "test": table[:300]}, tmp_path / "run")
+    shutil.rmtree(second.path / "inherited")
+    assert "inherited is missing" in swsp("eval", second.path, fails=True).stderr

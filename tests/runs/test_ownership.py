@@ -164,6 +164,8 @@ def test_format_1_forerunners_are_followed_or_nothing_is_measured(finished, tmp_
     options = "train", "--data", finished / "all.tsv", "--warm-start", tmp_path / "second"
     assert "Too little of the data is new" in (done := swsp(*options, "--out", tmp_path / "third")).stderr
     assert "test:" not in done.stdout
+    shutil.rmtree(first / "refit")  # as when it is resumed for longer
+    assert "test:" not in swsp(*options, "--out", tmp_path / "other").stdout
     shutil.rmtree(first)
     assert "is not known" in (done := swsp(*options, "--out", tmp_path / "fourth")).stderr
     assert "test:" not in done.stdout

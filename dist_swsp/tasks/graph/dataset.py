@@ -59,7 +59,7 @@ class GraphDataset(Dataset):
         relations, chosen = pq.ParquetFile(shard).read(["relation"])["relation"], self.settings.relations
         return int(np.isin(relations, self.ids("relations", chosen)).sum()) if chosen else len(relations)
 
-    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path]) -> tuple[str, str]:
+    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path], at_random: bool) -> tuple[str, str]:
         """Any edge between two entities gives away the others, such as its inverse."""
         return f"{PAIR} IN (SELECT {PAIR} FROM elsewhere)", ""
 

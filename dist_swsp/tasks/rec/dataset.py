@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from dist_swsp.data.database import count
 from dist_swsp.data.dataset import Dataset, Facts
-from dist_swsp.data.seen import TOLERANCE
+from dist_swsp.data.seen import negligible
 
 LOW_RATED = "low_rated"  # the folder of the pairs below data.min_rating, which are never recommended
 
@@ -19,6 +19,19 @@ FROM earlier LEFT JOIN (SELECT DISTINCT "user", item, 1 AS found FROM present) U
 GROUP BY "user" HAVING 2 * count(found) >= count(*)
 """
 UNFAMILIAR = '"user" NOT IN (FROM familiar)'
+# A user who has gained most items of an unfamiliar one may have been merged with them. The rarest item finds the pairs.
+FORGET_MERGED = f"""
+DELETE FROM familiar WHERE "user" IN (
+    WITH lost AS (SELECT "user" AS gone, item FROM earlier WHERE {UNFAMILIAR}),
+         gained AS (SELECT "user", item, 1 AS found FROM present ANTI JOIN earlier USING ("user", item)),
+         rarest AS (SELECT gone, arg_min(item, (users, item)) AS item
+                    FROM lost JOIN (SELECT item, count(*) AS users FROM present GROUP BY item) USING (item)
+                    GROUP BY gone)
+    SELECT "user" FROM (SELECT DISTINCT gone, "user" FROM rarest JOIN present USING (item))
+    JOIN lost USING (gone) LEFT JOIN gained USING ("user", item)
+    GROUP BY gone, "user" HAVING count(found) >= greatest(3, count(*) / 2)
+)
+"""
 
 
 class RecFacts(Facts):
@@ -44,14 +57,15 @@ class RecDataset(Dataset):
         """List the shards of the pairs that are rated below data.min_rating."""
         return self._checked_shards(LOW_RATED, self.facts.low_rated)
 
-    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path]) -> tuple[str, str]:
+    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path], at_random: bool) -> tuple[str, str]:
         """A model of bags would know a user's items under any name, so new users may be old ones who have gone."""
-        same_pair, _ = super().given_away(db, unseen)
+        same_pair = self.is_among("elsewhere")
         db.execute(FAMILIAR)
-        lost, new = (count(db, f"SELECT count(*) FROM {name} WHERE {UNFAMILIAR}") for name in ("earlier", "present"))
-        if not new or lost <= TOLERANCE * new:
+        lost = count(db, f"SELECT count(*) FROM earlier WHERE {UNFAMILIAR}")
+        db.execute(FORGET_MERGED)
+        if negligible(db, lost, UNFAMILIAR, at_random):
             return same_pair, ""
-        doubt = f"The earlier model has seen {lost:,} interactions of users who are gone, and new users may be those."
+        doubt = f"The earlier model has seen {lost:,} interactions of users who are gone, and others may be those."
         return f"({same_pair} OR {UNFAMILIAR})", doubt
 
     def why_not_extendable(self) -> str | None:

@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.database import count, parquet
 from dist_swsp.data.dataset import Dataset, Facts, read_footer, require_ids
-from dist_swsp.data.seen import TOLERANCE
+from dist_swsp.data.seen import negligible
 
 LINES = "lines.parquet"  # the digest and the likeness of each line, by which a warm start knows it
 WINDOWS = "windows"  # begins the names of shards whose examples are words among their neighbours
@@ -50,14 +50,13 @@ class TextDataset(Dataset):
         lines = parquet(db, self.path / LINES).set_alias("lines")
         return records.select("digest", *kept).join(lines, "digest").select("digest", "likeness", *kept)
 
-    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path]) -> tuple[str, str]:
+    def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path], at_random: bool) -> tuple[str, str]:
         """If lines have gone, any new line may be one of them, edited. Only the `unseen` ones are then safe."""
         (parquet(db, *unseen).select("digest") if unseen else db.sql("SELECT 0 AS digest LIMIT 0")).create("trusted")
         same = SAME_LINE.format("elsewhere")
         unknown = f"NOT {SAME_LINE.format('earlier')} AND digest NOT IN (FROM trusted)"
         lost = count(db, f"SELECT count(DISTINCT digest) FROM earlier WHERE NOT {SAME_LINE.format('present')}")
-        new = count(db, f"SELECT count(DISTINCT digest) FROM present WHERE {unknown}")
-        if not new or lost <= TOLERANCE * new:
+        if negligible(db, lost, unknown, at_random):
             return same, ""
         doubt = f"The earlier model has seen {lost:,} lines that are gone, and new lines may be those, edited."
         return f"({same} OR {unknown})", doubt
