@@ -36,3 +36,12 @@ def test_a_newer_format_is_refused_by_name(stored, file):
     path = stored / "kg" / file
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     assert f"{file} has format 99" in swsp("eval", stored / "kg", fails=True).stderr
+
+
+def test_a_stored_warm_start_is_still_measured_only_on_what_it_has_not_seen(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/format-2.zip", tmp_path)
+    run = tmp_path / "warm"
+    assert metrics(run)["protocol"]["test"]["seen_by_warm_start"] > 0
+    assert json.loads(swsp("eval", run, "--json").stdout) == pytest.approx(metrics(run)["test"])
+    swsp("train", "--data", tmp_path / "kg/data", "--warm-start", run, "--out", tmp_path / "new", "train.max_steps=1")
+    assert metrics(tmp_path / "new")["protocol"]["test"]["seen_by_warm_start"] > 0
