@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -75,15 +76,16 @@ def _parts(table: Location, reader: Callable[..., Any], usual_file: str, unsplit
     for part in parts if unsplit else []:
         if _held_out(str(part.path.relative_to(table.path).with_suffix(""))):
             raise UserError(f"{part} looks held out. Put each split's files in its own folder: train, valid, test.")
-    return [reader(part, partition=_partition(part.path.relative_to(table.path).parts)) for part in parts]
+    return [reader(_partitioned(part, table)) for part in parts]
 
 
 def _held_out(name: str) -> str | None:
-    """The split that a word of a file's name speaks of. A partition's value, as in relation=test, is data."""
+    """Return the held-out split that a word of a file's name speaks of. A value, as in relation=test, is data."""
     words = re.split(r"[\W\d_]+", re.sub(r"=[^/]*", "", name.lower()))
     return next((split for split in ("valid", "test") if any(re.fullmatch(STEMS[split], w) for w in words)), None)
 
 
-def _partition(names: tuple[str, ...]) -> dict[str, str]:
-    pairs = (unquote(name).split("=", 1) for name in names[:-1] if "=" in name)
-    return {column: "" if value == HIVE_NULL else value for column, value in pairs}
+def _partitioned(part: Location, table: Location) -> Location:
+    """Return a part of a table with the columns that the folders between them name."""
+    pairs = (unquote(name).split("=", 1) for name in part.path.relative_to(table.path).parts[:-1] if "=" in name)
+    return replace(part, partition=tuple((column, "" if value == HIVE_NULL else value) for column, value in pairs))

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -18,8 +18,9 @@ from dist_swsp.core.answers import Answer, as_name, checked_k
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.lines import read_lines
 from dist_swsp.data.reading.location import Location
-from dist_swsp.data.reading.questions import read_names, read_records
+from dist_swsp.data.reading.reader import RecordFile, read_queries
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking.prediction import Pool, Posed, answer
 from dist_swsp.ranking.ranker import Ranker, made_ready
@@ -196,7 +197,23 @@ class Questions(ABC):
         return list(self.lines(listed).values()) if isinstance(listed, Path) else list(map(as_name, listed))
 
     def lines(self, path: Path) -> dict[int, str]:
-        return read_names(path, self.reading.get("encoding", "utf-8"))
+        """Return the lines of a file that are not blank, by number, without the white space around them."""
+        if path.suffix == ".parquet":
+            raise UserError(f"{path} is Parquet, and should be text with one entry a line.")
+        blocks = read_lines(Location.of_file(path), self.reading.get("encoding", "utf-8"))
+        lines = chain.from_iterable(block.to_pylist() for block, _ in blocks)
+        if not (found := {number: name for number, line in enumerate(lines, 1) if (name := line.strip())}):
+            raise UserError(f"{path} is empty.")
+        return found
+
+    def table(self, queries: Path | pa.Table, roles: tuple[str, ...]) -> pa.Table | None:
+        """Return the queries as a table, or None if they are a file of plain lines."""
+        return read_queries(Location.of_file(queries), self.columns(roles)) if isinstance(queries, Path) else queries
+
+    def cells(self, table: pa.Table, roles: tuple[str, ...]) -> list[list[Any] | None]:
+        """Return the cells of each role in a table of queries, or None for a role that has no column."""
+        places = (self.columns(roles).place_in_queries(table.column_names, role) for role in roles)
+        return [None if place is None else list(map(_restore_integer, table[place].to_pylist())) for place in places]
 
     def columns(self, roles: tuple[str, ...], **reading: Any) -> Columns:
         """Return the columns to read from a table: those of the training data, unless others are given."""
@@ -205,7 +222,8 @@ class Questions(ABC):
 
     def records(self, path: Path | Location, **reading: Any) -> Iterator[list[tuple[str, ...]]]:
         """Read blocks of records to score."""
-        return filter(None, read_records(path, self.columns(self.roles, **reading)))
+        for block in filter(len, RecordFile(Location.of_file(path), self.columns(self.roles, **reading))):
+            yield list(zip(*(block[role].to_pylist() for role in self.roles), strict=True))
 
     @torch.no_grad()
     def _scored(self, records: Sequence[tuple[Any, ...]]) -> Scored:
@@ -239,3 +257,8 @@ def mark_unknown(
     """Note each unknown name in the query that it belongs to, whose place is in `owners`."""
     for place in np.flatnonzero(unknown).tolist():
         asked[owners[place]].setdefault("unknown", []).append(names[place])
+
+
+def _restore_integer(cell: Any) -> Any:
+    """Turn a whole float into an integer, since pandas holds integers as floats where some are missing."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell

@@ -7,8 +7,9 @@ from helpers import INPUTS
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.cells import MAX_NAME
 from dist_swsp.data.reading.location import Location
-from dist_swsp.data.reading.reader import MAX_LINE, RecordFile
+from dist_swsp.data.reading.reader import RecordFile
 from dist_swsp.tasks.graph.preparing import graph_columns
 
 PLACES = [tuple(line.split("\t")) for line in (INPUTS / "places.tsv").read_text("utf-8").splitlines()]
@@ -91,8 +92,8 @@ def test_a_spreadsheets_quotes_are_undone_and_other_quotes_are_text(tmp_path):
         ('head,relation,tail,note\na,likes,b,"open\nc,likes,d,\n', "line 2: a quote is not closed"),
         ("New York\tUS\nLos Angeles\tUS\n", "found 2 column"),
         ("a\tlikes\tb\t1\nc\tlikes\td\t2\n", r"4 columns.*data\.columns"),
-        ("a" * 2 * MAX_LINE, "line 1: over"),
-        (MANY + "a,b," + "c" * 2 * MAX_LINE, "line 301: over"),
+        ("a" * 2 * MAX_NAME, "line 1: over"),
+        (MANY + "a,b," + "c" * 2 * MAX_NAME, "line 301: over"),
     ],
     ids=lambda value: value[-25:],
 )

@@ -1,1 +1,10 @@
-"""Finds files, and reads their tables and lines."""
+"""Reads every table that the program takes: training files, queries, labels, types and records to score.
+
+`reader` joins the steps, each of which has its own module:
+
+1. `location` finds a file and opens its bytes.
+2. `formats` picks a format by the name's ending, which gives a `table.Table` of raw rows.
+3. For `delimited` text, `dialect` first works out the delimiter and the quoting.
+4. `columns` chooses the column of each role, by the titles that `roles` lists.
+5. `cells` cleans and checks the chosen cells.
+"""

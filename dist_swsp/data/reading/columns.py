@@ -1,4 +1,4 @@
-"""Which of a table's columns hold what a task needs."""
+"""Chooses which of a table's columns holds each role that a task needs."""
 
 import json
 import re
@@ -11,36 +11,15 @@ from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.reading.location import Location
+from dist_swsp.data.reading.roles import find_title
 
-# What a header may call each column, the likeliest first.
-TITLES = {
-    "head": "head subject source src from lhs entity1 node1 subj h s",
-    "relation": "relation predicate relationship rel property interaction edge type label r p",
-    "tail": "tail object target dst destination to rhs entity2 node2 obj t o",
-    "user": "user customer client member reviewer visitor account reader listener player buyer session u",
-    "item": "item movie product book song track article asin isbn sku game video film business artist title i",
-    "text": "text sentence content review body message comment question query tweet description title "
-    "features vector embedding",
-    "label": "label labels class category tag tags target topic sentiment intent",
-    "document": "document doc passage answer article",
-    "entity": "entity node id name",
-    "type": "type kind entitytype nodetype category class label",
-    "rating": "rating stars score overall",
-    "time": "timestamp time datetime date unixtime unixreviewtime createdat ts",
-}
-# What may follow a title, the likeliest first. A user is rather a column of ids than of names, and never of types.
-ENDINGS = {
-    **dict.fromkeys(["user", "item", "entity"], ("id", "(id|name)?")),
-    **dict.fromkeys(["head", "tail"], ("(id|name|label|entity|node)?",)),
-}
 PROSE = "text", "document"
-SPLIT_TITLE = "(split|fold|subset)(id|name|type|label)?"
 NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
 
 
 @dataclass(frozen=True)
 class Columns:
-    """A task's columns of names, and the extra ones that its settings need."""
+    """Describes the roles that are wanted from a table: its names, and the extras that the settings need."""
 
     names: tuple[str, ...]
     extras: tuple[str, ...]
@@ -76,13 +55,19 @@ class Columns:
 
     @property
     def roles(self) -> tuple[str, ...]:
+        """Return the roles of the names, and then the extra ones."""
         return self.names + self.extras
+
+    @property
+    def is_prose(self) -> bool:
+        """Tell whether the first role holds texts, and not names."""
+        return self.names[0] in PROSE
 
     def __str__(self) -> str:
         return " and ".join(filter(None, [", ".join(self.names[:-1]), self.names[-1]]))
 
     def titled(self, cells: Sequence[str]) -> list[int] | None:
-        """The columns of names, if the titles tell each of them apart from all others."""
+        """Return the columns of the names, if the titles tell each of them apart from all others."""
         found = [place for role in self.names if (place := self.place(cells, role)) is not None]
         return found if len(set(found)) == len(self.names) else None
 
@@ -91,12 +76,30 @@ class Columns:
         roles = [role, "text"] if self.names == ("document",) else [role]  # documents on their own are texts
         cells = [cell.strip() for cell in cells]
         free = ["" if cell in self.trained.values() else cell for cell in cells]
-        for one in roles:
-            if one in self.trained and cells.count(self.trained[one]) == 1:
-                return cells.index(self.trained[one])
-            if (place := _titled(free, one)) is not None:
+        for candidate in roles:
+            if candidate in self.trained and cells.count(self.trained[candidate]) == 1:
+                return cells.index(self.trained[candidate])
+            if (place := find_title(free, candidate)) is not None:
                 return place
         return None
+
+    def place_in_queries(self, titles: Sequence[str], role: str) -> int | None:
+        """Return a role's column in a table of queries, which need not have one for every role."""
+        if self.inherited or not self.settings.columns:
+            return self.place(titles, role)
+        chosen = dict(zip(self.names, self.settings.columns, strict=False))
+        return _positions(titles).get(chosen[role]) if role in chosen else None
+
+    def is_header(self, first: list[str], below: Sequence[list[str]] = ()) -> bool:
+        """Tell whether the first row of delimited text holds titles, given some of the rows below it."""
+        settings = self.settings
+        if settings.header is not None:
+            return settings.header
+        chosen = [*(settings.columns or []), *(column for _, column in settings.extra_columns.values())]
+        if str in map(type, chosen) or {settings.rating_column, settings.time_column} & {*first}:
+            return True
+        columns = self.titled(first)  # a relation or an item that later rows use is data, whatever it is called
+        return bool(columns and all(row[columns[1] : columns[1] + 1] != [first[columns[1]]] for row in below))
 
     def require_task(self, path: Location, titles: Sequence[str]) -> None:
         """Refuse to read a graph from under the titles of another task, unless a column lies between those."""
@@ -110,30 +113,33 @@ class Columns:
                     "If it is a graph, name its head, relation and tail in data.columns."
                 )
 
-    def find(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
-        """Each role's position: as set, as the first row's `cells` say if it is `named`, or else by their order."""
-        self.require_task(path, cells if named else [])
+    def find(self, path: Location, cells: Sequence[str], in_order: list[int], has_header: bool) -> list[int]:
+        """Return each role's position: as the settings say, as the titles in `cells` say, or else by order.
+
+        `in_order` lists the columns that may be chosen by their order alone.
+        """
+        self.require_task(path, cells if has_header else [])
         types = [_position(path, cells, column, "data.type_columns") for column in self.settings.type_columns or []]
-        filled = [place for place in filled if place not in types]
-        positions = (self.inherited and self._as_in_training(path, cells, named)) or (
-            self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, filled, named)
+        in_order = [place for place in in_order if place not in types]
+        positions = (self.inherited and self._as_in_training(path, cells, has_header)) or (
+            self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, in_order, has_header)
         )
         for role in self.extras:
             setting, chosen = self.settings.extra_columns[role]
             if chosen is not None:
                 place: int | None = _position(path, cells, chosen, setting)
-            elif named or self.settings.columns:
-                place = _titled(cells, role) if named else None
+            elif has_header or self.settings.columns:
+                place = find_title(cells, role) if has_header else None
             else:
-                place = dict(zip(("rating", "time"), filled[2:], strict=False)).get(role)  # as in MovieLens
+                place = dict(zip(("rating", "time"), in_order[2:], strict=False)).get(role)  # as in MovieLens
             if place is None or place in positions:
                 raise UserError(f"{path} has no {role} column that can be told from the others. Set {setting}.")
             positions.append(place)
         return positions
 
-    def _as_in_training(self, path: Location, cells: Sequence[str], named: bool) -> list[int] | None:
+    def _as_in_training(self, path: Location, cells: Sequence[str], has_header: bool) -> list[int] | None:
         """Return the columns of a table of questions, unless that is left to data.columns or to their order."""
-        titled, chosen = self.titled(cells) if named else None, self.settings.columns or []
+        titled, chosen = self.titled(cells) if has_header else None, self.settings.columns or []
         by_position = [column - 1 for column in chosen if isinstance(column, int)]
         if not titled:
             if len(self.names) == 1 and by_position:
@@ -149,10 +155,10 @@ class Columns:
             if max(by_position) < len(cells):
                 raise self._doubt(path, cells, titled)
         role = self.names[0]
-        if role in PROSE and cells[titled[0]] != self.trained.get(role):
+        if self.is_prose and cells[titled[0]] != self.trained.get(role):
             rivals = [i for i, cell in enumerate(cells) if self.place([cell], role) == 0 and i not in titled[1:]]
             # Training that kept no titles made the same guess, if this table has its second column too.
-            whole = not self.trained and any(_titled(cells, other) is not None for other in ("label", "document"))
+            whole = not self.trained and any(find_title(cells, other) is not None for other in ("label", "document"))
             if len(rivals) > 1 and not whole:
                 raise self._doubt(path, cells, titled)
         return titled
@@ -162,7 +168,7 @@ class Columns:
         read = ", ".join(map(repr, titles)) or (self.settings.columns and f"data.columns={self.settings.columns}")
         example = json.dumps([cells[i][:40] for i in likely[: len(self.names)]], ensure_ascii=False)
         return UserError(
-            f"{path} has the columns {', '.join(repr(cell[:40]) for cell in cells[:8])}, and it is not clear where to "
+            f"{path} has the columns {_shown(cells)}, and it is not clear where to "
             f"find the {self}{f': training read {read}' * bool(read)}. {self.advice} "
             f"An example is {shlex.quote(f'data.columns={example}')}."
         )
@@ -175,57 +181,42 @@ class Columns:
             raise UserError(f"data.columns={chosen} must name {count} different columns: the {self}.")
         return positions
 
-    def _guessed(self, path: Location, cells: Sequence[str], filled: list[int], named: bool) -> list[int]:
-        for cell in cells if named and not self.advice else []:
-            if re.fullmatch(SPLIT_TITLE, _plain(cell)):
+    def _guessed(self, path: Location, cells: Sequence[str], in_order: list[int], has_header: bool) -> list[int]:
+        for cell in cells if has_header and not self.advice else []:
+            if find_title([cell], "split") is not None:
                 raise UserError(
                     f"{path} has a column {cell!r}, but one file is always split anew. Save each split as its own "
                     "file, or set data.columns to ignore that column."
                 )
-        if named and (positions := self.titled(cells)):
+        if has_header and (positions := self.titled(cells)):
             return positions
-        first, extra = filled[: len(self.names)], filled[len(self.names) :]
+        first, extra = in_order[: len(self.names)], in_order[len(self.names) :]
         rated = len(self.names) == 2 and len(extra) <= 2 and all(re.fullmatch(NUMBER_OR_DATE, cells[i]) for i in extra)
-        prose = self.names[0] in PROSE  # its order is anyone's guess
-        if len(first) == len(self.names) and not (prose and len(cells) > 1) and (not extra or (rated and not named)):
-            swapped = (
-                named and len(first) == 2 and (_titled(cells, "user") == first[1] or _titled(cells, "item") == first[0])
-            )
+        unclear = self.is_prose and len(cells) > 1  # texts and labels come in either order
+        user, item = find_title(cells, "user"), find_title(cells, "item")
+        if len(first) == len(self.names) and not unclear and (not extra or (rated and not has_header)):
+            swapped = has_header and len(first) == 2 and (user == first[1] or item == first[0])
             return first[::-1] if swapped else first
-        ratings = _titled(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
-        shown = ", ".join(repr(cell[:40]) for cell in cells[:8])
+        ratings = user is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
         example = f"by name or by position, as in data.columns=[{','.join('123'[: len(self.names)])}]"
         advice = self.advice or (
             f"If these are users and items, add --task rec. Only if it is a graph, say which are the {self}, {example}."
             if ratings and len(self.names) == 3
             else f"Say which are the {self}, {example}."
         )
-        raise UserError(f"{path} has {len(cells)} columns ({shown}). {advice}")
+        raise UserError(f"{path} has {len(cells)} columns ({_shown(cells)}). {advice}")
+
+
+def _positions(cells: Sequence[str]) -> dict[str | int, int]:
+    """Return the position for each way to name a column in a setting: by its title, or by its number from 1."""
+    return {label: i for i, cell in enumerate(cells) for label in (cell, i + 1)}
 
 
 def _position(path: Location, cells: Sequence[str], column: str | int, setting: str) -> int:
-    positions = {label: i for i, cell in enumerate(cells) for label in (cell, i + 1)}
-    if column not in positions:
+    if (place := _positions(cells).get(column)) is None:
         raise UserError(f"{path} has no column {column!r} ({setting}).{suggest(str(column), cells)}")
-    return positions[column]
+    return place
 
 
-def _titled(cells: Sequence[str], role: str) -> int | None:
-    endings = ENDINGS.get(role, ["(id|name|type|label|entity|node)?"])
-    for pattern in (
-        title + ending
-        for ending in endings
-        for title in TITLES.get(role, role).split()
-        if len(title) > 1 or ending == "id"
-    ):
-        if places := [i for i, cell in enumerate(cells) if re.fullmatch(pattern, _plain(cell))]:
-            return places[0] if len(places) == 1 else None
-    letters = [
-        i for i, cell in enumerate(cells) if len(_plain(cell)) == 1 and _plain(cell) in TITLES.get(role, role).split()
-    ]
-    return letters[0] if len(letters) == 1 else None
-
-
-def _plain(title: str) -> str:
-    """`Head_ID` gives `headid`, and so does RecBole's `head_id:token`."""
-    return re.sub(r":(token|float)$|[\W_]", "", title.lower())
+def _shown(cells: Sequence[str]) -> str:
+    return ", ".join(repr(cell[:40]) for cell in cells[:8])

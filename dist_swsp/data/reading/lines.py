@@ -1,4 +1,4 @@
-"""Reads a file as lines, a block at a time."""
+"""Reads a file as lines, a block at a time, and names lines in messages."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dist_swsp.core.errors import UserError
-from dist_swsp.data.reading.location import Location
-from dist_swsp.data.reading.reader import explained
+from dist_swsp.data.reading.location import Location, explained
 
 MAX_LINE = 10_000_000  # characters
 BLOCK = 2**23  # characters, or bytes of vectors
@@ -17,7 +16,7 @@ Where = Callable[[int], str]  # names a line of a block in a message
 
 
 def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Array, Where]]:
-    """All lines, also the empty. A carriage return ends one only in a file that has no line feed."""
+    """Yield blocks of all lines, also the empty. A carriage return ends a line only in a file without line feeds."""
     done = 0
     with explained(path, encoding), path.text(encoding, "\n") as file:
         text = file.read(BLOCK)
@@ -38,14 +37,20 @@ def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Arr
 
 
 def require_short(texts: pa.Array, where: Where) -> pa.Array:
-    if (long := pc.index(pc.greater(pc.utf8_length(texts), MAX_LINE), True).as_py()) >= 0:
-        raise UserError(f"{where(long)}: over {MAX_LINE:,} characters.")
+    """Return the texts, unless one is longer than a line may be."""
+    refuse(pc.greater(pc.utf8_length(texts), MAX_LINE), where, f"over {MAX_LINE:,} characters")
     return texts
+
+
+def refuse(bad: pa.Array, where: Where, problem: str) -> None:
+    """Raise an error that names the first line where the mask `bad` is true, if there is one."""
+    if pc.any(bad).as_py():
+        raise UserError(f"{where(pc.index(bad, True).as_py())}: {problem}.")
 
 
 @dataclass(frozen=True)
 class Numbered:
-    """A Where that can be set aside with its block."""
+    """Names lines by their numbers. Unlike a closure, it can be stored with its block."""
 
     path: str
     unit: str
@@ -56,4 +61,5 @@ class Numbered:
 
 
 def counting(path: Location, unit: str, done: int) -> Where:
+    """Return what names the lines or rows of a block that follows `done` others."""
     return Numbered(str(path), unit, range(done + 1, 2**62))

@@ -1,14 +1,16 @@
-"""A file or folder on any of pyarrow's file systems, named by a path or by a URI such as s3://bucket/key."""
+"""Finds files and folders by a path or a URI such as s3://bucket/key, and opens their bytes."""
 
+import csv
 import hashlib
 import io
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from time import sleep
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -26,12 +28,16 @@ CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 @dataclass(frozen=True)
 class Location:
+    """Names a file or a folder on any of pyarrow's file systems."""
+
     system: fs.FileSystem
     path: PurePosixPath
     scheme: str = ""  # such as "s3://"; the rest of a URI may hold a password, and is never shown
+    partition: tuple[tuple[str, str], ...] = ()  # the columns and values that its folders name, as in relation=treats
 
     @classmethod
     def parse(cls, text: "str | Path | Location") -> "Location":
+        """Return the location that a path or a URI names, whether it exists or not."""
         if isinstance(text, Location):
             return text
         if not (scheme := re.match(r"\w+://", str(text))):
@@ -44,6 +50,7 @@ class Location:
 
     @classmethod
     def of_file(cls, text: "str | Path | Location") -> "Location":
+        """Return the location of a file, and refuse if there is no such file."""
         if not (found := cls.parse(text)).is_file():
             raise UserError(f"No such file: {found}")
         return found
@@ -55,7 +62,18 @@ class Location:
         return replace(self, path=self.path / name)
 
     def beside(self, name: str) -> "Location":
+        """Return the location with this name in the same folder."""
         return replace(self, path=self.path.with_name(name))
+
+    @property
+    def ending(self) -> str:
+        """Return the ending that names the format, in lower case. That of `Train.CSV.gz` is `.csv`."""
+        name = PurePosixPath(self.path.name.lower())
+        return (name.with_suffix("") if name.suffix in CODECS else name).suffix
+
+    def has_suffix(self, *suffixes: str) -> bool:
+        """Tell whether any of the name's suffixes is one of these, in any letter case."""
+        return any(suffix.lower() in suffixes for suffix in self.path.suffixes)
 
     @property
     def _address(self) -> str:
@@ -68,33 +86,32 @@ class Location:
         return self.patiently(lambda: self.system.get_file_info(self._address)).type == fs.FileType.Directory
 
     def entries(self, recursive: bool = False) -> list["Location"]:
-        """What a folder holds, without the hidden entries and the `_markers` of Spark and Hive."""
+        """List what a folder holds, without the hidden entries and the `_markers` of Spark and Hive."""
         found = self.patiently(lambda: self.system.get_file_info(fs.FileSelector(self._address, recursive=recursive)))
         inner = sorted(PurePosixPath(entry.path).relative_to(self._address) for entry in found)
         return [self / str(path) for path in inner if not any(part.startswith((".", "_")) for part in path.parts)]
 
     def stream(self) -> pa.NativeFile:
-        """The content, decompressed if the name's ending says so."""
+        """Open the content as a stream, which is decompressed if the name's ending says so."""
         if self.scheme == "s3://":
             return pa.input_stream(self.open(), CODECS.get(self.path.suffix))
         return self.system.open_input_stream(self._address)
 
     def text(self, encoding: str, newline: str | None = None) -> IO[str]:
+        """Open the decompressed content as text."""
         return io.TextIOWrapper(self.stream(), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
 
     def open(self) -> pa.NativeFile:
+        """Open the bytes as they are stored, for random access."""
         file = self._open()
         return pa.PythonFile(_PatientFile(self, file), "r") if self.scheme == "s3://" else file
 
     def version(self) -> str:
-        """Changes whenever the content does: an object store's own tag, or else a hash."""
+        """Return a string that changes whenever the content does: an object store's own tag, or else a checksum."""
         with self._open() as file:
             if tag := self.scheme and file.metadata().get("ETag"):
                 return repr(tag)
-            digest = hashlib.sha256()
-            while block := self.patiently(lambda: file.read_buffer(2**22)):
-                digest.update(block)
-            return digest.hexdigest()
+            return hashlib.file_digest(_PatientFile(self, file), "sha256").hexdigest()
 
     def patiently(self, request: Callable[[], T]) -> T:
         """Make a request, and repeat it after ever longer pauses while the store answers that it is busy."""
@@ -114,8 +131,20 @@ class Location:
         return self.patiently(lambda: self.system.open_input_file(self._address))
 
 
+@contextmanager
+def explained(path: Location, encoding: str) -> Iterator[None]:
+    """Turn the libraries' errors about a file into messages for the user."""
+    try:
+        yield
+    except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            advice = "Name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
+            raise UserError(f"{path} is not {encoding.upper()} text. {advice}") from None
+        raise UserError(f"{path} cannot be read: {error}") from None
+
+
 class _PatientFile(io.RawIOBase):
-    """A file in an object store, where each read is a request that may have to be repeated."""
+    """Reads a file in an object store, where each read is a request that may have to be repeated."""
 
     def __init__(self, location: Location, file: pa.NativeFile) -> None:
         self.location, self.file = location, file
@@ -125,6 +154,9 @@ class _PatientFile(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         return self.location.patiently(lambda: self.file.read(size if size >= 0 else None))
+
+    def readinto(self, buffer: Any) -> int:
+        return self.location.patiently(lambda: self.file.readinto(buffer))
 
     def seek(self, offset: int, whence: int = 0) -> int:
         return self.file.seek(offset, whence)

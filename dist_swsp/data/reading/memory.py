@@ -17,28 +17,29 @@ from dist_swsp.data.reading.location import Location
 
 def as_table(table: Any) -> pa.Table:
     """Convert anything that `pyarrow.table` takes."""
-    try:
+    with _explained("a table"):
         return pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise UserError(f"The data is not a table whose columns each have one type: {error}") from None
 
 
 @contextmanager
 def as_files(tables: Any) -> Iterator[Location]:
-    """Anything that `pyarrow.table` takes, or a dict of those for train, valid and test, as scratch Parquet."""
+    """Write a table, or a dict of tables for train, valid and test, as scratch Parquet, and yield its location."""
     split = isinstance(tables, Mapping) and "train" in tables
     if split and (odd := set(tables) - set(SPLITS)):
         raise UserError(f"The splits are called {', '.join(SPLITS)}, and not {odd.pop()!r}.")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "tables").mkdir()
-        for name, table in (
-            {f"tables/{key}": rows for key, rows in tables.items()} if split else {"table": tables}
-        ).items():
-            try:
+        files = {f"tables/{name}": rows for name, rows in tables.items()} if split else {"table": tables}
+        for name, table in files.items():
+            with _explained("a path, or a table"):
                 pq.write_table(pa.table(table), Path(scratch, f"{name}.parquet"))
-            except (pa.ArrowException, TypeError, ValueError) as error:
-                raise UserError(
-                    f"The data is not a path, or a table whose columns each have one type: {error}"
-                ) from None
         system = fs.SubTreeFileSystem(scratch, fs.LocalFileSystem())
         yield Location(system, PurePosixPath("tables" if split else "table.parquet"), "in-memory ")
+
+
+@contextmanager
+def _explained(expected: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise UserError(f"The data is not {expected} whose columns each have one type: {error}") from None

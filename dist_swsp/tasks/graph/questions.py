@@ -12,7 +12,6 @@ from dist_swsp.core.answers import as_name
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.data.reading.questions import read_column, read_table
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Hidden
 from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
@@ -93,10 +92,9 @@ class LinkQuestions(Questions):
     def _listed(self, queries: Listed) -> Iterable[Any]:
         if not isinstance(queries, Path | pa.Table):
             return queries
-        wanted = self.columns(self.roles)
-        if (table := read_table(queries, wanted) if isinstance(queries, Path) else queries) is None:
+        if (table := self.table(queries, self.roles)) is None:
             return self._read(queries)
-        heads, relations, tails = (read_column(table, wanted, role) for role in self.roles)
+        heads, relations, tails = self.cells(table, self.roles)
         if relations is None or (heads is None and tails is None):
             raise UserError(
                 f"A table of queries needs the columns 'relation', and 'head' or 'tail', and has {table.column_names}."

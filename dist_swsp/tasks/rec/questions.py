@@ -13,7 +13,6 @@ from dist_swsp.core.answers import as_name
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.data.reading.questions import read_column, read_table
 from dist_swsp.ranking.history import History
 from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
@@ -59,15 +58,12 @@ class UserQuestions(Questions):
     def _listed(self, queries: Listed) -> Sequence[Any]:
         if not isinstance(queries, Path | pa.Table):
             return queries
-        wanted = self.columns(("user",))
-        table: pa.Table = queries
-        if isinstance(queries, Path):
-            table = read_table(queries, wanted)
-            if table is None or self._starts_with_user(queries, table):
-                return self.names(queries)
-        if (users := read_column(table, wanted, "user")) is not None:
+        table = self.table(queries, ("user",))
+        if table is None or (isinstance(queries, Path) and self._starts_with_user(queries, table)):
+            return self.names(queries)
+        if (users := self.cells(table, ("user",))[0]) is not None:
             return users
-        if "items" in table.column_names and pa.types.is_nested(table["items"].type):
+        if "items" in table.column_names and (pa.types.is_nested(table["items"].type) or not len(table)):
             return [items or [] for items in table["items"].to_pylist()]
         raise UserError(f"A table of queries needs a column 'user', or 'items' of lists, and has {table.column_names}.")
 

@@ -8,27 +8,28 @@ import pyarrow as pa
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading import memory
 from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.delimited import TEXT_BLOCK
+from dist_swsp.data.reading.formats import is_table
 from dist_swsp.data.reading.location import Location
 from dist_swsp.tasks.text import tokens
-from dist_swsp.tasks.text.files import ROWS, LineFile, TextFile
+from dist_swsp.tasks.text.files import LineFile, TextFile
 from dist_swsp.tasks.text.model import Asked
-
-TABLES = {".csv", ".tsv", ".parquet", ".npy"}
 
 
 def read(asked: Sequence[str] | Path | pa.Table, wanted: Columns, width: int | None = None) -> Asked:
-    """`width` is that of the vectors that the model was trained on, if it was."""
+    """Yield blocks of texts with their tokens. `width` is that of the model's input vectors, if it takes any."""
     if isinstance(asked, Path):
-        reader = TextFile if TABLES.intersection(map(str.lower, asked.suffixes)) else LineFile
-        yield from _read_file(reader(Location.parse(asked), wanted), width)
+        path = Location.parse(asked)
+        reader = TextFile if is_table(path) or path.has_suffix(".npy") else LineFile
+        yield from _read_file(reader(path, wanted), width)
     elif isinstance(asked, pa.Table):
         with memory.as_files(asked) as location:
             yield from _read_file(TextFile(location, wanted), width)
     else:
         _require_width(None, width)
         texts = [text.encode(errors="replace").decode() for text in asked]  # arguments can be any bytes
-        for some in (texts[start : start + ROWS] for start in range(0, len(texts), ROWS)):
-            yield some, tokens.of_lines(pa.array(some), wanted.settings, lambda _: "The text")
+        for block in (texts[start : start + TEXT_BLOCK] for start in range(0, len(texts), TEXT_BLOCK)):
+            yield block, tokens.of_lines(pa.array(block), wanted.settings, lambda _: "The text")
 
 
 def _read_file(file: TextFile, width: int | None) -> Asked:
