@@ -78,8 +78,8 @@ def number(
     `more` gives a vocabulary a query for its names and splits, in place of its columns. `extra` selects more columns.
     """
     for vocabulary in kind.vocabularies:
-        own = (f'SELECT "{c}" AS name, split FROM {table}' for c, name in kind.columns.items() if name == vocabulary)
-        db.execute(VOCABULARY.format(table=vocabulary, names=more.get(vocabulary, " UNION ALL ".join(own))))
+        uses = (f'SELECT "{c}" AS name, split FROM {table}' for c, name in kind.columns.items() if name == vocabulary)
+        db.execute(VOCABULARY.format(table=vocabulary, names=more.get(vocabulary, " UNION ALL ".join(uses))))
     ids = ", ".join(f'{column}s.id AS "{column}"' for column in kind.columns)
     joins = " ".join(f'JOIN {name} {c}s ON {c}s.name = {table}."{c}"' for c, name in kind.columns.items())
     db.execute(f"CREATE TABLE records AS SELECT DISTINCT split, {ids}, {extra} FROM {table} {joins}")
@@ -130,7 +130,7 @@ def count_leaks(db: DuckDBPyConnection, table: str, key: str, unseen: str) -> di
     """Count the held-out rows that meet the condition `unseen`, and those whose `key` columns train has too."""
     repeated = f"(FROM {table} WHERE split > 0) SEMI JOIN (FROM {table} WHERE split = 0) USING ({key})"
     rows = {"with_unseen": f"(FROM {table} WHERE {unseen})", "also_in_train": repeated}
-    return {name: count_by_split(db, some, SPLITS[1:]) for name, some in rows.items()}
+    return {name: count_by_split(db, query, SPLITS[1:]) for name, query in rows.items()}
 
 
 def _refuse_unknown_header(

@@ -54,20 +54,20 @@ def _given_splits(folder: Location) -> dict[str, Location]:
         if found:
             given[split] = found[0]
     for entry in entries if "train" in given else []:
-        if (lost := _held_out(entry.path.name)) and lost not in given:
-            raise UserError(f"{entry} looks held out. Name it {lost}.txt, .tsv, .csv or .parquet, or move it away.")
+        if (held_out := _held_out(entry.path.name)) and held_out not in given:
+            raise UserError(f"{entry} looks held out. Name it {held_out}.txt, .tsv, .csv or .parquet, or move it away.")
     return given
 
 
 def _parts(table: Location, reader: Callable[..., Any], usual_file: str, unsplit: bool) -> list[Any]:
     """Read one file, or the parts of a Parquet table, whose folders may be named column=value."""
-    own = (
+    usual = (
         [table]
         if table.is_file()
         else [entry for entry in table.entries() if re.fullmatch(usual_file, entry.path.name)]
     )
-    if len(own) == 1:
-        return [reader(own[0])]
+    if len(usual) == 1:
+        return [reader(usual[0])]
     parts = [entry for entry in table.entries(recursive=True) if entry.path.suffix == ".parquet" and entry.is_file()]
     if not parts:
         raise UserError(f"{table} has no dataset.json, no train file (.txt, .tsv, .csv) and no .parquet files.")

@@ -1,4 +1,4 @@
-"""The files that a flag names."""
+"""Finds and opens the files that StarSpace's flags name."""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Text to show beside names, such as films' titles."""
+"""Reads the texts that are shown beside names, such as films' titles."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ from dist_swsp.data.reading.reader import RecordFile
 
 
 class Labels:
-    """From the first two columns of a table, unless the settings choose others. Relations may have some too."""
+    """Maps names to labels, which come from a table's first two columns unless the settings choose others."""
 
     def __init__(self, source: Location | Mapping[Any, Any], settings: DataSettings, dataset: Dataset) -> None:
         if not isinstance(source, Location):
@@ -37,6 +37,7 @@ class Labels:
             raise UserError(f"None of the labels is for a name of this model. Their first names are {first}.")
 
     def of(self, names: Sequence[str]) -> list[str | None]:
+        """Return each name's label, or None if it has none."""
         found = places([self.names], names)
         return [label or None for label in self.labels.take(pa.array(found, mask=found < 0)).to_pylist()]
 

@@ -36,7 +36,7 @@ Listed: TypeAlias = Path | pa.Table | Sequence[Any]  # a file, or what it would 
 
 
 class Targets(NamedTuple):
-    """An answer for each query."""
+    """Holds one given answer for each query."""
 
     bags: Bags
     untrained: np.ndarray
@@ -44,7 +44,7 @@ class Targets(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """A block of records with their scores, which are NaN where training gave a record no meaning."""
+    """Holds a block of records with their scores, which are NaN where training gave a record no meaning."""
 
     records: Sequence[tuple[Any, ...]]
     scores: np.ndarray
@@ -53,7 +53,7 @@ class Scored(NamedTuple):
 
 @dataclass(eq=False)
 class Questions(ABC):
-    """All ranks must call the methods together."""
+    """Answers the queries of one trained model. All ranks must call the methods together."""
 
     path: Path  # of the run, for messages
     settings: Settings
@@ -83,7 +83,7 @@ class Questions(ABC):
 
     @abstractmethod
     def query(self, parts: dict[str, Any]) -> Any:
-        """One of `queries`, from its parts in one of the `forms`."""
+        """Build one query from its parts, which are one of the `forms`."""
 
     def title(self, answer: Mapping[str, Any]) -> str:
         """Show the query of an answer."""
@@ -121,9 +121,9 @@ class Questions(ABC):
     def labelled(self, answers: Iterable[Answer]) -> Iterator[Answer]:
         """Give the answers, with labels if there are any."""
         answers = iter(answers)
-        while self.labels and (some := list(islice(answers, LABELLED))):
-            self.add_labels(some, self.labels)
-            yield from some
+        while self.labels and (block := list(islice(answers, LABELLED))):
+            self.add_labels(block, self.labels)
+            yield from block
         yield from answers
 
     def single(self, **parts: Any) -> list[Any]:
@@ -160,7 +160,7 @@ class Questions(ABC):
             log.warning("%d of the queries are unknown to the model, and get no results.%s", untrained, example)
 
     def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
-        """All trained names, or those among the `candidates`."""
+        """Return what the answers are chosen from: all trained names, or those among the `candidates`."""
         if documents is not None:
             raise UserError(f"{self.path} was trained on {self.dataset.noun}, and cannot search documents.")
         if candidates is None:
@@ -183,6 +183,7 @@ class Questions(ABC):
             log.warning(message, len(unknown), unknown[0])
 
     def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
+        """Return the named answers to some queries, in the form that the model scores."""
         ids, unknown = self.look_up(self.kind, names)
         return Targets(Bags(to_device(ids, self.group.device)), unknown | (ids >= self.trained[self.kind]), unknown)
 
@@ -192,6 +193,7 @@ class Questions(ABC):
         return found.clip(min=0), found < 0
 
     def names(self, listed: Path | Iterable[Any]) -> list[str]:
+        """Return the names in a list, or in a file with one name a line."""
         if isinstance(listed, pa.Table):
             raise UserError("Give a list of names, such as one column of this table, or a Path for a file.")
         return list(self.lines(listed).values()) if isinstance(listed, Path) else list(map(as_name, listed))
@@ -232,11 +234,11 @@ class Questions(ABC):
                 raise UserError(f"Each record to score needs a {', a '.join(self.roles)}. This one is {record!r}.")
         scores, unknown, done = np.empty(len(records), np.float32), [], 0
         for posed in self.pose([self.query(dict(zip(self.roles[:-1], record, strict=False))) for record in records]):
-            some = slice(done, done := done + len(posed.asked))
-            targets = self.targets(posed, names := [as_name(record[-1]) for record in records[some]])
+            rows = slice(done, done := done + len(posed.asked))
+            targets = self.targets(posed, names := [as_name(record[-1]) for record in records[rows]])
             ranker = Ranker(self.model, posed.bags, posed.relations, 0, len(posed.asked), SCORED)
             found = ranker.scores(targets.bags).cpu().numpy()
-            scores[some] = np.where(posed.untrained | targets.untrained, np.nan, found)
+            scores[rows] = np.where(posed.untrained | targets.untrained, np.nan, found)
             for query, name, missing in zip(posed.asked, names, targets.unknown.tolist(), strict=True):
                 unknown.append(query.get("unknown", []) + [name] * missing)
         return Scored(records, scores, unknown)

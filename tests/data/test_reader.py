@@ -8,9 +8,14 @@ from helpers import INPUTS
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading.cells import MAX_NAME
+from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.formats import FORMATS
+from dist_swsp.data.reading.lines import counting
 from dist_swsp.data.reading.location import Location
-from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.data.reading.reader import RecordFile, read_queries
+from dist_swsp.data.reading.table import Rows, Table
 from dist_swsp.tasks.graph.preparing import graph_columns
+from dist_swsp.tasks.text.files import TextFile
 
 PLACES = [tuple(line.split("\t")) for line in (INPUTS / "places.tsv").read_text("utf-8").splitlines()]
 TWO = [("a", "likes", "b"), ("c", "likes", "d")]
@@ -123,3 +128,39 @@ def test_parquet(tmp_path):
         read_table(a=[1.0], b=["r"], c=[2])
     with pytest.raises(UserError, match="row 2: the tail is empty"):
         read_table(a=["a", "b"], b=["r", "r"], c=["c", None])
+
+
+def test_parquet_may_be_named_after_its_compression(tmp_path):
+    pq.write_table(pa.table({"relation": ["r"]}), path := tmp_path / "queries.parquet.gzip", compression="gzip")
+    assert read_queries(Location.parse(path), graph_columns(Settings().data)).to_pydict() == {"relation": ["r"]}
+
+
+def test_a_new_format_is_one_function_that_serves_every_kind_of_file(tmp_path, monkeypatch):
+    columns = {"tail": [7], "text": ["so good"], "head": ["a"], "relation": ["r"], "label": ["x"]}
+
+    def open_toy(path, wanted):
+        rows = Rows(dict(enumerate(map(pa.array, columns.values()))), counting(path, "row", 0))
+        return Table(list(columns), True, lambda positions: iter([rows]))
+
+    monkeypatch.setitem(FORMATS, ".toy", open_toy)
+    path, settings = Location.parse(tmp_path / "all.TOY"), Settings().data
+    assert read(path) == [("a", "r", "7")]
+    assert read_queries(path, graph_columns(settings)).to_pydict() == columns
+    assert [block.texts.to_pylist() for block in TextFile(path, Columns(("text", "label"), (), settings))] == [
+        ["so good"]
+    ]
+
+
+@pytest.mark.parametrize("text", ["head,relation", "head,relation\n", "\nhead;relation\n\n;\n"])
+def test_a_table_of_queries_may_have_no_rows(tmp_path, text):
+    (tmp_path / "queries.csv").write_text(text)
+    table = read_queries(Location.parse(tmp_path / "queries.csv"), graph_columns(Settings().data))
+    assert table.to_pydict() == {"head": [], "relation": []}
+
+
+def test_a_text_may_be_long_and_have_line_breaks_and_later_lines_keep_their_numbers(tmp_path):
+    long = "word " * MAX_NAME + "\nend"
+    (tmp_path / "all.csv").write_text(f'text,label\n"{long}",a\nshort,b\n')
+    [block] = TextFile(Location.parse(tmp_path / "all.csv"), Columns(("text", "label"), (), Settings().data))
+    assert block.texts.to_pylist() == [long, "short"]
+    assert block.where(1).endswith("line 4")

@@ -24,6 +24,7 @@ T = TypeVar("T")
 BUSY = r"AWS Error (SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE)|HTTP status (429|5\d\d)"
 PAUSES = 1, 2, 4, 8, 16, 32  # seconds between the tries at a busy store
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+PARQUET_CODECS = ".gzip", ".snappy", ".zstd", ".brotli"  # as in table.parquet.gzip, which is a plain Parquet file
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Location:
     def ending(self) -> str:
         """Return the ending that names the format, in lower case. That of `Train.CSV.gz` is `.csv`."""
         name = PurePosixPath(self.path.name.lower())
-        return (name.with_suffix("") if name.suffix in CODECS else name).suffix
+        return (name.with_suffix("") if name.suffix in (*CODECS, *PARQUET_CODECS) else name).suffix
 
     def has_suffix(self, *suffixes: str) -> bool:
         """Tell whether any of the name's suffixes is one of these, in any letter case."""
@@ -151,9 +152,6 @@ class _PatientFile(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
-
-    def read(self, size: int = -1) -> bytes:
-        return self.location.patiently(lambda: self.file.read(size if size >= 0 else None))
 
     def readinto(self, buffer: Any) -> int:
         return self.location.patiently(lambda: self.file.readinto(buffer))

@@ -1,4 +1,4 @@
-"""The SQL that gives each entity its one type, and each relation the types of its heads and tails in train."""
+"""Gives each entity its one type, and each relation the types of its heads and tails in train."""
 
 from duckdb import DuckDBPyConnection
 
@@ -23,7 +23,7 @@ CREATE OR REPLACE TABLE entities AS SELECT entities.*, type FROM entities JOIN g
 CREATE VIEW typed AS SELECT split, pair, relation, h.type AS head_type, t.type AS tail_type
 FROM records JOIN entities h ON h.id = head JOIN entities t ON t.id = tail
 """
-# So does each type that a relation lost at either end.
+# Each type that a relation lost from train, at either end, gets one of its pairs back.
 RETURN_TO_TRAIN = """
 UPDATE records SET split = 0 WHERE split > 0 AND pair IN (
     SELECT min(pair) FROM typed GROUP BY GROUPING SETS ((relation, head_type), (relation, tail_type))
@@ -56,7 +56,7 @@ def type_added(db: DuckDBPyConnection, added: Dataset) -> None:
 
 
 def type_entities(db: DuckDBPyConnection, settings: DataSettings) -> dict[str, int]:
-    """Returns the number of entities of each type."""
+    """Add each entity's type to the table `entities`, and return the number of entities of each type."""
     source = _fill_given(db, settings)
     for name, first, second in db.execute(TWO_TYPES).fetchall():
         advice = " If those are two entities, add data.type_separator=::" * bool(settings.type_columns)

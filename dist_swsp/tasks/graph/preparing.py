@@ -49,11 +49,13 @@ FROM (SELECT DISTINCT tail FROM raw) tails SEMI JOIN raw ON raw.head = tails.tai
 
 
 def graph_columns(settings: DataSettings) -> Columns:
+    """Return the columns that a table of triples needs under these settings."""
     others = {"rec": ("user", "item"), "text": ("text", "label")}
     return Columns(tuple(GraphDataset.columns), tuple(settings.extra_columns), settings, lists=SUPPLIED, others=others)
 
 
 def prepare(job: Preparation) -> Values:
+    """Write the vocabularies and the shards of a graph, and return the facts about it."""
     db, data, wanted = job.db, job.settings.data, graph_columns(job.settings.data)
     by_order, first = records.load(job, GraphDataset, wanted, reused="relation"), job.sources["train"][0]
     if not data.columns and not (first.titles and wanted.titled(first.titles)):

@@ -1,4 +1,4 @@
-"""A graph's queries: triples with None for the head or for the tail."""
+"""Poses a graph's queries, which are triples with None for the head or for the tail."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -21,6 +21,8 @@ from dist_swsp.tasks.questions import Listed, Questions, Targets, mark_unknown
 
 
 class LinkQuestions(Questions):
+    """Answers which entities complete a triple."""
+
     dataset: GraphDataset
     kind, roles = "entities", ("head", "relation", "tail")
     forms, usage = ({"head", "relation"}, {"relation", "tail"}), "--relation and either --head or --tail"
@@ -45,9 +47,9 @@ class LinkQuestions(Questions):
             untrained |= ~self.graph.types.fit(directed ^ 1, entities)
         sides = to_device(np.stack([entities, directed]), self.group.device)
 
-        def hidden(some: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
-            mine = sides[:, to_device(some, self.group.device)]
-            return NoRivals(self.graph, mine[0], mine[1], () if include_known else SPLITS, among).mask
+        def hidden(rows: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
+            chosen = sides[:, to_device(rows, self.group.device)]
+            return NoRivals(self.graph, chosen[0], chosen[1], () if include_known else SPLITS, among).mask
 
         yield from [Posed(asked, Bags(sides[0]), sides[1], untrained, hidden)] * bool(asked)
 
@@ -80,9 +82,9 @@ class LinkQuestions(Questions):
         labels.add(answers, "relation_label", self._labels_of_relations([a["relation"] for a in answers], labels))
 
     def _labels_of_relations(self, names: Sequence[str], labels: Labels) -> list[str | None]:
-        """A label is the entity's if one has the same name."""
+        """Return the relations' labels. If an entity has the same name, the label is the entity's."""
         free = self.dataset.find("entities", names) < 0
-        return [label if mine else None for label, mine in zip(labels.of(names), free, strict=True)]
+        return [label if is_free else None for label, is_free in zip(labels.of(names), free, strict=True)]
 
     def _ids(self, asked: list[dict[str, Any]], vocabulary: str, names: list[str]) -> np.ndarray:
         ids, unknown = self.look_up(vocabulary, names)
@@ -114,7 +116,7 @@ class LinkQuestions(Questions):
         return dict(zip(self.roles, names, strict=True))
 
     def _read(self, path: Path) -> Iterator[tuple[str | None, str, str | None]]:
-        """From lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
+        """Read queries from the lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
         for number, line in self.lines(path).items():
             cells = [cell.strip() for cell in line.split("\t")]
             if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):

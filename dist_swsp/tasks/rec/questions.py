@@ -1,4 +1,4 @@
-"""A recommender's queries: the names of users, or lists of new users' items."""
+"""Poses a recommender's queries, which are the names of users or lists of new users' items."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -21,6 +21,8 @@ from dist_swsp.tasks.rec.dataset import RecDataset
 
 
 class UserQuestions(Questions):
+    """Answers which items to recommend to a user."""
+
     dataset: RecDataset
     kind, roles = "items", ("user", "item")
     forms, usage = ({"user"}, {"items"}), "--user or --item (user= or items= in Python)"
@@ -29,20 +31,22 @@ class UserQuestions(Questions):
 
     @cached_property
     def known(self) -> History:
+        """Return each user's items, from all splits."""
         return history_of(self.dataset, SPLITS)
 
     @cached_property
     def hidden(self) -> History:
+        """Return the items that are not recommended to each user: the known ones and those rated too low."""
         return history_of(self.dataset, SPLITS, low_rated) if (low_rated := self.dataset.low_rated()) else self.known
 
     def query(self, parts: dict[str, Any]) -> Any:
         if "user" in parts:
             return as_name(parts["user"])
-        return list(parts["items"]) if _several(parts["items"]) else [parts["items"]]
+        return list(parts["items"]) if _is_item_list(parts["items"]) else [parts["items"]]
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
-        for new, some in groupby(self._listed(queries), _several):
-            yield from (self._new if new else self._named)(list(some))
+        for new, chunk in groupby(self._listed(queries), _is_item_list):
+            yield from (self._new_users if new else self._known_users)(list(chunk))
 
     def title(self, answer: Mapping[str, Any]) -> str:
         return f"For {answer['user'] or ', '.join(answer['items'])}"
@@ -73,13 +77,13 @@ class UserQuestions(Questions):
             return False
         return not self.look_up("users", table.column_names)[1][0]
 
-    def _named(self, queries: list[Any]) -> Iterator[Posed]:
+    def _known_users(self, queries: list[Any]) -> Iterator[Posed]:
         names = self.names(queries)
         asked, (users, unknown) = [{"user": name} for name in names], self.look_up("users", names)
         mark_unknown(asked, np.arange(len(names)), names, unknown)
         return self._posed(asked, users, self.known, self.hidden)
 
-    def _new(self, queries: list[Any]) -> Iterator[Posed]:
+    def _new_users(self, queries: list[Any]) -> Iterator[Posed]:
         lists = list(map(self.names, queries))
         if self.settings.model.user != "bag":
             raise UserError(f"{self.path} knows users only by name. For new users, train with model.user=bag.")
@@ -93,18 +97,18 @@ class UserQuestions(Questions):
         return self._posed(asked, users, known, known)
 
     def _posed(self, asked: Sequence[Any], users: np.ndarray, known: History, hidden: History) -> Iterator[Posed]:
-        """A chunk at a time, since bags are large."""
+        """Pose the queries a chunk at a time, since bags are large."""
         settings, device, size = self.settings, self.group.device, CHUNK * self.group.size
         for start in range(0, len(users), size):
-            some = users[start : start + size]
-            bags = queries_for(some, known, settings, device, self.trained["items"])
+            chunk = users[start : start + size]
+            bags = queries_for(chunk, known, settings, device, self.trained["items"])
             untrained = (
-                some >= self.trained["users"] if bags.offsets is None else (bags.offsets.diff() == 0).cpu().numpy()
+                chunk >= self.trained["users"] if bags.offsets is None else (bags.offsets.diff() == 0).cpu().numpy()
             )
             untrained |= np.array(["unknown" in query for query in asked[start : start + size]])
-            relations = to_device(0 * some, device)
-            yield Posed(asked[start : start + size], bags, relations, untrained, hiding(hidden, some, device))
+            relations = to_device(0 * chunk, device)
+            yield Posed(asked[start : start + size], bags, relations, untrained, hiding(hidden, chunk, device))
 
 
-def _several(query: Any) -> bool:
+def _is_item_list(query: Any) -> bool:
     return isinstance(query, Iterable) and not isinstance(query, str | dict)

@@ -1,4 +1,4 @@
-"""Text and other bags of features, which covers all that StarSpace embeds."""
+"""Defines the task of text and other bags of features, which covers all that StarSpace embeds."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -13,15 +13,17 @@ from dist_swsp.tasks.text.files import TextFile
 from dist_swsp.tasks.text.preparing import prepare
 
 # These decide a line's digest, by which a warm start knows what was trained on.
-TOKENS = "pairing", "documents", "tokenizer", "label_prefix", "label_separator", "ngrams", "buckets", "weighted"
-OWN = "min_count", "min_label_count", "favour_rare", "weight_separator", "keywords", "window", "word_weight"
+TOKEN_SETTINGS = "pairing", "documents", "tokenizer", "label_prefix", "label_separator", "ngrams", "buckets", "weighted"
+OTHER_SETTINGS = "min_count", "min_label_count", "favour_rare", "weight_separator", "keywords", "window", "word_weight"
 
 
 class TextTask(Task):
+    """Trains on bags of features, whose targets are labels, words or other bags."""
+
     dataset, reader = TextDataset, TextFile
-    fixed_settings = tuple(f"data.{name}" for name in TOKENS)
+    fixed_settings = tuple(f"data.{name}" for name in TOKEN_SETTINGS)
     own_settings = (
-        *(f"data.{name}" for name in (*TOKENS, *OWN, "holdout", "holdout_limit")),
+        *(f"data.{name}" for name in (*TOKEN_SETTINGS, *OTHER_SETTINGS, "holdout", "holdout_limit")),
         *("model.shared_tables", "train.dropout", "train.target_dropout"),
     )
     defaults: ClassVar = {

@@ -1,4 +1,4 @@
-"""A text model's queries: texts, or files of them."""
+"""Poses a text model's queries, which are texts or files of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +24,8 @@ from dist_swsp.tasks.text.vocabulary import Vocabulary
 
 
 class TextQuestions(Questions):
+    """Answers which labels, words or documents fit a text."""
+
     dataset: TextDataset
     forms, usage = ({"text"},), "--text (text= in Python)"
     vector_kinds, embeds_texts = ("words", "labels"), True
@@ -35,6 +37,7 @@ class TextQuestions(Questions):
 
     @cached_property
     def texts(self) -> TextModel:
+        """Return the model together with the vocabulary that turns tokens into its inputs."""
         return TextModel(self.model, Vocabulary.of(self.dataset, self.trained))
 
     def query(self, parts: dict[str, Any]) -> Any:
@@ -83,7 +86,7 @@ class TextQuestions(Questions):
         lines = Examples.of(records[:count])
         words = lines.keep(lines.among(range(facts.labels, facts.labels + facts.words)))
         ids = (words.features[words.line == line] - facts.labels for line in range(len(lines)))
-        return [" ".join(self.dataset.names("words", some)) for some in ids]
+        return [" ".join(self.dataset.names("words", line_ids)) for line_ids in ids]
 
     def plotted(self, targets: torch.Tensor) -> tuple[str, np.ndarray]:
         kind = self.kind if self.trained[self.kind] else "words"
