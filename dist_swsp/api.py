@@ -1,4 +1,7 @@
-"""The Python interface. It needs no launcher, and raises UserError for a mistake in the input or the settings."""
+"""Prepares data, trains models and queries them from Python.
+
+It needs no launcher. A mistake in the input or the settings raises `UserError`.
+"""
 
 import logging
 import os
@@ -13,7 +16,7 @@ import torch
 
 from dist_swsp.config.recipes import Override, flatten, load_engine_settings
 from dist_swsp.config.settings import DataSettings, Settings
-from dist_swsp.core.answers import Answer, Result, as_name
+from dist_swsp.core.answers import Answer, Result
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.reading import memory
@@ -34,6 +37,7 @@ log = logging.getLogger("dist_swsp")
 PathLike = str | os.PathLike[str]
 Data = PathLike | Dataset | Any  # also a pandas or Arrow table, or a dict of those for train, valid and test
 Name = str | int
+Format = Literal["parquet", "tsv", "word2vec", "projector"]
 
 
 def prepare(
@@ -44,8 +48,13 @@ def prepare(
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """As `swsp prepare`. Settings are given as in {"data.holdout": 0.1}."""
-    with _source(data) as source:
+    """Convert raw data into a prepared dataset in the new folder `out`, and return that dataset.
+
+    `data` is a path or a URI, a pandas or Arrow table, or a dict of tables for "train", "valid" and "test". `task` is
+    "kg" (the default), "rec" or "text". `config` is a YAML recipe, or the name of a shipped one. `settings` replace the
+    recipe's, as in {"data.holdout": 0.1}.
+    """
+    with _readable(data) as source:
         dataset = prepare_dataset(source, Path(out), _path(config), _overrides(settings, task))
     log.info("%s", dataset.summary())
     return dataset
@@ -60,10 +69,17 @@ def train(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
 ) -> "Model":
-    """As `swsp train`, in this process, alone or as one rank. Settings are given as in {"train.epochs": 5}."""
+    """Train a model in this process, measure it, and return it.
+
+    `data` is a prepared dataset or anything that `prepare` reads. Without it, a small graph is generated. The run is
+    written to `out`, or to a new folder under runs/. With `resume`, the run in `out` is started, continued or finished.
+
+    `task`, `config` and `settings` work as in `prepare`, for example settings={"train.epochs": 5}. Under a launcher,
+    all ranks must call it together.
+    """
     if resume and not out:
         raise UserError("resume needs out, the run to continue.")
-    with _source(data) as source, handlers_restored(), joined_by_script() as group:
+    with _readable(data) as source, handlers_restored(), joined_by_script() as group:
         from dist_swsp.training import job  # DeepSpeed is slow to import, and `load` does without it
         from dist_swsp.training.request import Request
 
@@ -72,12 +88,20 @@ def train(
 
 
 def load(run: PathLike, labels: Data | None = None) -> "Model":
-    """`labels` are shown beside names: a file or a table of two columns, or a mapping."""
+    """Open the trained model in the folder `run`.
+
+    `labels` give a text to show beside each name, such as a film's title. They are a mapping, or a file or a table with
+    two columns.
+    """
     return Model(run, labels)
 
 
 class Model:
-    """A trained run, asked by name. Wherever it takes several things, a `Path` names a file of them."""
+    """A trained model that answers queries by name. `train` and `load` return one.
+
+    Wherever a method takes a list, it also takes the `Path` of a file with the same content. The attribute `path` is
+    the run's folder, and `settings` holds the settings that it was trained with.
+    """
 
     def __init__(self, run: PathLike, labels: Data | None = None) -> None:
         self._run = Run(Path(run).absolute())
@@ -96,7 +120,7 @@ class Model:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The content of metrics.json."""
+        """The run's validation, test and training metrics, as metrics.json holds them."""
         return self._run.read_metrics()
 
     def predict(
@@ -114,7 +138,14 @@ class Model:
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
     ) -> Answer:
-        """The best answers to one query: a relation with a head or a tail, a user, a new user's items, or a text."""
+        """Return the `k` best answers to one query, as a dict whose "results" have names and scores.
+
+        Ask a graph with `relation` and either `head` or `tail`. Ask a recommender with `user`, or with the `items` of a
+        new user. Ask a text model with `text`.
+
+        Answers that the data already has are left out unless `include_known` is set. `candidates` limits the answers to
+        some names, and `documents` are texts for a text model to search. `explain` adds the spaces behind each score.
+        """
         parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
         query = self._questions.single(**parts)
         (found,) = self._answers(query, k, include_known, candidates, documents, explain, strict=True)
@@ -130,16 +161,21 @@ class Model:
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
     ) -> Iterator[Answer]:
-        """Answer (head, relation, None) and (None, relation, tail), users, lists of items, texts, or a table of those.
+        """Yield an answer to each query, in order. The options are those of `predict`.
 
-        The answers come in order. One whose query has `unknown` names lists them, and has no results.
+        A query is (head, relation, None) or (None, relation, tail), a user, a list of items, or a text. `queries` may
+        also be a table. If a query has names that are not in the data, its answer lists them as "unknown" and has no
+        results.
         """
         return self._answers(queries, k, include_known, candidates, documents, explain, strict=False)
 
     def explain(
         self, head: Name | None = None, relation: Name | None = None, tail: Name | None = None, **options: Any
     ) -> Answer:
-        """As `predict`, with the spaces, weights and scores behind each result. A whole triple explains itself."""
+        """Answer a query as `predict` does, and add the spaces, weights and scores behind each result.
+
+        Given a head, a relation and a tail, it explains the score of that one triple.
+        """
         if head is None or tail is None:
             return self.predict(head, relation, tail, explain=True, **options)
         tail = labels.name(self._questions.kind, tail) if (labels := self._questions.labels) else tail
@@ -148,52 +184,54 @@ class Model:
         return found
 
     def score(self, records: Any, columns: Sequence[Name] | None = None) -> np.ndarray:
-        """Of (head, relation, tail), (user, item) or (text, label), or a table's rows. NaN where one is untrained."""
+        """Return an array with the score of each record, or NaN where the model was not trained on it.
+
+        A record is (head, relation, tail), (user, item) or (text, label). `records` may also be a table or a file, and
+        then `columns` chooses its columns.
+        """
         if not _is_table(records):
-            several = (
-                tuple(row) if isinstance(row, Iterable) and not isinstance(row, str | dict) else row for row in records
-            )
-            return self._scores([list[Any](several)])
-        with _source(records) as source:
+            return self._scores([list(map(_as_record, records))])
+        with _readable(records) as source:
             return self._scores(self._questions.records(source, **({"columns": columns} if columns else {})))
 
     def neighbours(self, name: Name, k: int = 10, of: str | None = None) -> list[Result]:
-        """The nearest in the model's geometry."""
-        catalogue, labels = (
-            self._catalogue(of),
-            None if of == "users" else self._questions.labels,
-        )  # users' ids may be items' too
-        results = neighbours(catalogue, as_name(labels.name(catalogue.kind, name) if labels else name), k)
-        if labels:
-            labels.add(results)
-        return results
+        """Return the `k` names that are nearest to `name` in the model's geometry, with their scores.
+
+        `of` chooses the kind of name: "entities", "items" or "words", which are the defaults, or "users" or "labels".
+        """
+        labels = None if of == "users" else self._questions.labels  # a user may have the same id as a labelled item
+        return neighbours(self._catalogue(of), name, k, labels)
 
     neighbors = neighbours
 
     def embed(self, names: Path | Iterable[Name], of: str | None = None) -> np.ndarray:
-        """A row for each name, as `export` writes it. Without `of`, a text model embeds whole texts."""
+        """Return an array with a vector for each name, as `export` writes it.
+
+        `of` chooses the kind of name, as in `neighbours`. Without it, a text model embeds whole texts.
+        """
         listed, width = _listed(names), sum(space.dim for space in self.settings.model.signature)
         if self._questions.embeds_texts and not of:
             blocks = list(self._questions.embed(listed, as_query=True))
         elif named := self._questions.names(listed):
             catalogue = self._catalogue(of)
-            blocks = [torch.cat(catalogue.vectors(catalogue.bags(catalogue.ids(named))), dim=1)]
+            blocks = [catalogue.matrix(catalogue.bags(catalogue.ids(named)))]
         else:
             blocks = []
         return torch.cat(blocks).cpu().numpy() if blocks else np.zeros((0, width), np.float32)
 
     def export(
-        self,
-        out: PathLike,
-        format: Literal["parquet", "tsv", "word2vec", "projector"] | None = None,
-        of: str | None = None,
-        retrieval: bool = False,
+        self, out: PathLike, format: Format | None = None, of: str | None = None, retrieval: bool = False
     ) -> str:
-        """As `swsp export`. Returns a description of the coordinates."""
+        """Write all names of one kind and their vectors to `out`, and return a description of the coordinates.
+
+        `format` is "parquet", "tsv", "word2vec" or "projector", and by default follows the ending of `out`. `of`
+        chooses the kind of name, as in `neighbours`. With `retrieval`, a recommender writes vectors whose inner
+        products are its scores.
+        """
         return export(self._catalogue(of), format, Path(out), retrieval)
 
     def report(self, out: PathLike = "report.html") -> None:
-        """As `swsp report`."""
+        """Write a self-contained HTML page with the run's metrics, learning curves, routing and example answers."""
         from dist_swsp.serving.report import page  # matplotlib is slow to import
 
         page.write([self.path], Path(out), lambda _: self._questions.labels)
@@ -209,7 +247,8 @@ class Model:
 
 
 @contextmanager
-def _source(data: Data | None) -> Iterator[Any]:
+def _readable(data: Data | None) -> Iterator[Any]:
+    """Yield a location from which `data` can be read, and make sure that the log is shown."""
     if not log.hasHandlers():  # the counts of repeats and leaks should be seen
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
@@ -237,6 +276,10 @@ def _listed(given: Path | Iterable[Any]) -> Listed:
     return given if isinstance(given, Path) else list(given)
 
 
+def _as_record(row: Any) -> Any:
+    return tuple(row) if isinstance(row, Iterable) and not isinstance(row, str | dict) else row
+
+
 def _is_table(given: Any) -> bool:
     return isinstance(given, str | os.PathLike) or hasattr(given, "columns")
 
@@ -246,5 +289,5 @@ def _labels(given: Any, dataset: Dataset) -> Labels:
         return given
     if not _is_table(given):
         return Labels(dict(given), DataSettings.model_validate({}), dataset)
-    with _source(given) as source:
+    with _readable(given) as source:
         return Labels(Location.of_file(source), DataSettings.model_validate({}), dataset)

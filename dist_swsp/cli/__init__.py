@@ -1,28 +1,10 @@
-"""The `swsp` command. Heavy libraries are imported inside each command, after its arguments have been checked."""
+"""Defines the `swsp` command. Each subcommand imports the heavy libraries itself, after checking its arguments."""
 
+from dist_swsp.cli import starspace, vectors  # noqa: F401  importing a module adds its commands to `main`
 from dist_swsp.cli.base import main
-from dist_swsp.cli.datasets import fetch, inspect, prepare
-from dist_swsp.cli.models import evaluate, report, train
-from dist_swsp.cli.questions import predict, score
-from dist_swsp.cli.starspace import starspace
-from dist_swsp.cli.studies import paper, sweep, tune
-from dist_swsp.cli.vectors import embed, export, neighbors
+from dist_swsp.cli.datasets import prepare
+from dist_swsp.cli.models import evaluate, train
+from dist_swsp.cli.questions import predict
+from dist_swsp.cli.studies import paper, sweep
 
-__all__ = [
-    "embed",
-    "evaluate",
-    "export",
-    "fetch",
-    "inspect",
-    "main",
-    "neighbors",
-    "paper",
-    "predict",
-    "prepare",
-    "report",
-    "score",
-    "starspace",
-    "sweep",
-    "train",
-    "tune",
-]
+__all__ = ["evaluate", "main", "paper", "predict", "prepare", "sweep", "train"]  # the scripts call these directly

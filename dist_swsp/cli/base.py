@@ -1,4 +1,4 @@
-"""The `swsp` group, and the options that its commands share."""
+"""Defines the `swsp` group, and the functions with which its commands open runs and print results."""
 
 import atexit
 import gc
@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ import click
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.interrupts import Interrupts
-from dist_swsp.parallel.launch import TIMEOUT
 
 if TYPE_CHECKING:
     from dist_swsp.data.dataset import Dataset
@@ -22,26 +21,7 @@ if TYPE_CHECKING:
     from dist_swsp.tasks.questions import Questions
 
 READING = "encoding", "delimiter", "quoted", "header", "columns"
-PATH = click.Path(path_type=Path)
 BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers end a line of JSON at these
-run_argument = click.argument("path", metavar="RUN", type=PATH)
-recipe_option = click.option("--config", type=PATH, help="A YAML recipe, or a shipped one's name, such as wn18rr.")
-task_option = click.option(
-    "--task", help="kg: links in a graph (the default). rec: items for users. text: labels or documents for texts."
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one line for each result.")
-labels_option = click.option("--labels", type=PATH, help="A table of names and the text to show beside them.")
-overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-
-
-def launcher_options(command: Callable[..., None]) -> Callable[..., None]:
-    """For commands that also run on several ranks. Launchers pass the hidden ones, and export them too."""
-    command = click.option("--local_rank", "--local-rank", type=int, hidden=True, expose_value=False)(command)
-    command = click.option("--deepspeed", is_flag=True, hidden=True, expose_value=False)(command)
-    meaning = "Seconds that a rank waits for a silent one before it ends the job."
-    return click.option("--timeout", type=click.FloatRange(min=2), default=TIMEOUT, show_default=True, help=meaning)(
-        command
-    )
 
 
 class Command(click.Command):
@@ -64,21 +44,31 @@ class Command(click.Command):
             raise UserError(str(error)) from None
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class Commands(click.Group):
+    """Makes each of its commands a `Command`, also in nested groups."""
+
+    command_class, group_class = Command, type
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dist-swsp")
 def main() -> None:
     """Train and query Switch Spaces embeddings."""
 
 
-def with_task(overrides: tuple[str, ...], task: str | None) -> tuple[str, ...]:
-    return (*overrides, f"task={task}") if task else overrides
+def echo_once(group: Any, text: str) -> None:
+    """Print on rank 0 only."""
+    if group.rank == 0:
+        click.echo(text)
 
 
 def json_line(answer: Mapping[str, Any]) -> str:
+    """Format an answer as JSON that every reader takes for one line."""
     return json.dumps(answer, ensure_ascii=False).translate(BREAKS)
 
 
-def listing(title: str, results: Iterable[Mapping[str, Any]]) -> str:
+def format_results(title: str, results: Iterable[Mapping[str, Any]]) -> str:
+    """Format a title and then each result's score, name and label, with its explanation if it has one."""
     lines = [title]
     for result in results:
         lines.append(f"{result['score']:10.4f}  {result['name']}" + f"  {result.get('label', '')}".rstrip())
@@ -88,8 +78,8 @@ def listing(title: str, results: Iterable[Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def reading(overrides: tuple[str, ...]) -> dict[str, Any]:
-    """How a command reads the files that it is given beside a run."""
+def _file_settings(overrides: tuple[str, ...]) -> dict[str, Any]:
+    """Return the `data.*` settings that say how files are read, and refuse any others."""
     from dist_swsp.config.recipes import given, settings_from
 
     for override in overrides:
@@ -99,21 +89,25 @@ def reading(overrides: tuple[str, ...]) -> dict[str, Any]:
 
 
 def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: "Dataset") -> "Labels | None":
+    """Read the file of --labels, or return None if none was given."""
     from dist_swsp.config.settings import DataSettings
     from dist_swsp.data.reading.location import Location
     from dist_swsp.tasks.labels import Labels
 
-    settings = DataSettings.model_validate(reading(overrides))
+    settings = DataSettings.model_validate(_file_settings(overrides))
     return Labels(Location.of_file(path), settings, dataset) if path else None
 
 
 def open_questions(
     path: Path, overrides: tuple[str, ...] = (), labels: Path | None = None, group: Any = None
 ) -> "Questions":
-    """Open a run to be asked with files that are read as the `overrides` say."""
+    """Open a run for queries. The `overrides` say how files of queries and labels are read."""
     from dist_swsp.runs.run import Run
     from dist_swsp.serving.opening import questions_for
 
     questions = questions_for(Run(path), group)
-    questions.reading, questions.labels = reading(overrides), read_labels(labels, overrides, questions.dataset)
+    questions.reading, questions.labels = (
+        _file_settings(overrides),
+        read_labels(labels, overrides, questions.dataset),
+    )
     return questions

@@ -1,29 +1,20 @@
-"""The commands that get data ready and describe it."""
+"""Defines the commands that download, prepare and describe data."""
 
 import json
 from pathlib import Path
 
 import click
 
-from dist_swsp.cli.base import (
-    PATH,
-    Command,
-    json_option,
-    main,
-    overrides_argument,
-    recipe_option,
-    task_option,
-    with_task,
-)
+from dist_swsp.cli import options
+from dist_swsp.cli.base import main
+from dist_swsp.cli.options import PATH
 
 
-@main.command(cls=Command)
+@main.command()
 @click.argument("path")
 @click.option("--out", type=PATH, required=True, help="A new folder for the dataset.")
-@recipe_option
-@task_option
-@overrides_argument
-def prepare(path: str, out: Path, config: Path | None, task: str | None, overrides: tuple[str, ...]) -> None:
+@options.settings
+def prepare(path: str, out: Path, config: Path | None, overrides: tuple[str, ...]) -> None:
     """Turn named triples, interactions or texts into Parquet shards and vocabularies.
 
     PATH is one file or Parquet table, which is split for you, or a folder of train, valid and test. It may be a URI
@@ -31,14 +22,14 @@ def prepare(path: str, out: Path, config: Path | None, task: str | None, overrid
     """
     from dist_swsp.training.preparing import prepare_dataset
 
-    click.echo(prepare_dataset(path, out, config, with_task(overrides, task)).summary())
+    click.echo(prepare_dataset(path, out, config, overrides).summary())
 
 
-@main.command(cls=Command)
+@main.command()
 @click.argument("name", type=click.Choice(["wn18rr", "fb15k-237", "ml-100k", "ml-1m"]))
 @click.option("--out", type=PATH, help="A new folder for the dataset. Default: data/NAME.")
 @click.option("--from", "source", help="Another address of the same archive, or a copy on disk.")
-@overrides_argument
+@options.overrides
 def fetch(name: str, out: Path | None, source: str | None, overrides: tuple[str, ...]) -> None:
     """Download one of the paper's datasets, check it and prepare it."""
     from dist_swsp.studies import downloads
@@ -47,19 +38,17 @@ def fetch(name: str, out: Path | None, source: str | None, overrides: tuple[str,
     click.echo(f"{downloads.fetch(name, out, source, overrides).summary()}\ndataset: {out}")
 
 
-@main.command(cls=Command)
+@main.command()
 @click.argument("path")
-@recipe_option
-@task_option
-@json_option
-@overrides_argument
-def inspect(path: str, config: Path | None, task: str | None, as_json: bool, overrides: tuple[str, ...]) -> None:
+@options.settings
+@options.as_json
+def inspect(path: str, config: Path | None, as_json: bool, overrides: tuple[str, ...]) -> None:
     """Describe data: its sizes, degrees, leaks and curvature, and a signature to try.
 
     PATH is a prepared dataset, or anything that `prepare` reads.
     """
     from dist_swsp.tasks import datasets, defaults, registry
 
-    settings = defaults.load_settings(config, with_task(overrides, task), task=datasets.task_of(path), only_data=True)
+    settings = defaults.load_settings(config, overrides, task=datasets.task_of(path), only_data=True)
     found, text = registry.task_named(settings.task).inspect(datasets.resolve(path, settings), settings.seed)
     click.echo(json.dumps(found, ensure_ascii=False) if as_json else text)

@@ -1,4 +1,4 @@
-"""The commands that train a model and measure it."""
+"""Defines the commands that train a model, measure it and report on it."""
 
 import re
 from collections.abc import Mapping
@@ -7,42 +7,29 @@ from pathlib import Path
 
 import click
 
-from dist_swsp.cli.base import (
-    PATH,
-    Command,
-    json_line,
-    json_option,
-    labels_option,
-    launcher_options,
-    main,
-    overrides_argument,
-    read_labels,
-    recipe_option,
-    run_argument,
-    task_option,
-    with_task,
-)
+from dist_swsp.cli import options
+from dist_swsp.cli.base import echo_once, json_line, main, read_labels
+from dist_swsp.cli.options import PATH
 from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
 
+Names = tuple[str, ...]
 
-@main.command(cls=Command)
+
+@main.command()
 @click.option("--data", help="A prepared dataset, or anything that `prepare` reads. Default: a generated graph.")
 @click.option("--out", type=PATH, help="A new folder for the run. Default: one under runs/.")
-@recipe_option
-@task_option
+@options.settings
 @click.option("--deepspeed_config", type=PATH, help="The engine's settings. Default: the shipped ds.json.")
 @click.option("--resume", is_flag=True, help="Start, continue or finish the run in --out.")
 @click.option("--warm-start", metavar="RUN", help="Start from this run's model and settings, matching rows by name.")
 @click.option("--dry-run", is_flag=True, help="Print each rank's tables, memory and traffic, and do not train.")
 @click.option("--ranks", type=click.IntRange(1, 4096), help="The ranks that --dry-run plans for. Default: this job's.")
-@launcher_options
-@overrides_argument
+@options.launcher
 def train(
     data: str | None,
     out: Path | None,
     config: Path | None,
-    task: str | None,
     deepspeed_config: Path | None,
     resume: bool,
     warm_start: str | None,
@@ -62,8 +49,7 @@ def train(
         from dist_swsp.training.request import Request
 
         earlier = () if warm_start is None else (("train.warm_start", warm_start),)
-        given = (*with_task(overrides, task), *earlier)
-        request = Request(data, out, config, given, load_engine_settings(deepspeed_config), resume)
+        request = Request(data, out, config, (*overrides, *earlier), load_engine_settings(deepspeed_config), resume)
         if dry_run:
             settings, dataset = group.once(lambda: request.resolve(ranks or group.size), patient=True)
             request.warn_of_unused(settings, dataset)
@@ -72,31 +58,24 @@ def train(
             from dist_swsp.training import job
 
             run, metrics = job.train(request, group)
-            lines = []
+            by_history, lines = metrics.get("by_history", {}), []
             for split in filter(metrics.get, ("valid", "test")):
-                groups = metrics.get("by_history", {}).get(split, {})
-                lines += [_line(split, metrics[split]), *(_line(f"{split}, {name}", groups[name]) for name in groups)]
+                lines.append(_format_metrics(split, metrics[split]))
+                lines += [_format_metrics(f"{split}, {name}", row) for name, row in by_history.get(split, {}).items()]
             lines.append(f"run: {run.path}")
-        if group.rank == 0:
-            click.echo("\n".join(lines))
+        echo_once(group, "\n".join(lines))
 
 
-@main.command("eval", cls=Command)
-@run_argument
+@main.command("eval")
+@options.run
 @click.option("--split", type=click.Choice(["train", "valid", "test"]), default="test", show_default=True)
 @click.option("--hide-train-only", is_flag=True, help="Leave the other held-out answers among the rivals.")
 @click.option("--relation", "relations", multiple=True, help="Rank only this relation's triples. Repeat it for each.")
 @click.option("--by-relation", is_flag=True, help="Also print each relation's metrics.")
-@json_option
-@launcher_options
+@options.as_json
+@options.launcher
 def evaluate(
-    path: Path,
-    split: str,
-    hide_train_only: bool,
-    relations: tuple[str, ...],
-    by_relation: bool,
-    as_json: bool,
-    timeout: float,
+    path: Path, split: str, hide_train_only: bool, relations: Names, by_relation: bool, as_json: bool, timeout: float
 ) -> None:
     """Print a run's filtered ranking metrics.
 
@@ -119,27 +98,24 @@ def evaluate(
             problem.measure_only(relations)
         metrics = problem.evaluate(run.open_model(source, group), split, known=known)
         rows = metrics.groups.get(name := "by_relation" if by_relation else "by_history", {})
-        if group.rank == 0 and as_json:
-            click.echo(json_line(metrics | {name: rows} if rows else metrics))
-        elif group.rank == 0:
-            click.echo("\n".join(_line(name, row) for name, row in [(split, metrics), *rows.items()]))
+        lines = (_format_metrics(name, row) for name, row in [(split, metrics), *rows.items()])
+        echo_once(group, json_line(metrics | {name: rows} if rows else metrics) if as_json else "\n".join(lines))
 
 
-def _line(split: str, metrics: Mapping[str, float]) -> str:
+def _format_metrics(split: str, metrics: Mapping[str, float]) -> str:
     figures = (f"{name} {value:.4f}" for name, value in metrics.items() if name != "queries")
     return f"{split}: {', '.join(figures)} ({metrics['queries']:,} queries)"
 
 
-@main.command(cls=Command)
+@main.command()
 @click.argument("arguments", metavar="RUN... [KEY=VALUE]...", nargs=-1, required=True)
 @click.option("--out", type=PATH, default="report.html", show_default=True)
-@labels_option
+@options.labels
 def report(arguments: tuple[str, ...], out: Path, labels: Path | None) -> None:
     """Write one self-contained HTML page that describes a run, or compares several."""
     from dist_swsp.serving.report import page
 
     overrides = tuple(text for text in arguments[1:] if re.match(r"data\.\w+=", text))
-    page.write(
-        [Path(text) for text in arguments if text not in overrides], out, partial(read_labels, labels, overrides)
-    )
+    runs = [Path(text) for text in arguments if text not in overrides]
+    page.write(runs, out, partial(read_labels, labels, overrides))
     click.echo(f"report: {out}")

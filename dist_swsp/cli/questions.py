@@ -1,49 +1,39 @@
-"""The commands that ask a trained model."""
+"""Defines the commands that query a trained model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from dist_swsp.cli.base import (
-    PATH,
-    Command,
-    json_line,
-    json_option,
-    labels_option,
-    launcher_options,
-    listing,
-    main,
-    open_questions,
-    overrides_argument,
-    run_argument,
-)
+from dist_swsp.cli import options
+from dist_swsp.cli.base import echo_once, format_results, json_line, main, open_questions
+from dist_swsp.cli.options import PATH
 from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
 
+QUERY_FILE = "A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
 
-@main.command(cls=Command)
-@run_argument
+
+@main.command()
+@options.run
 @click.option("--head", help="Ask for the tails of this entity.")
 @click.option("--relation")
 @click.option("--tail", help="Ask for the heads of this entity.")
 @click.option("--user", help="Ask for items for this user.")
 @click.option("--item", "items", multiple=True, help="Ask for a new user who has this item. Repeat it for each.")
 @click.option("--text", help="Ask for the labels of this text, or for the documents that match it.")
-@click.option(
-    "--queries", type=PATH, help="A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
-)
+@click.option("--queries", type=PATH, help=QUERY_FILE)
 @click.option("--candidates", type=PATH, help="Answer only with these names, one a line.")
 @click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
 @click.option("--include-known", is_flag=True, help="Also list answers that the data already has.")
 @click.option("--explain", is_flag=True, help="Add the spaces behind each score, with their weights.")
-@labels_option
-@json_option
-@launcher_options
-@overrides_argument
+@options.labels
+@options.as_json
+@options.launcher
+@options.overrides
 def predict(
     path: Path,
     queries: Path | None,
@@ -69,36 +59,35 @@ def predict(
         questions = open_questions(path, overrides, labels, group)
         asked, pool = queries or questions.single(**parts), questions.pool(candidates, documents)
         for answer in questions.predict(asked, k, include_known, pool, explain, strict=not queries):
-            if group.rank == 0 and as_json:
-                click.echo(json_line(answer))
-            elif group.rank == 0:
-                click.echo(listing(_heading(questions.title(answer), answer), answer["results"]))
+            echo_once(group, json_line(answer) if as_json else _format_answer(questions.title(answer), answer))
 
 
-@main.command(cls=Command)
-@run_argument
+@main.command()
+@options.run
 @click.argument("file", type=PATH)
-@json_option
-@overrides_argument
+@options.as_json
+@options.overrides
 def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> None:
     """Print the score of each triple, user and item, or text and label in FILE, which is a table as for training."""
     questions, printed = open_questions(path, overrides), False
     for records, scores, unknown in questions.score(questions.records(file)):
-        lines = []
-        for record, found, names in zip(records, scores.tolist(), unknown, strict=True):
-            if as_json:
-                outcome = {"untrained": math.isnan(found), "score": None if math.isnan(found) else found}
-                named = dict(zip(questions.roles, record, strict=True))
-                lines.append(json_line(named | ({"unknown": names} if names else {}) | outcome))
-            else:
-                lines.append("\t".join(["untrained" if math.isnan(found) else f"{found:.4f}", *record]))
-        click.echo("\n".join(lines))
+        rows = zip(records, scores.tolist(), unknown, strict=True)
+        click.echo("\n".join(_format_score(questions.roles, *row, as_json) for row in rows))
         printed = True
     if not printed:
         raise UserError(f"{file} has nothing to score.")
 
 
-def _heading(query: str, answer: Mapping[str, Any]) -> str:
+def _format_score(roles: Sequence[str], record: Sequence[str], score: float, unknown: list[str], as_json: bool) -> str:
+    untrained = math.isnan(score)
+    if not as_json:
+        return "\t".join(["untrained" if untrained else f"{score:.4f}", *record])
+    named = dict(zip(roles, record, strict=True)) | ({"unknown": unknown} if unknown else {})
+    return json_line(named | {"untrained": untrained, "score": None if untrained else score})
+
+
+def _format_answer(query: str, answer: Mapping[str, Any]) -> str:
     labels = ", ".join(answer[key] for key in ("label", "relation_label") if key in answer)
     unknown = f" (not in the data: {', '.join(answer['unknown'])})" if "unknown" in answer else ""
-    return f"{query}  {labels}".rstrip() + ": untrained" * answer["untrained"] + unknown
+    heading = f"{query}  {labels}".rstrip() + ": untrained" * answer["untrained"] + unknown
+    return format_results(heading, answer["results"])

@@ -1,41 +1,26 @@
-"""The commands that train many models and compare them."""
+"""Defines the commands that train many models and compare them."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from dist_swsp.cli.base import (
-    PATH,
-    Command,
-    launcher_options,
-    main,
-    overrides_argument,
-    recipe_option,
-    task_option,
-    with_task,
-)
+from dist_swsp.cli import options
+from dist_swsp.cli.base import echo_once, main
+from dist_swsp.cli.options import PATH
 from dist_swsp.parallel.launch import joined
 
+EXHIBITS = "table2", "table3", "table4", "figure2", "figure3", "figure4", "figure5"
 
-@main.command(cls=Command)
+
+@main.command()
 @click.option("--data", help="As for `train`.")
 @click.option("--out", type=PATH, required=True, help="A folder for the trials and for recipe.yaml.")
-@recipe_option
-@task_option
+@options.settings
 @click.option("--trials", type=click.IntRange(min=1), default=30, show_default=True, help="In all, with earlier ones.")
 @click.option("--minutes", type=click.FloatRange(min=0, min_open=True), help="Start no trial after this long.")
 @click.option("--search", type=PATH, help="A YAML file of choices and ranges. Default: the task's.")
-@overrides_argument
-def tune(
-    data: str | None,
-    out: Path,
-    config: Path | None,
-    task: str | None,
-    trials: int,
-    minutes: float | None,
-    search: Path | None,
-    overrides: tuple[str, ...],
-) -> None:
+def tune(data: str | None, config: Path | None, overrides: tuple[str, ...], **study: Any) -> None:
     """Search settings on the validation split, and write the best as a recipe. Repeating the command continues it.
 
     The first trial is the recipe or the defaults. Settings that are given as KEY=VALUE stay fixed.
@@ -47,29 +32,20 @@ def tune(
         from dist_swsp.studies import tuning
         from dist_swsp.training.request import Request
 
-        request = Request(data, None, config, with_task(overrides, task), load_engine_settings(), resume=False)
-        click.echo(f"recipe: {tuning.tune(request, out, search, trials, minutes, group)}")
+        request = Request(data, None, config, overrides, load_engine_settings(), resume=False)
+        click.echo(f"recipe: {tuning.tune(request, group=group, **study)}")
 
 
-@main.command(cls=Command)
+@main.command()
 @click.argument("axis", type=click.Choice(["spaces", "k", "ranks"]))
 @click.argument("values")
 @click.option("--out", type=PATH, required=True, help="A folder for the runs, the table and the plot.")
 @click.option("--data", help="As for `train`.")
-@recipe_option
+@options.recipe
 @click.option("--ranks", type=click.IntRange(min=1), default=1, show_default=True, help="Unless they are the axis.")
 @click.option("--batch-per-space", type=click.IntRange(min=1), help="Grow the batch with the number of spaces.")
-@overrides_argument
-def sweep(
-    axis: str,
-    values: str,
-    out: Path,
-    data: str | None,
-    config: Path | None,
-    ranks: int,
-    batch_per_space: int | None,
-    overrides: tuple[str, ...],
-) -> None:
+@options.overrides
+def sweep(values: str, **study: Any) -> None:
     """Train once for each of VALUES, such as 4,8,16, of the number of spaces, of K or of the ranks on this host.
 
     It writes sweep.csv and sweep.png. Repeating the command continues it.
@@ -79,31 +55,18 @@ def sweep(
 
     from dist_swsp.studies.sweep import Sweep
 
-    numbers = [int(value) for value in values.split(",")]
-    click.echo(Sweep(axis, out, data, config, overrides, ranks, batch_per_space).run(numbers))
+    click.echo(Sweep(**study).run([int(value) for value in values.split(",")]))
 
 
-@main.command(cls=Command)
+@main.command()
 @click.option("--out", type=PATH, required=True, help="A folder for the runs, the tables and the figures.")
 @click.option("--data", type=PATH, default="data", show_default=True, help="Holds a folder for each dataset.")
 @click.option("--seeds", type=click.IntRange(min=1), default=1, show_default=True)
 @click.option("--epochs", multiple=True, metavar="DATASET=N", help="Replaces the recipes' epochs on a dataset.")
-@click.option(
-    "--only",
-    multiple=True,
-    type=click.Choice(["table2", "table3", "table4", "figure2", "figure3", "figure4", "figure5"]),
-)
-@launcher_options
-@overrides_argument
-def paper(
-    out: Path,
-    data: Path,
-    seeds: int,
-    epochs: tuple[str, ...],
-    only: tuple[str, ...],
-    timeout: float,
-    overrides: tuple[str, ...],
-) -> None:
+@click.option("--only", multiple=True, type=click.Choice(EXHIBITS))
+@options.launcher
+@options.overrides
+def paper(epochs: tuple[str, ...], only: tuple[str, ...], timeout: float, **study: Any) -> None:
     """Make the paper's Tables 2 to 4 and Figures 2 to 5. Repeating the command continues it.
 
     A dataset that --data lacks is fetched into it.
@@ -112,6 +75,4 @@ def paper(
         from dist_swsp.studies.paper import exhibits
         from dist_swsp.studies.paper.lab import Lab, parse_epochs
 
-        text = exhibits.make(Lab(out, data, seeds, parse_epochs(epochs), overrides, group), only)
-        if group.rank == 0:
-            click.echo(text)
+        echo_once(group, exhibits.make(Lab(epochs=parse_epochs(epochs), group=group, **study), only))

@@ -1,36 +1,28 @@
-"""The commands that give a run's vectors."""
+"""Defines the commands that search, export and compute a run's vectors."""
 
 import logging
 from pathlib import Path
 
 import click
 
-from dist_swsp.cli.base import (
-    PATH,
-    Command,
-    json_line,
-    json_option,
-    labels_option,
-    listing,
-    main,
-    open_questions,
-    overrides_argument,
-    run_argument,
-)
+from dist_swsp.cli import options
+from dist_swsp.cli.base import format_results, json_line, main, open_questions
+from dist_swsp.cli.options import PATH
 
 log = logging.getLogger(__name__)
 
+FORMATS = "parquet", "tsv", "word2vec", "projector"
 kind_option = click.option("--of", "kind", help="entities, items or words, which are the defaults; or users or labels.")
 
 
-@main.command(cls=Command)
-@run_argument
+@main.command()
+@options.run
 @click.argument("name")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True)
 @kind_option
-@labels_option
-@json_option
-@overrides_argument
+@options.labels
+@options.as_json
+@options.overrides
 def neighbors(
     path: Path, name: str, k: int, kind: str | None, labels: Path | None, as_json: bool, overrides: tuple[str, ...]
 ) -> None:
@@ -39,21 +31,13 @@ def neighbors(
     from dist_swsp.serving.neighbours import neighbours
 
     catalogue = Catalogue(open_questions(path, overrides, labels), kind)
-    shown = catalogue.questions.labels
-    results = neighbours(catalogue, shown.name(catalogue.kind, name) if shown else name, k)
-    if shown:
-        shown.add(results)
-    click.echo(json_line({"name": name, "results": results}) if as_json else listing(f"Near {name}", results))
+    results = neighbours(catalogue, name, k, catalogue.questions.labels)
+    click.echo(json_line({"name": name, "results": results}) if as_json else format_results(f"Near {name}", results))
 
 
-@main.command(cls=Command)
-@run_argument
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["parquet", "tsv", "word2vec", "projector"]),
-    help="Default: by the ending of --out.",
-)
+@main.command()
+@options.run
+@click.option("--format", "form", type=click.Choice(FORMATS), help="Default: by the ending of --out.")
 @click.option("--out", type=PATH, required=True, help="A new file, or for the projector a new folder.")
 @kind_option
 @click.option("--retrieval", is_flag=True, help="Vectors of users or items whose inner products are the scores.")
@@ -65,12 +49,12 @@ def export(path: Path, form: str | None, out: Path, kind: str | None, retrieval:
     log.info("Wrote %s", export.export(Catalogue(open_questions(path), kind), form, out, retrieval))
 
 
-@main.command(cls=Command)
-@run_argument
+@main.command()
+@options.run
 @click.option("--text")
 @click.option("--queries", type=PATH, help="A file of texts, one a line.")
 @click.option("--side", type=click.Choice(["query", "target"]), default="query", show_default=True)
-@overrides_argument
+@options.overrides
 def embed(path: Path, text: str | None, queries: Path | None, side: str, overrides: tuple[str, ...]) -> None:
     """Print a text model's vector for each text, as one line of numbers between tabs."""
     if (text is None) == (queries is None):

@@ -1,1 +1,1 @@
-"""What a stored run gives besides metrics: answers, neighbours, vectors and the report."""
+"""Opens a trained run, and gives its answers, neighbours, vectors and report."""

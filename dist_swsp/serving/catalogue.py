@@ -1,4 +1,4 @@
-"""The names that a run has vectors for, and those vectors, a block at a time."""
+"""Lists the names that a run has vectors for, and reads those vectors a block at a time."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ NUMBERS = 2**22  # in a block
 
 
 class Catalogue:
-    """One kind of name, such as `items`. Those that the model was never trained on are not in it."""
+    """Holds the trained names of one kind, such as `items`, and gives their vectors."""
 
     def __init__(self, questions: Questions, kind: str | None) -> None:
         self.questions, self.dataset, self.model = questions, questions.dataset, questions.model
@@ -26,6 +26,7 @@ class Catalogue:
         self.size, self.bags = questions.trained[self.kind], partial(questions.vector_bags, self.kind)
 
     def ids(self, names: Sequence[str]) -> np.ndarray:
+        """Return the ids of some names, and refuse a name that is unknown or was never trained."""
         try:
             found = self.dataset.ids(self.kind, names)
         except UserError as error:
@@ -36,6 +37,7 @@ class Catalogue:
         return found
 
     def blocks(self) -> Iterator[tuple[pa.Array, Bags]]:
+        """Yield all names in the order of their ids, a block at a time, with the bags that give their vectors."""
         done = 0
         for names in self.dataset.name_blocks(self.kind, max(NUMBERS // sum(s.dim for s in self.model.spaces), 1)):
             if not len(names := names[: self.size - done]):
@@ -44,4 +46,9 @@ class Catalogue:
 
     @torch.no_grad()
     def vectors(self, bags: Bags) -> list[torch.Tensor]:
+        """Return the bags' vectors as one tensor for each space."""
         return self.model.vectors(bags)
+
+    def matrix(self, bags: Bags) -> torch.Tensor:
+        """Return a row for each bag, with its vectors in all spaces side by side."""
+        return torch.cat(self.vectors(bags), dim=1)

@@ -1,6 +1,6 @@
 """Writes named vectors for other programs, a block at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import torch
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import new_file, new_folder, require_free
@@ -27,16 +26,14 @@ Blocks = Iterable[tuple[pa.Array, np.ndarray]]
 
 
 def export(catalogue: Catalogue, form: str | None, out: Path, for_retrieval: bool) -> str:
-    """Returns a description of what the coordinates are."""
+    """Write the catalogue's names and vectors to `out`, and return a description of the coordinates."""
     if (form := form or out.suffix[1:]) not in WRITERS:
         raise UserError(f"Choose a --format: {', '.join(WRITERS)}.")
-    exact = catalogue.questions.retrieves and retrieval.is_exact(catalogue.model.settings)
-    if for_retrieval and not catalogue.questions.retrieves:
-        raise UserError(
-            f"--retrieval is only for --task rec, and {catalogue.questions.path} was trained on "
-            f"{catalogue.dataset.noun}. "
-            "Export without it."
-        )
+    questions = catalogue.questions
+    exact = questions.retrieves and retrieval.is_exact(catalogue.model.settings)
+    if for_retrieval and not questions.retrieves:
+        trained_on = f"{questions.path} was trained on {catalogue.dataset.noun}"
+        raise UserError(f"--retrieval is only for --task rec, and {trained_on}. Export without it.")
     if for_retrieval and not exact:
         raise UserError("No inner product gives this model's scores. Train with --config retrieval.")
     if form != "projector" and (out.is_file() or out.is_dir()):
@@ -57,17 +54,13 @@ def _description(catalogue: Catalogue, for_retrieval: bool, exact: bool) -> str:
 
 
 def _blocks(catalogue: Catalogue, for_retrieval: bool) -> Iterator[tuple[pa.Array, np.ndarray]]:
+    as_query = catalogue.kind != catalogue.questions.kind
     for names, bags in catalogue.blocks():
-        if for_retrieval:
-            yield (
-                names,
-                retrieval.folded(catalogue.model, bags, catalogue.kind != catalogue.questions.kind).cpu().numpy(),
-            )
-        else:
-            yield names, torch.cat(catalogue.vectors(bags), dim=1).cpu().numpy()
+        rows = retrieval.vectors(catalogue.model, bags, as_query) if for_retrieval else catalogue.matrix(bags)
+        yield names, rows.cpu().numpy()
 
 
-def _parquet(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _write_parquet(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     tables = (
         pa.table({"name": names.to_pylist(), "vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
         for names, rows in blocks
@@ -79,14 +72,14 @@ def _parquet(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> Non
             writer.write_table(table)
 
 
-def _tsv(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _write_tsv(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     with new_file(out) as path, path.open("w", encoding="utf-8", newline="") as file:
         for names, rows in blocks:
-            file.write(_lines("\t", _unbroken(names), joined_numbers(rows, "\t")))
+            file.write(_lines("\t", _single_line(names), joined_numbers(rows, "\t")))
 
 
-def _word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
-    """Its names cannot hold spaces, so they get underscores."""
+def _write_word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+    """Write word2vec's text format. Its names cannot hold spaces, so those become underscores."""
     with database() as db:
         db.register("names", parquet(db, catalogue.dataset.vocabulary_file(catalogue.kind)))
         if clash := db.execute(CLASHES, [SPACES]).fetchone():
@@ -97,7 +90,7 @@ def _word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> No
             file.write(_lines(" ", pc.replace_substring_regex(names, SPACES, "_"), joined_numbers(rows, " ")))
 
 
-def _projector(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _write_projector(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
     require_free(out)
     with (
         new_folder(out) as folder,
@@ -107,10 +100,11 @@ def _projector(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> N
         (folder / "projector_config.pbtxt").write_text(PROJECTOR)
         for names, rows in blocks:
             numbers.write(_lines("", joined_numbers(rows, "\t")))
-            labels.write(_lines("", _unbroken(names)))
+            labels.write(_lines("", _single_line(names)))
 
 
-def _unbroken(names: pa.Array) -> pa.Array:
+def _single_line(names: pa.Array) -> pa.Array:
+    """Return the names, and refuse one that has a tab or a line break."""
     for name in names.filter(pc.match_substring_regex(names, BREAKS))[:1].to_pylist():
         raise UserError(f"The name {name!r} has a tab or a line break, which only --format parquet can hold.")
     return names
@@ -120,9 +114,4 @@ def _lines(separator: str, *columns: pa.Array) -> str:
     return "".join(separator.join(row) + "\n" for row in zip(*(some.to_pylist() for some in columns), strict=True))
 
 
-WRITERS: dict[str, Callable[[Blocks, Path, Catalogue, str], None]] = {
-    "parquet": _parquet,
-    "tsv": _tsv,
-    "word2vec": _word2vec,
-    "projector": _projector,
-}
+WRITERS = {"parquet": _write_parquet, "tsv": _write_tsv, "word2vec": _write_word2vec, "projector": _write_projector}

@@ -1,4 +1,4 @@
-"""The names nearest to one, by the geometry of each space."""
+"""Finds the nearest neighbours of a name in the model's geometry."""
 
 import numpy as np
 import torch
@@ -6,13 +6,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.core import geometry
-from dist_swsp.core.answers import Result, checked_k
+from dist_swsp.core.answers import Result, as_name, checked_k
 from dist_swsp.model.scores import score_of
 from dist_swsp.serving.catalogue import Catalogue
+from dist_swsp.tasks.labels import Labels
 
 
 @torch.no_grad()
-def neighbours(catalogue: Catalogue, name: str, k: int) -> list[Result]:
+def neighbours(catalogue: Catalogue, name: str | int, k: int, labels: Labels | None = None) -> list[Result]:
+    """Return the `k` names nearest to `name`, by their mean closeness over all spaces.
+
+    With `labels`, a label may stand for `name`, and the results get their labels.
+    """
+    name = as_name(labels.name(catalogue.kind, name) if labels else name)
     own, k, done = int(catalogue.ids([name])[0]), checked_k(k), 0
     query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), catalogue.model.curvatures()
     scores, ids = query[0].new_zeros(0), query[0].new_zeros(0, dtype=torch.int64)
@@ -24,10 +30,14 @@ def neighbours(catalogue: Catalogue, name: str, k: int) -> list[Result]:
         scores, places = scores.topk(min(k, len(scores)))
         ids = ids[places]
     names = catalogue.dataset.names(catalogue.kind, ids.tolist())
-    return [{"name": name, "score": score} for name, score in zip(names, scores.tolist(), strict=True)]
+    results: list[Result] = [{"name": n, "score": score} for n, score in zip(names, scores.tolist(), strict=True)]
+    if labels:
+        labels.add(results)
+    return results
 
 
 def _closeness(by_distance: bool, query: Tensor, rows: Tensor, k: Tensor) -> Tensor:
+    """Return minus the squared distance in a space that scores by distance, and the cosine in any other."""
     if not by_distance:
         return F.cosine_similarity(query, rows)
     squares = geometry.squared_distance(geometry.expmap0(query, k), geometry.expmap0(rows, k), k)

@@ -8,7 +8,7 @@ RESIDENT = 2**28  # numbers in the tables of a model that is held in memory, whe
 
 
 def questions_for(run: Run, group: Group | None = None, resident: bool = False) -> Questions:
-    """Open the model that answers queries. A `resident` one is held in memory if it is small, to answer at once."""
+    """Open a run's model for queries. A `resident` model is held in memory if it is small, so it answers faster."""
     group = group or Group()
     source = group.once(run.serving)
     model = run.open_model(source, group, RESIDENT * resident)

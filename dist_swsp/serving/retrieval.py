@@ -1,4 +1,4 @@
-"""Vectors of queries and of targets whose inner product is the model's score, for a nearest-neighbour index."""
+"""Builds vectors whose inner products are the model's scores, for use in a nearest-neighbour index."""
 
 import torch
 from torch import Tensor
@@ -11,13 +11,17 @@ from dist_swsp.model.switch import SwitchSpaces
 
 
 def is_exact(model: ModelSettings) -> bool:
+    """Return whether the model's scores can be written as inner products."""
     flat = all(space.kind == "E" and space.score in ("dot", "distance") for space in model.signature)
     return flat and combination.is_sum(model) and model.gate_input != "pair"
 
 
 @torch.no_grad()
-def folded(model: SwitchSpaces, bags: Bags, as_query: bool) -> Tensor:
-    """The spaces' coordinates; a column for each space's squared lengths; and two for the biases."""
+def vectors(model: SwitchSpaces, bags: Bags, as_query: bool) -> Tensor:
+    """Return the retrieval vectors of some queries or targets, with the gate and the biases folded in.
+
+    A row has the coordinates in all spaces, then one column for each space's squared length, and two for the biases.
+    """
     rows, relations = model.vectors(bags), bags.ids.new_zeros(len(bags))
     _, (query, target) = model.trunk.read(bags, relations, bags)
     ones, bias = rows[0].new_ones(len(bags), 1), query.query_bias if as_query else target.answer_bias

@@ -1,12 +1,12 @@
-"""How cost and quality change with the number of spaces, K or the ranks: one real training job for each value."""
+"""Measures how cost and quality change with the number of spaces, K or the ranks, by training once for each value."""
 
 import csv
-import json
 import subprocess
 import sys
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,31 +24,36 @@ FIRST_FIGURE = "training µs per sample"
 
 @dataclass(frozen=True)
 class Sweep:
+    """Trains runs that differ only along one `axis`, which is "spaces", "k" or "ranks"."""
+
     axis: str
     out: Path
     data: str | None
-    recipe: Path | None
+    config: Path | None
     overrides: tuple[str, ...]
     ranks: int
     batch_per_space: int | None
 
     def run(self, values: list[int]) -> str:
-        """Write the table and the plot, and return the table as Markdown."""
+        """Train a run for each value, write sweep.csv and sweep.png, and return the table as Markdown."""
         jobs = {value: self._overrides(value) for value in values}
         for overrides in jobs.values():  # a mistake in the last should not wait for the first
-            load_settings(self.recipe, overrides, task=task_of(self.data))
+            load_settings(self.config, overrides, task=task_of(self.data))
         storage.require_own(self.out / "sweep.csv", FIRST_FIGURE.encode(), "table of a sweep")
         if not (self.out / "sweep.csv").exists():  # which is written first, and so vouches for the plot
             storage.require_free(self.out / "sweep.png")
-        rows = [{self.axis: value} | _figures(self._train(value, overrides)) for value, overrides in jobs.items()]
+        rows = [{self.axis: value} | _measurements(self._train(value, overrides)) for value, overrides in jobs.items()]
         with storage.new_file(self.out / "sweep.csv") as path, path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([list(rows[0]), *(row.values() for row in rows)])
         _plot(rows, self.axis, self.out / "sweep.png")
         return table(list(rows[0]), ([f"{value:g}" for value in row.values()] for row in rows))
 
     def _overrides(self, value: int) -> list[str]:
-        """More spaces repeat the signature. No default follows the model, or the jobs would differ in more."""
-        model = load_settings(self.recipe, self.overrides, task=task_of(self.data)).model
+        """Return the settings of the run for one value. More spaces repeat the signature.
+
+        Defaults do not adapt to the model here, as the runs would then differ in more than the axis.
+        """
+        model = load_settings(self.config, self.overrides, task=task_of(self.data)).model
         spaces = model.signature
         if self.axis == "spaces":
             spaces = list(islice(cycle(spaces), value))
@@ -63,20 +68,30 @@ class Sweep:
     def _train(self, value: int, overrides: list[str]) -> Run:
         ranks, out = value if self.axis == "ranks" else self.ranks, self.out / f"{self.axis}-{value}"
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
-        options = [f"--{name}={given}" for name, given in (("data", self.data), ("config", self.recipe)) if given]
+        options = [f"--{name}={given}" for name, given in (("data", self.data), ("config", self.config)) if given]
         command = [sys.executable, *launcher, "-m", "dist_swsp", "train", "--resume", f"--out={out}", *options]
         if subprocess.run([*command, *overrides], stdout=subprocess.DEVNULL).returncode:
             raise UserError(f"The run in {out} failed; its message is above.")
         return Run(out)
 
 
-def _figures(run: Run) -> dict[str, float]:
-    metrics = json.loads(run.metrics.read_bytes())
-    train, queries = metrics["train"], sum(metrics[split]["queries"] for split in ("valid", "test") if split in metrics)
-    metric = run.problem().metric
+def training_microseconds(metrics: dict[str, Any]) -> float:
+    """Return the time that a training sample took, given a run's metrics.json."""
+    return 1e6 / metrics["train"]["samples_per_s"]
+
+
+def ranking_microseconds(metrics: dict[str, Any]) -> float:
+    """Return the time that a held-out query took to rank, given a run's metrics.json, or NaN if there were none."""
+    queries = sum(metrics[split]["queries"] for split in ("valid", "test") if split in metrics)
+    return 1e6 * metrics["train"]["final_ranking_seconds"] / queries if queries else np.nan
+
+
+def _measurements(run: Run) -> dict[str, float]:
+    metrics, metric = run.read_metrics(), run.problem().metric
+    train = metrics["train"]
     figures = {
-        FIRST_FIGURE: 1e6 / train["samples_per_s"],
-        "ranking µs per sample": 1e6 * train["final_ranking_seconds"] / queries if queries else np.nan,
+        FIRST_FIGURE: training_microseconds(metrics),
+        "ranking µs per sample": ranking_microseconds(metrics),
         "kFLOP per sample": product_flops(run.problem()) / 1e3,
         "peak MiB per rank": max(train["peak_bytes_per_rank"]) / 2**20,
         "max/mean per space": train.get("max_to_mean_per_space", np.nan),

@@ -1,1 +1,1 @@
-"""`swsp report`: one page about some runs."""
+"""Writes the HTML page of `swsp report`, which describes one run or compares several."""

@@ -1,4 +1,4 @@
-"""Learning curves, from a run's TensorBoard events."""
+"""Draws learning curves from a run's TensorBoard events."""
 
 import base64
 import io
@@ -24,7 +24,7 @@ Series = dict[str, np.ndarray]  # [2, points]: steps and values
 
 
 def read(run: Run) -> Series:
-    """Of the measured fit. There are none if TensorBoard was off or wrote elsewhere."""
+    """Read a run's curves, without those of a refit. There are none if TensorBoard was off or wrote elsewhere."""
     folders = {file.parent for file in run.path.glob("tensorboard/**/events.*") if file.parent.name != "refit"}
     if not folders:
         return {}
@@ -34,11 +34,9 @@ def read(run: Run) -> Series:
 
 
 def charts(runs: Sequence[Series]) -> dict[str, str]:
-    """By title, an SVG picture in base 64. A load that is always even gets none."""
-    tags = [
-        tag for tag in TITLES if any(tag in run and ("balance" not in tag or run[tag][1].max() > 1) for run in runs)
-    ]
-    return {TITLES[tag]: _chart([run.get(tag) for run in runs]) for tag in tags}
+    """Return an SVG chart in base 64 for each title. A load that is always even gets no chart."""
+    varied = {tag for run in runs for tag in run if "balance" not in tag or run[tag][1].max() > 1}
+    return {title: _chart([run.get(tag) for run in runs]) for tag, title in TITLES.items() if tag in varied}
 
 
 def _chart(lines: Sequence[np.ndarray | None]) -> str:

@@ -1,4 +1,4 @@
-"""Puts the page together. It loads nothing and runs nothing, and the template escapes all text."""
+"""Assembles the report. The page loads no files and runs no scripts, and the template escapes all text."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,9 +21,10 @@ LabelsFor = Callable[[Dataset], Labels | None]
 
 
 def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
+    """Write the report on the runs in `paths`. It may replace an earlier report, but no other file."""
     require_own(out, MARK, "report")
     with new_file(out) as scratch:
-        runs = [_about(path, labels) for path in paths]
+        runs = [_describe_run(path, labels) for path in paths]
         templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
         page = templates.get_template("page.html").render(
             runs=runs,
@@ -38,7 +39,7 @@ def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
         scratch.write_text(page, "utf-8", "backslashreplace")
 
 
-def _about(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
+def _describe_run(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
     run = Run(path)
     metrics, series, questions = run.read_metrics(), curves.read(run), questions_for(run)
     split = "test" if "test" in metrics else "valid"
@@ -55,12 +56,12 @@ def _about(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
         "by_relation": metrics.get("by_relation", {}).get(split, {}),
         "train": metrics["train"],
         "series": series,
-        **views.of(run, questions),
+        **views.describe_model(run, questions),
     }
 
 
 def _settings(runs: list[dict[str, Any]]) -> list[str]:
-    """Those that differ, after the few that always matter."""
+    """Return the keys of the settings to show: the spaces, K, and those in which the runs differ."""
     differing = [key for key in runs[0]["settings"] if len({repr(run["settings"][key]) for run in runs}) > 1]
     return list(dict.fromkeys(["model.spaces", "model.k", *differing]))
 

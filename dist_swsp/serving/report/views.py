@@ -1,4 +1,4 @@
-"""What a report shows of the model itself: its routing, its geometry and some answers."""
+"""Computes what a report shows of the model itself: its routing, its geometry and some answers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +20,8 @@ EXAMPLES = 6
 
 
 @torch.no_grad()
-def of(run: Run, questions: Questions) -> dict[str, Any]:
+def describe_model(run: Run, questions: Questions) -> dict[str, Any]:
+    """Return the model's spaces, the routes of its relations, a plot of its vectors and example answers."""
     problem, model = run.problem(), questions.model
     samples = next(problem.loader(["train"], SAMPLES).batches())
     batch = problem.batch(samples, 1, model.group.device)
@@ -46,7 +47,7 @@ def of(run: Run, questions: Questions) -> dict[str, Any]:
 
 
 def _routes(problem: Problem, weights_RN: torch.Tensor) -> list[tuple[str, int, list[float]]]:
-    """The most frequent directed relations, with each space's share of their weight."""
+    """Return the most frequent directed relations, with each space's share of their gate weight."""
     totals = weights_RN.sum(1)
     shown = totals.argsort(descending=True, stable=True)[: min(ROUTES, int(totals.count_nonzero()))].sort().values
     shares = (weights_RN[shown] / totals[shown, None]).tolist()
@@ -54,7 +55,10 @@ def _routes(problem: Problem, weights_RN: torch.Tensor) -> list[tuple[str, int, 
 
 
 def _disk(catalogue: Catalogue, ids: np.ndarray) -> dict[str, Any]:
-    """The most hyperbolic space. A point keeps its radius, and takes its direction from two principal components."""
+    """Project vectors of the most hyperbolic space onto a disk.
+
+    A point keeps its radius, and takes its direction from the first two principal components.
+    """
     curvatures = torch.stack(catalogue.model.curvatures())
     space = int(curvatures.argmin())
     vectors, root = catalogue.vectors(catalogue.bags(ids))[space].cpu(), float(-curvatures[space].clamp_max(0)) ** 0.5
