@@ -1,4 +1,4 @@
-"""What `swsp inspect` finds out about a dataset."""
+"""Finds the degrees, the leaks and the curvature of a dataset for `swsp inspect`."""
 
 from collections import Counter
 from typing import Any
@@ -12,10 +12,12 @@ from dist_swsp.data.loader import Records
 RECORDS = 20_000_000  # of train, that degrees and curvatures are taken from
 FLAT = 0.1  # a curvature within this of zero suggests a Euclidean space
 SPACES, DIM = 5, 100  # of the suggestion
+LEAKS = "{in_train:,} are in train"
+SCALE = "(below 0 is like a tree, and above 0 like a sphere)"
 
 
 def train_sample(dataset: Dataset) -> np.ndarray:
-    """Read the train records, or as many as are examined."""
+    """Read the training records, or a random sample of them if there are very many."""
     records = Records(dataset.shards(["train"]))
     return records.read(0, min(len(records), RECORDS)).astype(np.int64)
 
@@ -28,7 +30,7 @@ def examine(dataset: Dataset, train: np.ndarray, edges: np.ndarray, seed: int) -
         "splits": facts.splits,
         "duplicates": facts.duplicates,
         "examined": len(train),
-        "degrees": {name: _spread(train[:, of_column == name]) for name in dataset.vocabularies},
+        "degrees": {name: _degree_statistics(train[:, of_column == name]) for name in dataset.vocabularies},
         "leaks": {s: {"in_train": facts.also_in_train[s], "unseen": facts.with_unseen[s]} for s in SPLITS[1:]},
         "curvature": estimate,
         "signature": suggest_signature([(1, estimate)]),
@@ -36,7 +38,10 @@ def examine(dataset: Dataset, train: np.ndarray, edges: np.ndarray, seed: int) -
 
 
 def suggest_signature(parts: list[tuple[int, float | None]]) -> str:
-    """Shares the spaces among the kinds, by the records that have each kind of curvature."""
+    """Return a signature that shares its spaces among the geometries in proportion to their records.
+
+    Each part is a number of records and their curvature. The spaces are allotted by the Sainte-Laguë method.
+    """
     votes, seats = Counter[str](), Counter[str]()
     for size, value in parts:
         votes["E" if abs(value or 0) <= FLAT else "P" if (value or 0) < 0 else "D"] += size
@@ -45,37 +50,28 @@ def suggest_signature(parts: list[tuple[int, float | None]]) -> str:
     return ",".join(f"{kind}{DIM}" + f"*{seats[kind]}" * (seats[kind] > 1) for kind in "PDE" if seats[kind])
 
 
-def describe(dataset: Dataset, found: dict[str, Any]) -> str:
+def describe(dataset: Dataset, found: dict[str, Any], leaks: str = LEAKS, table: str = "") -> str:
+    """Format what `examine` found. A task may give its own template for a split's `leaks`, and add a `table`."""
     lines = [dataset.summary(), ""]
     if found["examined"] < dataset.sizes["train"]:
         lines.append(f"Degrees and curvatures are those of a random {found['examined']:,} of the {dataset.noun}.")
     for name, spread in found["degrees"].items():
-        lines.append(
-            f"Degrees of the {name} in train: " + ", ".join(f"{key} {value:,}" for key, value in spread.items())
-        )
-    for split, leaks in found["leaks"].items():
+        degrees = ", ".join(f"{key} {value:,}" for key, value in spread.items())
+        lines.append(f"Degrees of the {name} in train: {degrees}")
+    for split, counts in found["leaks"].items():
         if dataset.sizes[split]:
-            counts = [f"{leaks['in_train']:,} are in train"]
-            if "reversed" in leaks:
-                counts += [
-                    f"{leaks['same_pair']:,} join a pair that train joins",
-                    f"{leaks['reversed']:,} one that it joins backwards",
-                ]
-            lines.append(f"Of the {dataset.sizes[split]:,} {split} {dataset.noun}, {', '.join(counts)}.")
-    lines.append(f"Curvature: {_number(found['curvature'])} (below 0 is like a tree, and above 0 like a sphere)")
-    if "by_relation" in found:
-        lines += ["", "   triples  curvature  relation"]
-        lines += [f"{r['triples']:>10,}  {_number(r['curvature']):>9}  {r['name']}" for r in found["by_relation"]]
-    return "\n".join([*lines, "", f"A signature to try: 'model.spaces={found['signature']}'"])
+            lines.append(f"Of the {dataset.sizes[split]:,} {split} {dataset.noun}, {leaks.format(**counts)}.")
+    lines.append(f"Curvature: {format_curvature(found['curvature'])} {SCALE}")
+    advice = f"A signature to try: 'model.spaces={found['signature']}'"
+    return "\n\n".join(filter(None, ["\n".join(lines), table, advice]))
 
 
-def _spread(ids: np.ndarray) -> dict[str, float]:
+def _degree_statistics(ids: np.ndarray) -> dict[str, float]:
     counts = np.unique(ids, return_counts=True)[1]
-    points = np.quantile(counts, [0, 0.5, 0.99, 1], method="inverted_cdf").tolist()
-    return dict(zip(["least", "median", "99th percentile", "most"], points, strict=True)) | {
-        "mean": round(float(counts.mean()), 1)
-    }
+    least, median, high, most = np.quantile(counts, [0, 0.5, 0.99, 1], method="inverted_cdf").tolist()
+    mean = round(float(counts.mean()), 1)
+    return {"least": least, "median": median, "99th percentile": high, "most": most, "mean": mean}
 
 
-def _number(value: float | None) -> str:
+def format_curvature(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"

@@ -1,1 +1,1 @@
-"""Commands that train many models and compare them."""
+"""Trains many models and compares them, for `swsp tune`, `swsp sweep` and `swsp paper`."""

@@ -1,16 +1,18 @@
 """Downloads the paper's datasets, checks them and prepares them."""
 
+import ftplib
 import hashlib
-import http.client
-import tarfile
+import io
+import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
-from urllib.request import urlopen
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from tqdm import tqdm
+import pooch
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import require_free
@@ -23,6 +25,8 @@ TIMEOUT = 60  # seconds of silence
 
 
 class Source(NamedTuple):
+    """Says where a dataset's archive is, what its checksum is, and which of its files hold the data."""
+
     address: str
     algorithm: str
     digest: str
@@ -35,40 +39,35 @@ CONVE = "https://github.com/TimDettmers/ConvE/raw/f3c0eb286025410fa5b4c04696c918
 GROUPLENS = "https://files.grouplens.org/datasets/movielens"
 SPLITS = "train.txt", "valid.txt", "test.txt"
 RANDOM = ("data.split=random",)
+WN18RR = "1eb9152f804c140d163462c0d49f65e5a0b30ab5fbb375c5e3353c11a6249060"
+FB15K_237 = "311df7930f842a02979eaa7a802484a6afe62303c07f915f1e6edbc30cbe05e8"
+ML_100K, ML_1M = "0e33842e24a9c977be4e0107933c0723", "c4d9eecfca2ab87c1945afe126590906"
 SOURCES = {
-    "wn18rr": Source(
-        f"{CONVE}/WN18RR.tar.gz",
-        "sha256",
-        "1eb9152f804c140d163462c0d49f65e5a0b30ab5fbb375c5e3353c11a6249060",
-        "kg",
-        SPLITS,
-    ),
-    "fb15k-237": Source(
-        f"{CONVE}/FB15k-237.tar.gz",
-        "sha256",
-        "311df7930f842a02979eaa7a802484a6afe62303c07f915f1e6edbc30cbe05e8",
-        "kg",
-        SPLITS,
-    ),
-    "ml-100k": Source(
-        f"{GROUPLENS}/ml-100k.zip", "md5", "0e33842e24a9c977be4e0107933c0723", "rec", ("u.data",), RANDOM
-    ),
-    "ml-1m": Source(
-        f"{GROUPLENS}/ml-1m.zip", "md5", "c4d9eecfca2ab87c1945afe126590906", "rec", ("ratings.dat",), RANDOM
-    ),
+    "wn18rr": Source(f"{CONVE}/WN18RR.tar.gz", "sha256", WN18RR, "kg", SPLITS),
+    "fb15k-237": Source(f"{CONVE}/FB15k-237.tar.gz", "sha256", FB15K_237, "kg", SPLITS),
+    "ml-100k": Source(f"{GROUPLENS}/ml-100k.zip", "md5", ML_100K, "rec", ("u.data",), RANDOM),
+    "ml-1m": Source(f"{GROUPLENS}/ml-1m.zip", "md5", ML_1M, "rec", ("ratings.dat",), RANDOM),
 }
 
 
+class CappedFile(io.BufferedWriter):
+    """Refuses to grow beyond `LIMIT`, so that a wrong address cannot fill the disk. pooch has no such limit."""
+
+    def write(self, block: Any) -> int:
+        if self.tell() + len(block) > LIMIT:
+            raise OSError("it is far too large")
+        return super().write(block)
+
+
 def fetch(name: str, out: Path, address: str | None = None, overrides: Sequence[str] = ()) -> Dataset:
+    """Download a dataset, verify its checksum and prepare it in `out`. `address` names another copy of it."""
     source = SOURCES[name]
-    settings, address = (
-        load_settings(None, [*overrides, f"task={source.task}"], only_data=True),
-        address or source.address,
-    )
+    address = address or source.address
+    settings = load_settings(None, [*overrides, f"task={source.task}"], only_data=True)
     require_free(out)
     with tempfile.TemporaryDirectory() as scratch:
         archive, raw = Path(scratch, "archive"), Path(scratch, "raw")
-        _download(address if "://" in address else Path(address).absolute().as_uri(), archive)
+        _download(address, archive)
         with archive.open("rb") as file:
             if (found := hashlib.file_digest(file, source.algorithm).hexdigest()) != source.digest:
                 raise UserError(f"{address} is not {name}: its {source.algorithm} is {found}, not {source.digest}.")
@@ -77,28 +76,26 @@ def fetch(name: str, out: Path, address: str | None = None, overrides: Sequence[
 
 
 def _download(address: str, target: Path) -> None:
+    """Copy an archive from an HTTP or FTP server, or from the disk."""
+    options = {"progressbar": sys.stderr.isatty(), "chunk_size": 2**16, "timeout": TIMEOUT}
     try:
-        with urlopen(address, timeout=TIMEOUT) as response, target.open("wb") as file:
-            size = int(response.headers.get("Content-Length", 0)) or None
-            with tqdm(total=size, unit="B", unit_scale=True, disable=None) as bar:
-                while block := response.read(2**16):
-                    bar.update(file.write(block))
-                    if file.tell() > LIMIT:
-                        raise OSError("it is far too large")
-    except (OSError, ValueError, http.client.HTTPException) as error:
+        with CappedFile(io.FileIO(target, "w")) as file:
+            if "://" not in address or address.startswith("file://"):
+                with Path(unquote(urlsplit(address).path) if "://" in address else address).open("rb") as local:
+                    shutil.copyfileobj(local, file)
+            elif address.startswith("ftp://"):
+                pooch.FTPDownloader(port=urlsplit(address).port or 21, **options)(address, file, None)
+            else:  # the checksum is of the archive as it is stored, so the server must not compress it
+                pooch.HTTPDownloader(headers={"Accept-Encoding": "identity"}, **options)(address, file, None)
+    except (OSError, ValueError, EOFError, ftplib.Error) as error:
         raise UserError(f"Cannot download {address}: {error}. If you have the archive, pass it with --from.") from None
 
 
 def _unpack(archive: Path, names: Sequence[str], folder: Path) -> None:
-    """Only these files, and under these names, wherever the archive has them."""
+    """Put the files that have these names into `folder`, wherever the archive keeps them."""
+    pooch.get_logger().setLevel("WARNING")
+    extract = pooch.Unzip() if zipfile.is_zipfile(archive) else pooch.Untar()
     folder.mkdir()
-    if zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for path in zipped.namelist():
-                if (name := PurePosixPath(path).name) in names:
-                    (folder / name).write_bytes(zipped.read(path))
-        return
-    with tarfile.open(archive) as tarred:
-        for member in tarred:
-            if (name := PurePosixPath(member.name).name) in names and (content := tarred.extractfile(member)):
-                (folder / name).write_bytes(content.read())
+    for path in map(Path, extract(str(archive), "download", None)):
+        if path.name in names and not (folder / path.name).exists():  # pooch lists the top of the archive first
+            path.rename(folder / path.name)

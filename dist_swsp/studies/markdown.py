@@ -1,14 +1,17 @@
-"""Tables for people to read."""
+"""Formats Markdown tables."""
 
 import re
 from collections.abc import Iterable, Sequence
 
+from tabulate import tabulate
+
 
 def table(heads: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [heads, ["---"] * len(heads), *rows]
-    return "\n".join("| " + " | ".join(map(str, cells)) + " |" for cells in lines)
+    """Format a Markdown table. Every cell is text, even if it looks like a number, and columns are not padded."""
+    titles, *cells = ([" ".join(str(cell).split()).replace("|", r"\|") for cell in row] for row in [heads, *rows])
+    return tabulate(cells, titles, "github", disable_numparse=True, stralign=None)
 
 
 def literal(text: str) -> str:
-    """A user's text, so that none of it is read as markup."""
-    return re.sub(r"([\\`*_\[\]<>|&!#])", r"\\\1", " ".join(text.split()))
+    """Escape a user's text for a cell of `table`, so that none of it is read as markup."""
+    return re.sub(r"([\\`*_\[\]<>&!#])", r"\\\1", text)

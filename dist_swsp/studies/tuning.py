@@ -34,13 +34,15 @@ from dist_swsp.training.request import Request, changes
 
 log = logging.getLogger(__name__)
 
-RANDOM = 6  # trials before the search is guided by their results
-UNPRUNED = 3  # trials
+RANDOM_TRIALS = 6  # trials before the search is guided by their results
+UNPRUNED_TRIALS = 3  # the first ones always run to their end
 MARK = "# The best trial of `swsp tune`"  # begins a recipe of ours
+
+Ranges = dict[str, BaseDistribution]  # by the setting's key
 
 
 class NoLock(JournalFileOpenLock):
-    """Our lock on the folder already keeps other jobs out. Optuna's own would outlive a killed job."""
+    """Replaces Optuna's lock, which would outlive a killed job. Our lock on the folder keeps other jobs out."""
 
     def acquire(self) -> bool:
         return True
@@ -50,13 +52,14 @@ class NoLock(JournalFileOpenLock):
 
 
 class TrialFit(Fit):
-    """Saves nothing, and ends when it falls behind the earlier trials."""
+    """Trains one trial. It saves nothing, and is pruned when it falls behind the earlier trials."""
 
     def __init__(self, run: Run, group: Group, engine_settings: EngineSettings, trial: optuna.Trial) -> None:
         super().__init__(run, group, engine_settings)
         self.trial = trial
 
     def finish(self) -> str:
+        """Train, give the study the best validation metric, and return a summary for the log."""
         self.train()
         self.trial.study.tell(self.trial, self.progress.best_mrr)
         return f"{self.problem.metric.upper()} {self.progress.best_mrr:.4f} in {self.progress.seconds:.0f} s"
@@ -74,9 +77,9 @@ class TrialFit(Fit):
 
 
 def tune(request: Request, out: Path, search: Path | None, trials: int, minutes: float | None, group: Group) -> Path:
-    """Continue the study in `out` until it has that many trials, or the time is up. Returns the recipe."""
+    """Continue the study in `out` until it has that many trials or the time is up, and return the recipe's path."""
     started, recipe = time.monotonic(), out / "recipe.yaml"
-    with _opened(request, out, search) as (run, study, ranges):
+    with _open_study(request, out, search) as (run, study, ranges):
         request = replace(request, data=run.dataset.path)
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # it was cut short, and is run again
             study.tell(trial.number, state=TrialState.FAIL)
@@ -84,7 +87,7 @@ def tune(request: Request, out: Path, search: Path | None, trials: int, minutes:
             if done and minutes and time.monotonic() - started > 60 * minutes:
                 break
             seed = keyed.key(run.settings.seed, "trial", done) % 2**32
-            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM)
+            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
             _run_trial(study.ask(ranges if done else {}), f"{done + 1} of {trials}", request, run, group)
             _write_recipe(recipe, request, run, study)
         _write_recipe(recipe, request, run, study)  # a job may have been killed just after its last trial
@@ -94,10 +97,11 @@ def tune(request: Request, out: Path, search: Path | None, trials: int, minutes:
 
 
 @contextmanager
-def _opened(
-    request: Request, out: Path, search: Path | None
-) -> Iterator[tuple[Run, optuna.Study, dict[str, BaseDistribution]]]:
-    """The study, with the data and the settings that it starts from as a run that is never trained."""
+def _open_study(request: Request, out: Path, search: Path | None) -> Iterator[tuple[Run, optuna.Study, Ranges]]:
+    """Lock and open the study in `out`, or create it.
+
+    It yields a run that holds the data and the starting settings but is never trained, the study, and the ranges.
+    """
     settings, dataset = request.resolve(1)
     if not dataset.measured["valid"]:
         raise UserError("The data has no validation split to tune on.")
@@ -119,7 +123,7 @@ def _opened(
         if not run.dataset.measured["valid"]:
             raise UserError("The earlier model may have seen all of the validation split, so it cannot be tuned on.")
         optuna.logging.set_verbosity(logging.WARNING)
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=UNPRUNED, n_warmup_steps=30)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=UNPRUNED_TRIALS, n_warmup_steps=30)
         study = optuna.create_study(
             storage=journal, study_name="swsp", direction="maximize", pruner=pruner, load_if_exists=True
         )
@@ -153,7 +157,10 @@ def _journal(path: Path) -> JournalStorage:
 
 
 def _range(key: str, values: Any, request: Request, start: Settings) -> BaseDistribution:
-    """From a list of choices; from `low`, `high` and `log`; or from a `factor` either side of the start."""
+    """Return a distribution from a list of choices, from `low`, `high` and `log`, or from a `factor`.
+
+    A factor spans that much on either side of the starting value.
+    """
     if not key.startswith(("model.", "train.")):
         raise UserError(f"{key} cannot be searched: only settings of the model and of training can.")
 
@@ -191,9 +198,8 @@ def _run_trial(trial: optuna.Trial, place: str, request: Request, start: Run, gr
     finally:
         quiet.disabled = False
     gc.collect()  # the engine's reference cycles would keep the tables
-    log.info(
-        "Trial %s, %s: %s", place, " ".join(f"{key}={value}" for key, value in chosen.items()) or "as given", outcome
-    )
+    tried = " ".join(f"{key}={value}" for key, value in chosen.items())
+    log.info("Trial %s, %s: %s", place, tried or "as given", outcome)
 
 
 def _rounded(trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:

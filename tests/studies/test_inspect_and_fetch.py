@@ -5,10 +5,12 @@ import shutil
 import threading
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import INPUTS, swsp, write_triples
 
-from dist_swsp.studies import downloads
+from dist_swsp.studies import downloads, markdown
 from dist_swsp.tasks.datasets import open_dataset
 
 TREE = [(f"t{i}", "tree", f"t{(i - 1) // 2}") for i in range(1, 255)]
@@ -38,6 +40,16 @@ def test_degrees_and_leaks_are_counted(tmp_path):
     assert found["degrees"]["entities"] == {"least": 1, "median": 1, "99th percentile": 3, "most": 3, "mean": 1.5}
     assert "2 join a pair that train joins" in swsp("inspect", tmp_path).stdout
     assert "3 users, 3 items" in swsp("inspect", INPUTS / "ratings-colons.dat", "--task", "rec").stdout
+
+
+def test_tables_keep_names_as_text(tmp_path):
+    triples = {"head": list("abac"), "relation": ["007", "007", "1e3", "x|y\nz"], "tail": list("bccd")}
+    pq.write_table(pa.table(triples), tmp_path / "train.parquet")
+    table = swsp("inspect", tmp_path).stdout.split("\n\n")[-2].splitlines()
+    assert sorted(line.split()[-1] for line in table[1:]) == ["007", "1e3", "x|y\\nz"]
+    text = markdown.table(["1.50", "b"], [["007", "1e3"], ["x|y\nz", markdown.literal("*a|b*")]])
+    assert text.splitlines()[::2] == ["| 1.50 | b |", "| 007 | 1e3 |"]
+    assert text.splitlines()[3:] == [r"| x\|y z | \*a\|b\* |"]
 
 
 @pytest.fixture
@@ -78,3 +90,12 @@ def test_a_wrong_or_missing_archive_leaves_nothing(served, tmp_path, file, messa
         message in swsp("fetch", "wn18rr", "--from", f"{served}/{file}", "--out", tmp_path / "out", fails=True).stderr
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_address_is_read_and_an_oversized_archive_is_refused(served, tmp_path, monkeypatch):
+    local = (tmp_path / "site/graph.tar.gz").as_uri()
+    swsp("fetch", "wn18rr", "--from", local, "--out", tmp_path / "copied")
+    monkeypatch.setattr(downloads, "LIMIT", 10)
+    for address in local, f"{served}/graph.tar.gz":
+        failed = swsp("fetch", "wn18rr", "--from", address, "--out", tmp_path / "out", fails=True)
+        assert "far too large" in failed.stderr

@@ -37,6 +37,7 @@ Result = dict[str, Any]
 
 
 def parse_epochs(pairs: Sequence[str]) -> dict[str, int]:
+    """Parse the values of --epochs, such as "wn18rr=10", into epochs by dataset."""
     found = dict(pair.partition("=")[::2] for pair in pairs)
     for name, count in found.items():
         if name not in downloads.SOURCES or not count.isdecimal() or not int(count):
@@ -46,6 +47,8 @@ def parse_epochs(pairs: Sequence[str]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Lab:
+    """Gives the results of a recipe on a dataset, and trains only the models whose results `out` lacks."""
+
     out: Path
     data: Path
     seeds: int
@@ -58,13 +61,13 @@ class Lab:
             raise UserError(f"{key} is what the exhibits compare, so it cannot be set here.")
 
     def results(self, dataset: str, recipe: str, *changes: str) -> list[Result]:
-        """One for each seed. Collective."""
+        """Return the results of a recipe with some `changes`, one for each seed. All ranks must call it together."""
         budget = [f"train.epochs={self.epochs[dataset]}"] if dataset in self.epochs else []
         overrides = *changes, *budget, "train.refit=false", *self.overrides
         return [self._result(dataset, Path(recipe), (*overrides, f"seed={seed}")) for seed in range(self.seeds)]
 
     def _result(self, dataset: str, recipe: Path, overrides: tuple[str, ...]) -> Result:
-        """Runs are named by their settings and data, so exhibits share them, and nothing else reuses one."""
+        """Load or compute one result. Its file is named by a hash of the settings and data, so exhibits share it."""
         settings = load_settings(recipe, overrides)
         data = self.group.once(lambda: self._prepared(dataset, settings), patient=True)
         key = settings.model_dump_json() + data.facts.fingerprint
@@ -72,16 +75,15 @@ class Lab:
         folder, kept = self.out / "runs" / name, self.out / "results" / f"{name}.json"
         if not self.group.once(kept.exists):
             log.info("%s on %s: %s", recipe, dataset, " ".join(overrides))
-            run, metrics = job.train(
-                Request(str(data.path), folder, recipe, overrides, load_engine_settings(), True), self.group
-            )
+            request = Request(str(data.path), folder, recipe, overrides, load_engine_settings(), resume=True)
+            run, metrics = job.train(request, self.group)
             result = {"settings": run.settings.model_dump(), **metrics, **self._analyse(run, dataset)}
             self.group.once(lambda: self._keep(kept, result, folder))
             gc.collect()  # the engine's reference cycles would keep the tables
         return self.group.once(lambda: json.loads(kept.read_bytes()))
 
     def _prepared(self, name: str, settings: Settings) -> Dataset:
-        """All seeds share one split."""
+        """Return a dataset, and download it if it is missing. All seeds share one split."""
         if not (self.data / name).exists():
             downloads.fetch(name, self.data / name, overrides=downloads.SOURCES[name].in_the_paper)
         return resolve(self.data / name, settings.model_copy(update={"seed": 0}))
@@ -100,14 +102,13 @@ class Lab:
 
 @torch.no_grad()
 def _routes(model: SwitchSpaces, run: Run) -> dict[str, Counter[str]]:
-    """For each relation, how many test queries use each combination of kinds of space."""
+    """Count, for each relation, the test queries that use each combination of geometries."""
     problem, found = run.problem(), dict[str, Counter[str]]()
     loader = problem.loader(["test"], ROUTED)
     for samples in islice(loader.batches(), loader.steps_per_epoch):
         batch = problem.batch(samples, 1, model.group.device)
         names = problem.relation_names(batch.relations.cpu().numpy())
-        for (name, _), spaces in zip(
-            names, model.route(batch.queries, batch.relations).spaces_BK.tolist(), strict=True
-        ):
+        routes = model.route(batch.queries, batch.relations).spaces_BK.tolist()
+        for (name, _), spaces in zip(names, routes, strict=True):
             found.setdefault(name, Counter())["".join(sorted(model.spaces[i].kind for i in spaces))] += 1
     return found

@@ -1,4 +1,4 @@
-"""The paper's figures (Zhang et al., Tables 2 to 4), and the recipe that stands for each of its rows."""
+"""Lists the published results (Zhang et al., Tables 2 to 4), and the recipe that stands for each row."""
 
 # MRR and hits@1, 3 and 10, on WN18RR and then on FB15k-237. A row without a recipe is only quoted.
 TABLE_2 = {
