@@ -1,4 +1,4 @@
-"""The part of DeepSpeed's JSON configuration that this trainer can honour. All else is refused by name."""
+"""Describes the part of DeepSpeed's JSON configuration that this trainer supports. Any other key is refused."""
 
 from pathlib import Path
 from typing import Literal
@@ -10,24 +10,33 @@ from dist_swsp.core.errors import UserError
 
 
 class Zero(Section):
+    """Allows only stage 0 of ZeRO."""
+
     stage: Literal[0] = 0  # the tables are partitioned already, and the engine holds only the gate
 
 
 class Disabled(Section):
+    """Allows a section only if it is switched off."""
+
     enabled: Literal[False] = False  # these sections cast the parameters; torch_autocast does not
 
 
 class Autocast(Section):
+    """Says whether to compute in mixed precision."""
+
     enabled: bool = False
     dtype: Literal["bfloat16"] = "bfloat16"  # float16 needs a loss scale, which the tables would not see
 
 
 class TensorBoard(Section):
+    """Says whether TensorBoard's events are written, and where."""
+
     enabled: bool = True
     output_path: str = ""
     job_name: str = ""
 
     def folder(self, run: Path, stage: str) -> Path | None:
+        """Return the folder for the events of one stage of a run, or None if TensorBoard is off."""
         if not self.enabled:
             return None
         if self.output_path:
@@ -36,6 +45,8 @@ class TensorBoard(Section):
 
 
 class EngineSettings(Section):
+    """Holds the content of the file that --deepspeed_config names."""
+
     train_batch_size: PositiveInt | Literal["auto"] = "auto"
     train_micro_batch_size_per_gpu: PositiveInt | Literal["auto"] = "auto"
     gradient_accumulation_steps: Literal[1, "auto"] = 1
@@ -54,7 +65,7 @@ class EngineSettings(Section):
         return bool(self.steps_per_print) or self.wall_clock_breakdown
 
     def batch_size(self, recipe: int | None, ranks: int) -> int | None:
-        """The global batch that the recipe and these settings agree on, if either names one."""
+        """Return the global batch size that the recipe or DeepSpeed sets, if any, and refuse a disagreement."""
         micro = self.train_micro_batch_size_per_gpu
         named = {
             "train.batch_size": recipe,

@@ -13,7 +13,10 @@ from dist_swsp.config.settings import Settings
 from dist_swsp.core.errors import UserError, suggest
 
 SHIPPED = Path(__file__).parent.parent / "configs"
-MARKS = {f"data.{name}_separator" for name in ("label", "weight", "type")} | {"data.delimiter", "data.label_prefix"}
+SYMBOLS = {f"data.{name}_separator" for name in ("label", "weight", "type")} | {
+    "data.delimiter",
+    "data.label_prefix",
+}
 PATHS = {"data.types", "train.warm_start"}
 
 Values = dict[str, Any]  # settings by key, as in {"train.lr": 0.1}
@@ -21,30 +24,31 @@ Override = str | tuple[str, Any]  # KEY=VALUE, or the two
 
 
 def given(recipe: Path | None, overrides: Sequence[Override]) -> dict[str, Any]:
-    """What the user has set, by key."""
+    """Return the settings that the user has set, by key. The overrides replace the recipe's."""
     values: dict[str, Any] = {}
     if recipe:
         found = _find(recipe)
         values = _parse(found.read_bytes(), str(found)) or {}
         if not isinstance(values, dict):
             raise UserError(f"{found}: a recipe holds sections such as `model:` and `train:`.")
-    return dict(flatten(values)) | dict(_pair(item) if isinstance(item, str) else item for item in overrides)
+    return dict(flatten(values)) | dict(_parse_override(item) if isinstance(item, str) else item for item in overrides)
 
 
-def _pair(override: str) -> tuple[str, Any]:
+def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, as in train.epochs=10.")
-    if text != "null" and key in MARKS:
-        return key, text.replace("\\t", "\t")
-    if text != "null" and key in PATHS:
-        return key, text
-    if text != "null" and key == "data.relations":  # in which 007 is no number
+    if text == "null":
+        return key, None
+    if key in SYMBOLS | PATHS:  # these are taken as they are typed
+        return key, text.replace("\\t", "\t") if key in SYMBOLS else text
+    if key == "data.relations":  # a name such as 007 is not a number
         return key, _parse(text, key, yaml.BaseLoader) if text.startswith("[") else text
     return key, _parse(text, key)
 
 
 def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:
+    """Build `Settings` from keys and values, and raise a UserError that names any invalid one."""
     try:
         return Settings.model_validate(nested(pairs))
     except ValidationError as error:
@@ -52,7 +56,7 @@ def settings_from(pairs: Iterable[tuple[str, Any]]) -> Settings:
 
 
 def nested(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """The reverse of `flatten`, for keys that are settings."""
+    """Group keys such as "train.lr" into sections, and refuse unknown keys. It reverses `flatten`."""
     known, found = list(_keys(Settings)), dict[str, Any]()
     for key, value in pairs:
         if key not in known:
@@ -63,6 +67,7 @@ def nested(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def load_engine_settings(path: Path | None = None) -> EngineSettings:
+    """Read a DeepSpeed configuration, or the shipped one if there is no path."""
     found = _find(path or SHIPPED / "ds.json")
     try:
         return EngineSettings.model_validate(json.loads(found.read_bytes()))
@@ -73,7 +78,7 @@ def load_engine_settings(path: Path | None = None) -> EngineSettings:
 
 
 def _find(path: Path) -> Path:
-    """The file itself, or else the shipped one that `wn18rr` or `configs/wn18rr.yaml` means."""
+    """Return the path if that file exists, or else the shipped file that a name such as `wn18rr` means."""
     name = path.as_posix().removeprefix("configs/")
     for candidate in path, SHIPPED / name, SHIPPED / f"{name}.yaml":
         if candidate.is_file():
@@ -90,11 +95,12 @@ def _parse(text: str | bytes, source: str, loader: Any = yaml.SafeLoader) -> Any
 
 
 def by_key(settings: Settings) -> dict[str, Any]:
+    """Return all settings as a flat dict, with keys such as "train.lr"."""
     return dict(flatten(settings.model_dump()))
 
 
 def flatten(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings as pairs such as ("train.lr", 0.1)."""
+    """Yield nested settings as pairs such as ("train.lr", 0.1)."""
     for key, value in values.items():
         if not prefix and isinstance(value, dict):
             yield from flatten(value, f"{key}.")

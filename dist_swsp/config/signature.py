@@ -1,4 +1,4 @@
-"""Signatures such as `D100*4,E100` or `P64*2,E64:complex`."""
+"""Parses signatures, which list a model's spaces, as in `D100*4,E100` or `P64*2,E64:complex`."""
 
 import re
 from typing import NamedTuple
@@ -9,6 +9,8 @@ MAX_DIM = 65536
 
 
 class Space(NamedTuple):
+    """Describes one space: its geometry (E, P or D), its dimension and its scoring function."""
+
     kind: str
     dim: int
     score: str
@@ -18,7 +20,7 @@ class Space(NamedTuple):
 
 
 def parse(signature: str, score: str = "swise") -> list[Space]:
-    """`score` is that of the spaces that name none."""
+    """Return the spaces of a signature. Those that name no scoring function get `score`."""
     spaces: list[Space] = []
     for term in signature.replace(" ", "").split(","):
         match = re.fullmatch(rf"([{''.join(SIGNS)}])([1-9]\d*)(?::(\w+))?(?:\*([1-9]\d*))?", term)

@@ -1,1 +1,1 @@
-"""The commands of the StarSpace program, on the text task."""
+"""Offers the flags and file formats of the StarSpace program as a front end to the text task."""

@@ -1,4 +1,4 @@
-"""StarSpace's flags, and the settings that they mean here."""
+"""Parses StarSpace's flags, and translates them into our settings."""
 
 import logging
 import math
@@ -33,7 +33,7 @@ CHOICES = {
     "compressFile": ("", "gzip"),
     "trainMode": range(len(PAIRINGS)),
 }
-SAME = {  # flags that are a setting by another name
+SETTING_OF = {  # flags that are a setting by another name
     "minCount": "data.min_count",
     "minCountLabel": "data.min_label_count",
     "ngrams": "data.ngrams",
@@ -54,25 +54,23 @@ SAME = {  # flags that are a setting by another name
     "dropoutRHS": "train.target_dropout",
     "seed": "seed",
 }
-SHAPE = "dim", "ngrams", "bucket", "shareEmb"  # a model cannot be used with others than its own
-READING = "trainMode", "useWeight", "weightSep", "fileFormat", "similarity"  # in a test, the model's win too
+SHAPE = "dim", "ngrams", "bucket", "shareEmb"  # these cannot change once a model is trained
+READING = "trainMode", "useWeight", "weightSep", "fileFormat", "similarity"  # nor can these in a test
 STORED = *SHAPE, *READING, "label", "p", "normalizeText", "epoch", "negSearchLimit"
+USAGE = """Usage: swsp starspace train -trainFile F -model M [-flag value]...
+       swsp starspace test -testFile F -model M [-flag value]...
+The flags are StarSpace's, and -seed. -batchSize, -thread and -maxNegSamples are only hints. Defaults:
+"""
 
 
 def usage() -> str:
+    """Return the help text, which lists every flag with its default."""
     shown = (f"  -{name} {int(value) if isinstance(value, bool) else value}" for name, value in DEFAULTS.items())
-    return "\n".join(
-        [
-            "Usage: swsp starspace train -trainFile F -model M [-flag value]...",
-            "       swsp starspace test -testFile F -model M [-flag value]...",
-            "The flags are StarSpace's, and -seed. -batchSize, -thread and -maxNegSamples are only hints. Defaults:",
-            *shown,
-        ]
-    )
+    return USAGE + "\n".join(shown)
 
 
 def parse(arguments: Sequence[str], required: Sequence[str]) -> Flags:
-    """The flags that were given."""
+    """Return the flags that were given, by name. An unknown, invalid or missing one is an error."""
     given = {}
     for flag, text in zip(arguments[::2], [*arguments[1::2], None], strict=False):
         name = flag.removeprefix("-").removeprefix("-")
@@ -106,7 +104,10 @@ def _value(name: str, text: str) -> Any:
 
 
 def resolve(given: Flags, stored: Mapping[str, Any], fixed: Sequence[str]) -> Flags:
-    """A stored model's flags are the defaults, and those that are `fixed` win."""
+    """Return all flags: the given ones, or else a stored model's, or else the defaults.
+
+    For the flags that are `fixed`, the stored model's values win, with a warning.
+    """
     kept = {name: stored[name] for name in fixed if name in stored}
     for name in (name for name in kept if given.get(name, kept[name]) != kept[name]):
         log.warning("The model has -%s %s, which replaces %s.", name, kept[name], given[name])
@@ -114,7 +115,8 @@ def resolve(given: Flags, stored: Mapping[str, Any], fixed: Sequence[str]) -> Fl
 
 
 def settings_for(flags: Flags) -> Settings:
-    values = {key: flags[name] for name, key in SAME.items()} | {
+    """Translate a full set of flags into the settings of the text task."""
+    values = {key: flags[name] for name, key in SETTING_OF.items()} | {
         "task": "text",
         "data.pairing": PAIRINGS[flags["trainMode"]],
         "data.documents": flags["fileFormat"] == "labelDoc",
@@ -132,6 +134,6 @@ def settings_for(flags: Flags) -> Settings:
         return load_settings(None, list(values.items()))
     except UserError as error:
         message = error.message
-        for name, key in SAME.items():
+        for name, key in SETTING_OF.items():
             message = message.replace(f" {key}=", f" -{name} ")
         raise UserError(message) from None

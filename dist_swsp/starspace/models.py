@@ -1,4 +1,4 @@
-"""StarSpace's two model files: our Parquet file in place of its binary one, and its `.tsv`."""
+"""Reads and writes StarSpace's two model files: a Parquet file in place of its binary one, and its `.tsv`."""
 
 import json
 from dataclasses import dataclass
@@ -33,16 +33,20 @@ NUMBERS = 2**20  # written as text at a time
 
 @dataclass(frozen=True)
 class Stored:
+    """Holds the content of a model file: its flags, its names and their vectors."""
+
     flags: Flags  # those that it fixes
     names: list[pa.Array]  # of the labels, the words and the n-grams
     tables: np.ndarray  # [1 or 2, features, dim]: the targets' first, and the queries' last
 
     @classmethod
     def of(cls, model: TextModel, flags: Flags) -> Self:
+        """Collect the trained names and vectors of a model."""
         tables = _tables(model).cpu().numpy()[:, model.vocabulary.known()]
         return cls({name: flags[name] for name in STORED}, model.vocabulary.names, tables)
 
     def open(self, flags: Flags) -> TextModel:
+        """Build a model with these vectors, which can answer queries."""
         settings, group = settings_for(flags), Group()
         vocabulary = Vocabulary(self.names, settings.data)
         features = vocabulary.size * (2 - settings.model.shared_tables)
@@ -52,13 +56,13 @@ class Stored:
         return model
 
     def fill(self, model: TextModel) -> None:
-        """The model's names of each kind begin with these."""
+        """Copy the vectors into a model whose names of each kind begin with the stored ones."""
         pieces = np.split(self.tables, np.cumsum(list(map(len, self.names)))[:-1], axis=1)
         for first, rows in zip(model.vocabulary.first, pieces, strict=True):
             _tables(model)[:, first : first + rows.shape[1]] = torch.from_numpy(rows)
 
     def save(self, path: Path) -> None:
-        """Replace the model and the `.tsv` beside it, each in one step."""
+        """Write the model and the `.tsv` beside it. Each file is replaced atomically."""
         if not np.isfinite(self.tables).all():
             raise UserError(f"The model holds a NaN or an infinity, so {path} is not written. Try a lower -lr.")
         kinds = np.arange(len(self.names)).repeat(list(map(len, self.names)))
@@ -83,6 +87,7 @@ class Stored:
 
 
 def load(path: Path, given: Flags) -> Stored:
+    """Read a model from our Parquet file or from a `.tsv`. The `given` flags say how a `.tsv` marks its labels."""
     with path.open("rb") as file:
         start = file.read(len(ORIGINAL))
     if start == ORIGINAL:
@@ -101,7 +106,11 @@ def load(path: Path, given: Flags) -> Stored:
 
 
 def _read_tsv(path: Path, flags: Flags) -> Stored:
-    """The original's may have an empty token, or one with a carriage return beside its twin without."""
+    """Read a model in text form.
+
+    The original program may write an empty token, or one token both with and without a carriage return. Empty and
+    repeated tokens are skipped.
+    """
     blocks, vectors, width = [], [], 0
     for lines, where in read_lines(Location.parse(path)):
         filled = np.flatnonzero(pc.not_equal(lines := pc.ascii_rtrim_whitespace(lines), ""))
@@ -129,5 +138,5 @@ def _read_tsv(path: Path, flags: Flags) -> Stored:
 
 
 def _tables(model: TextModel) -> Tensor:
-    """A view, shaped as Stored.tables."""
+    """Return a view of the model's vectors, shaped as `Stored.tables`."""
     return model.spaces.stacks[0].entities.arrays["vector"].unflatten(0, (-1, model.vocabulary.size))

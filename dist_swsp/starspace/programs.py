@@ -1,4 +1,4 @@
-"""StarSpace's small programs. Each reads lines, and gives the text to print for each."""
+"""Implements StarSpace's small programs. Each reads lines, and yields the text to print for them."""
 
 import logging
 import sys
@@ -19,7 +19,7 @@ from dist_swsp.serving.numbers import joined_numbers
 from dist_swsp.starspace.testing import Candidates, open_model
 from dist_swsp.tasks.text import tokens
 from dist_swsp.tasks.text.model import TextModel
-from dist_swsp.tasks.text.pairs import query_shift
+from dist_swsp.tasks.text.pairs import Side, query_shift
 from dist_swsp.tasks.text.tokens import WORD, Tokens
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ PROMPT = "Enter some text: "
 
 @torch.no_grad()
 def query_nn(path: str, k: int) -> Iterator[str]:
+    """Yield the `k` words and labels nearest to each line of the input."""
     model, _ = open_model({"model": path})
     names, shift = model.vocabulary.tokens(), query_shift(model.spaces.settings, model.vocabulary.size)
     everything = Bags(shift + torch.arange(len(names), device=model.spaces.group.device))
@@ -38,6 +39,7 @@ def query_nn(path: str, k: int) -> Iterator[str]:
 
 @torch.no_grad()
 def query_predict(path: str, k: int, basedoc: str) -> Iterator[str]:
+    """Yield the `k` best labels, or lines of `basedoc`, for each line of the input."""
     model, _ = open_model({"model": path})
     candidates = Candidates(model, basedoc)
     for scores, ids in _best(model, candidates.pool, k):
@@ -47,13 +49,13 @@ def query_predict(path: str, k: int, basedoc: str) -> Iterator[str]:
 
 @torch.no_grad()
 def embed_doc(path: str, file: Path | None) -> Iterator[str]:
+    """Yield each line of the file, or of the input, followed by its vector."""
     model, _ = open_model({"model": path})
     if not file:
         yield "Input your sentence / document now:\n"
     whole = model.vocabulary.tokens()
-    for lines, where in read_lines(Location.parse(file)) if file else _typed():
-        side = model.side(tokens.of_lines(lines, model.vocabulary.settings, where, whole))
-        _report(side.sizes, where)
+    for lines, where in read_lines(Location.parse(file)) if file else _input_lines():
+        side = _encode(model, tokens.of_lines(lines, model.vocabulary.settings, where, whole), where)
         rows = torch.cat(list(model.vectors(model.bags(side, as_query=True)))).cpu().numpy()
         found = zip(lines.to_pylist(), joined_numbers(rows, " ").to_pylist(), strict=True)
         yield "".join(f"{line}\n{numbers} \n" for line, numbers in found)
@@ -61,29 +63,28 @@ def embed_doc(path: str, file: Path | None) -> Iterator[str]:
 
 @torch.no_grad()
 def print_ngrams(path: str) -> Iterator[str]:
+    """Yield each phrase of the input with the vector of its n-gram."""
     model, flags = open_model({"model": path})
     if flags["ngrams"] == 1:
         raise UserError(f"{path} has no n-grams.")
-    for lines, where in _typed():
-        found = _tokens(model, lines, where)
+    for lines, where in _input_lines():
+        found = tokens.of_lines(lines, model.vocabulary.settings, where)
         if np.count_nonzero(found.kinds[found.index] == WORD) > flags["ngrams"]:
             raise UserError(f"{where(0)}: the model's n-grams have at most {flags['ngrams']} words.")
-        side = model.side(found.take(np.arange(len(found.index))[-1:]))  # the longest comes last
-        _report(side.sizes, where)
+        side = _encode(model, found.take(np.arange(len(found.index))[-1:]), where)  # the longest comes last
         row = model.spaces.vectors(model.bags(side, as_query=True))[0].cpu().numpy()
         yield f"{lines[0].as_py()}\t{joined_numbers(row, chr(9))[0].as_py()}\n"
 
 
 def _best(model: TextModel, candidates: int | Bags, k: int) -> Iterator[tuple[list[float], torch.Tensor]]:
-    for lines, where in _typed(PROMPT):
-        side = model.side(_tokens(model, lines, where))
-        _report(side.sizes, where)
+    for lines, where in _input_lines(PROMPT):
+        side = _encode(model, tokens.of_lines(lines, model.vocabulary.settings, where), where)
         (scores,), (ids,) = model.ranker(model.bags(side, as_query=True), candidates).best(k, None)
         yield (scores.tolist(), ids) if side.sizes[0] else ([], ids[:0])
 
 
-def _typed(prompt: str = "") -> Iterator[tuple[pa.Array, Where]]:
-    """Each line of standard input as it comes. An empty one ends the input only at a terminal."""
+def _input_lines(prompt: str = "") -> Iterator[tuple[pa.Array, Where]]:
+    """Yield each line of standard input as it arrives. An empty line ends the input only at a terminal."""
     for number in count(1):
         print(prompt, end="", flush=True)
         line = sys.stdin.readline(MAX_LINE + 2).encode(errors="replace").decode()
@@ -93,11 +94,10 @@ def _typed(prompt: str = "") -> Iterator[tuple[pa.Array, Where]]:
         yield require_short(pa.array([line.rstrip("\r\n").lstrip("\ufeff")]), where), where
 
 
-def _tokens(model: TextModel, lines: pa.Array, where: Where) -> Tokens:
-    return tokens.of_lines(lines, model.vocabulary.settings, where)
-
-
-def _report(sizes: np.ndarray, where: Where) -> None:
-    if len(unknown := np.flatnonzero(sizes == 0)):
+def _encode(model: TextModel, lines: Tokens, where: Where) -> Side:
+    """Turn each line into one bag, and warn about lines in which the model knows nothing."""
+    side = model.side(lines)
+    if len(unknown := np.flatnonzero(side.sizes == 0)):
         more = f", and so for {len(unknown) - 1:,} of the next lines" * (len(unknown) > 1)
         log.warning("%s: the model knows nothing in it%s.", where(unknown[0]), more)
+    return side

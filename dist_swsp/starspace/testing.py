@@ -1,4 +1,4 @@
-"""`starspace test`: one random target of each line, ranked among the labels or the base documents, unfiltered."""
+"""Implements `starspace test`, which ranks one random target of each line among all candidates, without filtering."""
 
 import logging
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ CHUNK = 8192  # lines
 
 
 class Candidates:
-    """The labels, or each distinct base document."""
+    """Holds what a target is ranked among: the model's labels, or the distinct lines of a -basedoc."""
 
     def __init__(self, model: TextModel, basedoc: str) -> None:
         self.vocabulary, self.tokens, settings = model.vocabulary, model.vocabulary.tokens(), model.vocabulary.settings
@@ -52,7 +52,7 @@ class Candidates:
             raise UserError("The model has no labels to rank. Give the candidates as a -basedoc, one a line.")
 
     def places(self, targets: Side) -> np.ndarray:
-        """Of each line's target, or -1. Of several labels, the first is taken."""
+        """Return the index of each line's target among the candidates, or -1. Of several labels, the first counts."""
         if self.digests is None:
             return np.where(targets.sizes > 0, np.append(targets.ids, -1)[targets.sizes.cumsum() - targets.sizes], -1)
         digests = targets.digests()
@@ -60,10 +60,11 @@ class Candidates:
         return np.where(self.digests[places] == digests, places, -1)
 
     def shown(self, places: torch.Tensor) -> list[str]:
+        """Return the text of the candidates at these indices."""
         return self.texts(self.pool.take(places) if isinstance(self.pool, Bags) else Bags(places))
 
     def texts(self, bags: Bags) -> list[str]:
-        """The known words and labels of each bag, each followed by a space."""
+        """Return the known words and labels of each bag, each followed by a space."""
         ids = bags.ids.cpu().numpy() % self.vocabulary.size
         named = joined_texts(self.tokens.take(pa.array(ids, mask=ids >= len(self.tokens))), " ")
         words = named.fill_null("").to_pylist()
@@ -71,6 +72,7 @@ class Candidates:
 
 
 def open_model(given: Flags) -> tuple[TextModel, Flags]:
+    """Open the model that -model names, and return it with the flags that apply."""
     stored = models.load(Path(given["model"]), given)
     flags = resolve(given, stored.flags, SHAPE + READING)
     return stored.open(flags), flags
@@ -78,6 +80,7 @@ def open_model(given: Flags) -> tuple[TextModel, Flags]:
 
 @torch.no_grad()
 def test(given: Flags) -> str:
+    """Rank the lines of -testFile, write any -predictionFile, and return the metrics as the original prints them."""
     model, flags = open_model(given)
     if flags["trainMode"] == 5:
         raise UserError("A test is not defined in -trainMode 5.")
@@ -98,17 +101,14 @@ def test(given: Flags) -> str:
             if flags["predictionFile"]:
                 given_labels, everyone = queries.history(model.vocabulary.size), np.arange(len(numbers))
                 hide = flags["excludeLHS"] and not flags["basedoc"]
-                best = ranker.best(
-                    flags["K"] + 1, partial(given_labels.mask, everyone, ranker.device) if hide else None
-                )
-                rivals = _rivals(candidates, *best, places)
-                lines = zip(numbers, candidates.texts(asked), candidates.texts(wanted), rivals, strict=True)
-                for (number, left, right, found), score, sound in zip(lines, own.tolist(), usable, strict=True):
-                    found = sorted(
-                        [(score, "++", right)] * int(sound) + found * bool(left or sound), key=lambda one: -one[0]
-                    )
+                mask = partial(given_labels.mask, everyone, ranker.device) if hide else None
+                wrong = _wrong_answers(candidates, *ranker.best(flags["K"] + 1, mask), places)
+                lines = zip(numbers, candidates.texts(asked), candidates.texts(wanted), wrong, strict=True)
+                for (number, left, right, found), score, complete in zip(lines, own.tolist(), usable, strict=True):
+                    listed = [(score, "++", right)] * int(complete) + found * bool(left or complete)
+                    best = sorted(listed, key=lambda one: -one[0])[: flags["K"]]
                     out.write(f"Example {number}:\nLHS:\n{left}\nRHS: \n{right}\nPredictions: \n")
-                    out.write("".join(f"({sign}) [{s:g}]\t{text}\n" for s, sign, text in found[: flags["K"]]) + "\n")
+                    out.write("".join(f"({sign}) [{s:g}]\t{text}\n" for s, sign, text in best) + "\n")
     for sentence in skipped.sentences():
         log.warning("%s.", sentence)
     if not totals[0]:
@@ -119,7 +119,7 @@ def test(given: Flags) -> str:
 
 
 def _chunks(model: TextModel, flags: Flags, skipped: Skipped) -> Iterator[tuple[np.ndarray, Side, Side, np.ndarray]]:
-    """Lines by their numbers from 0: their queries, their targets, and whether they have both."""
+    """Yield chunks of lines as their numbers from 0, their queries, their targets, and whether they have both."""
     settings, done = settings_for(flags), 0
     for block in chain.from_iterable(files(flags, "testFile", settings)):
         whole = model.vocabulary.encode(block.tokens)
@@ -132,7 +132,7 @@ def _chunks(model: TextModel, flags: Flags, skipped: Skipped) -> Iterator[tuple[
         done += len(table)
 
 
-def _rivals(
+def _wrong_answers(
     candidates: Candidates, scores: torch.Tensor, ids: torch.Tensor, places: np.ndarray
 ) -> list[list[tuple[float, str, str]]]:
     distinct = ids.unique()

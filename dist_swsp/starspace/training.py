@@ -1,4 +1,4 @@
-"""`starspace train`: every line of one file, an epoch at a time, in one process."""
+"""Implements `starspace train`, which trains on every line of one file, in one process."""
 
 import logging
 import math
@@ -32,12 +32,13 @@ from dist_swsp.training.loop import Loop, Progress
 log = logging.getLogger(__name__)
 
 STEPS = 100  # in an epoch, unless that makes the batch too small or too large
-SMALLEST, LARGEST = 8, 1024
-SPARE = 50 * LARGEST  # scores that cost a step next to nothing
-MOST = 256  # negatives that are drawn to use them
+MIN_BATCH, MAX_BATCH = 8, 1024
+FREE_SCORES = 50 * MAX_BATCH  # scores that cost a step next to nothing
+MAX_NEGATIVES = 256  # negatives that are drawn to use them
 
 
 def train(given: Flags, group: Group) -> None:
+    """Train a model as the flags say, and write it to -model."""
     out = Path(given["model"])
     if out.is_dir() or not os.access(out.parent, os.W_OK):
         raise UserError(f"-model {out} must name a file in a folder that exists and can be written.")
@@ -49,9 +50,8 @@ def train(given: Flags, group: Group) -> None:
     sources = {split: files(flags, flag, settings) for split, flag in inputs.items() if flags[flag]}
     with tempfile.TemporaryDirectory() as scratch:
         fixed = Vocabulary(initial.names, settings.data) if initial else None
-        dataset = cast(
-            TextDataset, write_dataset(Path(scratch), sources, settings, partial(prepare, fixed=fixed, labels=True))
-        )
+        write = partial(prepare, fixed=fixed, labels=True)
+        dataset = cast(TextDataset, write_dataset(Path(scratch), sources, settings, write))
         log.info("%s", dataset.summary())
         _take_hints(flags, settings, dataset)
         problem = Texts(settings, dataset, ["train"])
@@ -59,7 +59,7 @@ def train(given: Flags, group: Group) -> None:
         model.spaces.initialise()
         if initial:
             initial.fill(model)
-        Epochs(problem, model, flags).train()
+        EpochLoop(problem, model, flags).train()
     log.info("Saving %s and %s.tsv", out, out)
     models.Stored.of(model, flags).save(out)
 
@@ -74,10 +74,11 @@ def _require_inputs_kept(flags: Flags) -> None:
 
 
 def _take_hints(flags: Flags, settings: Settings, dataset: TextDataset) -> None:
+    """Choose the batch size, the negatives and the threads, for which StarSpace's flags are only hints."""
     train, examples = settings.train, dataset.sizes["train"]
-    train.batch_size = max(min(max(examples // STEPS, SMALLEST), LARGEST), min(flags["batchSize"], examples))
+    train.batch_size = max(min(max(examples // STEPS, MIN_BATCH), MAX_BATCH), min(flags["batchSize"], examples))
     # The original draws anew for every five examples. A larger batch that shares as few learns less.
-    train.negatives = max(train.negatives, min(SPARE // train.batch_size, MOST))
+    train.negatives = max(train.negatives, min(FREE_SCORES // train.batch_size, MAX_NEGATIVES))
     if train.optimizer == "sgd":
         # The original's rate is for one example, and its gradient skips a bag's division. The cap spares the labels.
         train.lr *= train.batch_size * min((dataset.facts.mean_features - 1) ** settings.model.bag_power, 2)
@@ -89,7 +90,7 @@ def _take_hints(flags: Flags, settings: Settings, dataset: TextDataset) -> None:
     )
 
 
-class Epochs(Loop):
+class EpochLoop(Loop):
     """Reports, validates and saves after each epoch, as the original does."""
 
     def __init__(self, problem: Texts, model: TextModel, flags: Flags) -> None:
@@ -103,12 +104,15 @@ class Epochs(Loop):
         self.deadline = time.monotonic() + flags["maxTrainTime"]
         self.text_model, self.flags, self.best_loss = model, flags, math.inf
 
+    @property
+    def epoch(self) -> int:
+        """The epoch of the latest step, counted from 0."""
+        return (self.progress.step - 1) // self.loader.steps_per_epoch
+
     def attend(self, late: bool) -> None:
         progress, flags = self.progress, self.flags
-        epoch = (progress.step - 1) // self.loader.steps_per_epoch
-        log.info(
-            "Epoch %d: train error %.8f, %.0f samples/s", epoch, self.mean_loss, progress.samples / progress.seconds
-        )
+        speed = progress.samples / progress.seconds
+        log.info("Epoch %d: train error %.8f, %.0f samples/s", self.epoch, self.mean_loss, speed)
         progress.samples, progress.seconds, self.dashboard.seconds_before = 0, 0.0, 0.0  # the rate is of one epoch
         if self.problem.dataset.sizes["valid"]:
             log.info("Validation error: %.8f", loss := self._validation_loss())
@@ -117,16 +121,15 @@ class Epochs(Loop):
             log.info("Stopping early: -%s is reached.", "maxTrainTime" if late else "validationPatience")
         progress.finished = early or progress.step >= self.last
         if flags["saveEveryEpoch"] and not progress.finished:
-            path = Path(flags["model"] + f"_epoch{epoch + 1}" * flags["saveTempModel"])
+            path = Path(flags["model"] + f"_epoch{self.epoch + 1}" * flags["saveTempModel"])
             models.Stored.of(self.text_model, flags).save(path)
 
     def divergence(self) -> str:
-        epoch = (self.progress.step - 1) // self.loader.steps_per_epoch
-        return f"The loss became NaN or infinite in epoch {epoch}. Try a lower -lr."
+        return f"The loss became NaN or infinite in epoch {self.epoch}. Try a lower -lr."
 
     @torch.no_grad()
     def _validation_loss(self) -> float:
-        """It makes the same draws each time."""
+        """Return the mean loss on the validation file, with the same random draws each time."""
         problem = Texts(self.problem.settings, cast(TextDataset, self.problem.dataset), ["train"])
         loader, total = problem.loader(["valid"], self.loader.batch_size), 0.0
         with closing(loader.batches()) as stream:

@@ -1,4 +1,4 @@
-"""Filtered ranking metrics of a graph: both directions, other known answers hidden."""
+"""Computes a graph's filtered ranking metrics: heads and tails are ranked with the other known answers hidden."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +20,7 @@ from dist_swsp.tasks.graph.dataset import DIRECTIONS
 from dist_swsp.tasks.graph.triples import Graph, NoRivals, orient
 
 CHUNK = 8192  # triples that one rank ranks in one pass over the candidates
-RIVALS = 8192  # supplied ones in a tile
+SUPPLIED_TILE = 8192  # supplied negatives that are scored at a time
 HITS = (1, 3, 10)
 
 Ranked = Iterator[tuple[Tensor, Tensor]]  # directed relations, and ranks
@@ -36,9 +36,10 @@ def evaluate(
     known: Sequence[str] = SPLITS,
     relations: Sequence[str] | None = None,
 ) -> Metrics:
-    """The metrics of a split, or of about `samples` of its queries, chosen by the seed. Collective.
+    """Return the metrics of a split, or of about `samples` of its queries. All ranks must call it together.
 
-    Other answers in the `known` splits are hidden. The `relations` replace those that the data was prepared for.
+    The seed chooses the sample. Other answers in the `known` splits are hidden. The `relations` replace those that the
+    data was prepared for.
     """
     dataset, group = graph.dataset, model.group
     names = relations or dataset.settings.relations
@@ -59,7 +60,10 @@ def evaluate(
 
 
 def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], known: Sequence[str]) -> Ranked:
-    """An answer of a type that its relation never has in train comes last, as `predict` would not offer it."""
+    """Rank each answer among all entities.
+
+    An answer of a type that its relation never has in train comes last, as `predict` would not offer it.
+    """
     group, count = model.group, graph.dataset.entities
     for triples in chunks:
         mine = triples[group.rank :: group.size].repeat(DIRECTIONS, axis=0)
@@ -73,7 +77,10 @@ def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], 
 
 
 def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.ndarray, samples: int | None) -> Ranked:
-    """As OGB does: every listed rival counts. The file is shuffled, so its start is a sample."""
+    """Rank each answer among all its supplied negatives, as OGB does.
+
+    The file is shuffled, so its first `samples` rows are a random sample.
+    """
     group, done = model.group, 0
     for triples, direction, lists in supplied.read(graph.dataset, split):
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
@@ -83,7 +90,7 @@ def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.nd
         oriented, sizes = orient(triples[mine], np.full(len(mine), direction)), lengths[mine]
         listed = np.insert(lists.take(mine).flatten().to_numpy().astype(np.int64), sizes.cumsum() - sizes, oriented[2])
         (entities, relations, _), sizes_B = to_device(oriented, group.device), to_device(sizes + 1, group.device)
-        tile = min(max(RIVALS // int(lengths.max()), 1), 64)
+        tile = min(max(SUPPLIED_TILE // int(lengths.max()), 1), 64)
         ranker = Ranker(model, Bags(entities), relations, 0, -(-len(rows) // group.size), tile)
         scores = ranker.scores(Bags(to_device(listed, group.device)), sizes_B)
         query = torch.repeat_interleave(sizes_B)

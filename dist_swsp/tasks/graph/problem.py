@@ -1,4 +1,4 @@
-"""Ranking the tails and the heads of triples."""
+"""Defines the batches and the metrics of link prediction."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -24,6 +24,8 @@ from dist_swsp.tasks.problem import Problem
 
 
 class Links(Problem):
+    """Ranks the tails and the heads of triples. Each triple gives one sample in each direction."""
+
     dataset: GraphDataset
     relation_vocabulary = "relations"
 
@@ -37,7 +39,7 @@ class Links(Problem):
 
     @cached_property
     def sampler(self) -> Sampler | None:
-        """Uniform negatives need none, and so nothing is held for each entity."""
+        """The sampler of negatives, or None if they are uniform, which needs no memory for each entity."""
         if not (types := self.graph.types) and not self.settings.train.popularity:
             return None
         return Sampler(self.graph.degrees(self.splits), self.settings, types=types.of_entity if types else None)

@@ -1,4 +1,7 @@
-"""Negatives that come with held-out triples, as in OGB. Each split's are one file of triples with two lists of ids."""
+"""Writes and reads the negatives that come with held-out triples, as in OGB.
+
+Each split has one file of triples, with a list of negative heads, of negative tails, or both.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +19,7 @@ from dist_swsp.data.dataset import SPLITS, check_ids, one_array
 from dist_swsp.tasks.graph.dataset import SUPPLIED, GraphDataset
 
 BLOCK = 2048  # triples
+IN_SPLIT = "SELECT count(*) FROM raw WHERE split = ?"
 SHUFFLED = """
 SELECT h.id AS head, r.id AS relation, t.id AS tail, {lists}
 FROM raw JOIN entities h ON h.name = raw.head JOIN relations r ON r.name = raw.relation
@@ -25,7 +29,7 @@ WHERE split = $split ORDER BY md5_number_lower(concat_ws(' ', h.id, r.id, t.id))
 
 
 def write(db: DuckDBPyConnection, folder: Path, facts: Values) -> Iterator[memoryview]:
-    """Write the lists of the table `raw`, and add to the dataset's `facts`. It yields their content, to be hashed."""
+    """Write the negatives in the table `raw`, and record them in `facts`. It yields their bytes for the fingerprint."""
     if not (lists := [name for name in SUPPLIED if name in db.table("raw").columns]):
         return
     if count(db, "SELECT count(*) FROM entities WHERE name IS NULL OR name = ''"):
@@ -56,20 +60,18 @@ def _ids(lists: pa.ListArray, names: pa.LargeStringArray) -> pa.ListArray:
 
 
 def _splits(db: DuckDBPyConnection, lists: list[str]) -> list[str]:
-    """Those that have lists. Then each of their triples needs one."""
+    """Return the splits that have negatives, and refuse one in which only some triples have them."""
     listed, found = " + ".join(f"coalesce(len({name}), 0)" for name in lists), []
     for number, split in enumerate(SPLITS):
-        if count(
-            db, f"SELECT count(*) FROM raw WHERE split = ? AND coalesce({', '.join(lists)}) IS NOT NULL", [number]
-        ):
-            if lacking := count(db, f"SELECT count(*) FROM raw WHERE split = ? AND {listed} = 0", [number]):
+        if count(db, f"{IN_SPLIT} AND coalesce({', '.join(lists)}) IS NOT NULL", [number]):
+            if lacking := count(db, f"{IN_SPLIT} AND {listed} = 0", [number]):
                 raise UserError(f"{lacking:,} of the {split} triples have no negatives in {' or '.join(lists)}.")
             found.append(split)
     return found
 
 
 def read(dataset: GraphDataset, split: str) -> Iterator[tuple[np.ndarray, int, pa.ListArray]]:
-    """Blocks of triples, with the direction in which they are asked and their rivals."""
+    """Yield blocks of triples, with the direction in which they are asked and their lists of negatives."""
     path = dataset.companions(split)["supplied"]
     try:
         with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:

@@ -1,4 +1,4 @@
-"""A small graph with one kind of structure for each geometry: a tree, a ring and a grid.
+"""Generates a small graph with one kind of structure for each geometry: a tree, a ring and a grid.
 
 Each has several relations that imply one another, so that a held-out edge can be inferred from the rest.
 """
@@ -13,6 +13,7 @@ BRANCHES, TREE, RING, SIDE = 4, 341, 300, 18  # the tree is full, with four leve
 
 
 def edges() -> Iterator[tuple[str, str, str]]:
+    """Yield the graph's triples as names."""
     for node in range(1, TREE):
         parent = (node - 1) // BRANCHES
         yield f"tree{node}", "tree/parent", f"tree{parent}"

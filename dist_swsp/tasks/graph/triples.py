@@ -1,4 +1,4 @@
-"""A graph's triples and types in memory, and which answers are hidden when ranking."""
+"""Holds a graph's triples and types, and finds the candidates that filtered ranking hides."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ HELD = 2**21  # a split of at most this many triples stays in memory
 
 @kernel
 def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
-    """Rows of (entity, directed relation), and their answers, as one array [3, samples]."""
+    """Turn triples into an array [3, samples] of query entities, directed relations and answers."""
     oriented = np.empty((3, len(triples)), np.int64)
     for i, back in enumerate(backwards):
         oriented[0, i], oriented[2, i] = triples[i, 2 * back], triples[i, 2 - 2 * back]
@@ -28,13 +28,14 @@ def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
 
 
 class Graph:
-    """A dataset's triples and, if it has them, its types."""
+    """Gives access to a dataset's triples and, if it has them, to its entity types."""
 
     def __init__(self, dataset: GraphDataset) -> None:
         self.dataset, self.held = dataset, dict[str, np.ndarray]()
         self.types = Types(dataset) if dataset.facts.types else None
 
     def blocks(self, splits: Sequence[str]) -> Iterator[np.ndarray]:
+        """Yield the triples of some splits in blocks. Small splits stay in memory for the next call."""
         for split in filter(self.dataset.sizes.get, splits):
             if self.dataset.sizes[split] > HELD:
                 yield from Records(self.dataset.shards([split])).blocks()
@@ -44,6 +45,7 @@ class Graph:
             yield self.held[split]
 
     def degrees(self, splits: Sequence[str]) -> np.ndarray:
+        """Count how often each entity is a head or a tail in some splits."""
         counts = np.zeros(self.dataset.entities, np.int64)
         for triples in self.blocks(splits):
             np.add.at(counts, triples[:, ::2].ravel(), 1)
@@ -51,7 +53,7 @@ class Graph:
 
 
 class Types:
-    """A directed relation's answers may have the types that they have in train."""
+    """Knows which entities may answer a directed relation: those of the types that its answers have in train."""
 
     def __init__(self, dataset: GraphDataset) -> None:
         names = pa.array(list(dataset.facts.types), pa.string())
@@ -64,20 +66,21 @@ class Types:
         self.allowed[~self.allowed.any(1)] = True  # train lacks the relation
 
     def fit(self, relations: np.ndarray, entities: np.ndarray) -> np.ndarray:
-        """Whether each entity may answer its relation."""
+        """Return whether each entity has a type that may answer its own relation."""
         return self.allowed[relations, self.of_entity[entities]]
 
     def table(self, relations: np.ndarray, entities: np.ndarray) -> np.ndarray:
-        """[relations, entities]: whether they fit."""
+        """Return a mask [relations, entities] of the entities that may answer each relation."""
         distinct, rows = np.unique(relations, return_inverse=True)
         return self.allowed[distinct].take(self.of_entity[entities], axis=1)[rows]
 
 
 class NoRivals:
-    """What some queries are not ranked against: their answers in the splits, and entities of the wrong type.
+    """Masks the candidates that some queries are not ranked against: known answers, and entities of a wrong type.
 
-    Candidates are ranked in rising order, so when there are too many answers it holds the lowest and scans again later.
-    If the candidates are `among` some sorted entities, they are numbered by their places there.
+    Candidates are ranked in rising order. If the known answers do not fit in memory, it holds those with the lowest ids
+    and scans the splits again later. If the candidates are `among` some sorted entities, they are numbered by their
+    places there.
     """
 
     def __init__(
@@ -89,7 +92,7 @@ class NoRivals:
         self.wanted, self.held = keys.cpu().numpy(), range(0)
 
     def mask(self, start: int, stop: int) -> Picked:
-        """[queries, stop - start]: which of these candidates are left out."""
+        """Return a mask [queries, stop - start] that is true for the candidates to leave out."""
         if start < self.held.start or stop > self.held.stop:
             self._scan(start, stop)
         answers, keys = to_device(self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))], self.device)
@@ -102,6 +105,7 @@ class NoRivals:
         return Picked(hidden, self.key_of_query)
 
     def _scan(self, start: int, at_least: int) -> None:
+        """Load the known answers from the id `start` up to `at_least`, and as many further ones as fit."""
         stop, found, count = self.dataset.entities, [np.empty((2, 0), np.int64)], 0
         for pairs in self._matches():
             found.append(pairs[:, (pairs[0] >= start) & (pairs[0] < stop)])
@@ -115,7 +119,7 @@ class NoRivals:
         self.pairs, self.held = pairs.take(pairs[0].argsort(), axis=1), range(start, stop)
 
     def _matches(self) -> Iterator[np.ndarray]:
-        """Blocks [2, matches] of an answer and the index of its query among the wanted."""
+        """Yield blocks [2, matches] of a known answer and the index of its query in `wanted`."""
         asked = np.zeros(self.dataset.entities, bool)
         asked[self.wanted // self.n_relations] = True
         for triples in self.graph.blocks(self.splits):

@@ -25,7 +25,10 @@ def history_of(dataset: RecDataset, splits: Sequence[str], more: Sequence[Path] 
 
 
 def queries_for(users: Array, history: History, settings: Settings, device: torch.device, trained: int = 0) -> Bags:
-    """If only the first items are `trained`, the others stay out of the bags."""
+    """Return users as queries: their ids, or bags of their items.
+
+    If `trained` is given, only that many items at the start of the vocabulary go into the bags.
+    """
     if settings.model.user == "id":
         return Bags(to_device(history.n_items + users, device))
     if 0 < trained < history.n_items:
@@ -35,6 +38,7 @@ def queries_for(users: Array, history: History, settings: Settings, device: torc
 
 
 def to_batch(samples: Samples, step: int, history: History, sampler: Sampler, device: torch.device) -> Batch:
+    """Turn one rank's interactions into a batch, with negative items that all its samples share."""
     (users, items), positions, settings = samples.records.T.copy(), samples.positions, sampler.settings
     if settings.model.user == "id":
         queries = queries_for(users, history, settings, device)
@@ -59,14 +63,14 @@ def to_batch(samples: Samples, step: int, history: History, sampler: Sampler, de
 
 
 def _bags(ids: Array, taken: Array, sizes: Array, settings: Settings, device: torch.device) -> Bags:
-    """Weighted so that a sample of a bag has the whole bag's sum on average."""
+    """Build bags from `taken` of each user's `sizes` items, weighted so that their expected sum is the whole bag's."""
     weights = (sizes.clip(1) ** (1 - settings.model.bag_power) / taken.clip(1)).astype(np.float32).repeat(taken)
     return Bags.ragged(*(to_device(values, device) for values in (ids, taken, weights)))
 
 
 @kernel
 def _sample_others(starts: Array, items: Array, users: Array, left_out: Array, taken: Array, draws: Array) -> Array:
-    """Cuts a user's other items into `taken` stretches, and draws one from each."""
+    """Sample each user's items other than `left_out`: cut them into `taken` stretches, and draw one from each."""
     members, count = np.empty(taken.sum(), np.int64), 0
     for i, user in enumerate(users):
         others = starts[user + 1] - starts[user] - 1

@@ -1,4 +1,4 @@
-"""The metrics of a recommender, from ranking all items for each user."""
+"""Computes a recommender's metrics by ranking all items for each user."""
 
 from functools import partial
 
@@ -23,42 +23,39 @@ METRICS = "map", "p@5", "p@10", "r@5", "r@10", "ndcg@10"
 def evaluate(
     model: SwitchSpaces, settings: Settings, trained: History, hidden: History, wanted: History, samples: int | None
 ) -> Metrics:
-    """Means over the users who have `wanted` items, or over `samples` of them, chosen by the seed. Collective.
+    """Return the mean metrics of the users who have `wanted` items. All ranks must call it together.
 
-    The model knows nothing of a user who has no item in train. If there are such users, both groups are also given.
+    With `samples`, the seed chooses that many users. The items in `hidden` are left out of the ranking. If some users
+    have no item in train, the metrics of the users with and without a history are also given apart.
     """
+    group = model.group
+
+    def sums_for(users: np.ndarray) -> Tensor:
+        totals = torch.zeros(len(METRICS), dtype=torch.float64, device=group.device)
+        for start in range(0, len(users), CHUNK * group.size):
+            mine, ranker = share(model, settings, trained, users[start : start + CHUNK * group.size], trained.n_items)
+            sizes, answers = (to_device(values, group.device) for values in (wanted.sizes(mine), wanted.of(mine)))
+            ranks = ranker.ranks_of_several(sizes, answers, partial(hidden.mask, mine, group.device))
+            totals += metric_sums(ranks, sizes)
+        return group.sum(totals)
+
     users = np.flatnonzero(np.diff(wanted.starts))
     if samples and samples < len(users):
         users = np.random.default_rng(keyed.key(settings.seed, "sample")).choice(users, samples, replace=False)
     known = trained.sizes(users) > 0
     groups = {"users with history": users[known], "users without history": users[~known]}
-    sums = {name: _sums(model, settings, trained, hidden, wanted, some) for name, some in groups.items() if len(some)}
+    sums = {name: sums_for(some) for name, some in groups.items() if len(some)}
     by_history = {name: _means(totals, len(groups[name])) for name, totals in sums.items()}
-    return Metrics(
-        _means(torch.stack(list(sums.values())).sum(0), len(users)), **{} if known.all() else {"by_history": by_history}
-    )
+    overall = _means(torch.stack(list(sums.values())).sum(0), len(users))
+    return Metrics(overall) if known.all() else Metrics(overall, by_history=by_history)
 
 
 def _means(totals: Tensor, users: int) -> dict[str, float]:
     return dict(zip(METRICS, (totals / users).tolist(), strict=True)) | {"queries": users}
 
 
-def _sums(
-    model: SwitchSpaces, settings: Settings, trained: History, hidden: History, wanted: History, users: np.ndarray
-) -> Tensor:
-    group = model.group
-    totals = torch.zeros(len(METRICS), dtype=torch.float64, device=group.device)
-    for start in range(0, len(users), CHUNK * group.size):
-        chunk = users[start : start + CHUNK * group.size]
-        mine, ranker = share(model, settings, trained, chunk, trained.n_items)
-        sizes, answers = (to_device(values, group.device) for values in (wanted.sizes(mine), wanted.of(mine)))
-        ranks = ranker.ranks_of_several(sizes, answers, partial(hidden.mask, mine, group.device))
-        totals += metric_sums(ranks, sizes)
-    return group.sum(totals)
-
-
 def metric_sums(ranks: Tensor, sizes: Tensor) -> Tensor:
-    """The sums of METRICS over users, given each one's number of wanted items and their ranks, end to end."""
+    """Sum the METRICS over users, given the ranks of their wanted items, end to end, and how many each user has."""
     user = torch.repeat_interleave(sizes)
     ranks, order = ranks.sort(stable=True)
     ranks = ranks[user[order].argsort(stable=True)]  # rising within each user
@@ -67,15 +64,14 @@ def metric_sums(ranks: Tensor, sizes: Tensor) -> Tensor:
     ideal = (1 / torch.arange(2, 12, dtype=torch.float64, device=ranks.device).log2()).cumsum(0)
     within = [(ranks <= k).double() for k in (5, 10)]
     gain = within[1] / (ranks + 1).log2() / ideal[sizes[user].clamp_max(10) - 1]
-    return torch.stack(
-        [place / ranks / size, within[0] / 5, within[1] / 10, *(hit / size for hit in within), gain]
-    ).sum(1)
+    terms = [place / ranks / size, within[0] / 5, within[1] / 10, *(hit / size for hit in within), gain]
+    return torch.stack(terms).sum(1)
 
 
 def share(
     model: SwitchSpaces, settings: Settings, history: History, users: np.ndarray, items: int
 ) -> tuple[np.ndarray, Ranker]:
-    """This rank's users, and their ranker of the first `items`."""
+    """Return this rank's share of the users, and a ranker that scores them against the first `items` items."""
     group = model.group
     mine = np.ascontiguousarray(users[group.rank :: group.size])
     relations = torch.zeros(len(mine), dtype=torch.int64, device=group.device)

@@ -1,4 +1,4 @@
-"""Ranking items for users."""
+"""Defines the batches and the metrics of recommendation."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,6 +22,8 @@ from dist_swsp.tasks.rec.evaluation import evaluate
 
 
 class Recommendations(Problem):
+    """Ranks items for users. A user is a query, either as an id or as a bag of their items."""
+
     dataset: RecDataset
     metric = "map"
 
@@ -30,10 +32,12 @@ class Recommendations(Problem):
 
     @cached_property
     def trained(self) -> History:
+        """Each user's items in the splits that the model trains on."""
         return history_of(self.dataset, self.splits)
 
     @cached_property
     def sampler(self) -> Sampler:
+        """The sampler of negative items."""
         return Sampler(np.bincount(self.trained.items, minlength=self.candidates), self.settings)
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:

@@ -1,4 +1,4 @@
-"""Ranking metrics of held-out lines."""
+"""Computes the ranking metrics of held-out lines of text."""
 
 import numpy as np
 import torch
@@ -24,7 +24,10 @@ HITS = 1, 3, 10, 20
 def evaluate(
     model: SwitchSpaces, dataset: Dataset, split: str, samples: int | None, seed: int, shift: int
 ) -> dict[str, float]:
-    """Of a split, or of its first `samples` lines, which are a random sample. Collective."""
+    """Return the metrics of a split, or of its first `samples` lines. All ranks must call it together.
+
+    The split is shuffled, so those lines are a random sample. `shift` is added to the feature ids of queries.
+    """
     records, group = ExampleRecords(dataset.ranked(split)), model.group
     lines, totals = min(len(records), samples or len(records)), torch.zeros(4 + len(HITS), device=group.device).double()
     known = known_ids([dataset.counts[kind] for kind in KINDS], [dataset.facts.in_train[kind] for kind in KINDS])
@@ -51,7 +54,10 @@ def evaluate(
 
 
 def _label_ranks(ranker: Ranker, wanted: Side, mine: np.ndarray, features: int) -> tuple[Tensor, Tensor]:
-    """With the line's other labels hidden. A label that train lacks comes last."""
+    """Return the ranks of the wanted labels, and how many each line has.
+
+    A line's other labels are hidden, and a label that train lacks comes last.
+    """
     examples, answers = wanted.examples, wanted.history(features)
     hidden = Side(examples, examples.bags > 0).history(features)
     sizes, ids = (to_device(values, ranker.device) for values in (answers.sizes(mine), answers.of(mine)))

@@ -1,4 +1,4 @@
-"""Lines as feature ids, in memory and as the columns of a shard."""
+"""Holds lines of text as feature ids, in memory and as the columns of a shard."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,18 +10,16 @@ import pyarrow.compute as pc
 from dist_swsp.tasks.text.tokens import within
 
 BY_FEATURE, BY_LINE = ("features", "bags", "weights"), ("digest", "weight", "window")
-SCHEMA = pa.schema(
-    zip(
-        BY_FEATURE + BY_LINE,
-        [pa.list_(pa.int32()), pa.list_(pa.int32()), pa.list_(pa.float32()), pa.int64(), pa.float32(), pa.bool_()],
-        strict=True,
-    )
-)
+TYPES = pa.list_(pa.int32()), pa.list_(pa.int32()), pa.list_(pa.float32()), pa.int64(), pa.float32(), pa.bool_()
+SCHEMA = pa.schema(zip(BY_FEATURE + BY_LINE, TYPES, strict=True))
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Features are in the order of their lines and bags. Bag 0 is the input, and the others count from 1."""
+    """Holds a block of lines as flat arrays of features, ordered by line and then by bag.
+
+    Bag 0 is a line's input. Its other bags, such as labels or sentences, count from 1.
+    """
 
     line: np.ndarray  # of each feature
     features: np.ndarray
@@ -36,31 +34,34 @@ class Examples:
 
     @classmethod
     def of(cls, table: pa.Table) -> "Examples":
+        """Read the rows of a shard."""
         line = np.arange(len(table)).repeat(pc.list_value_length(table["features"]).to_numpy())
         by_feature = (pc.list_flatten(table[name]).to_numpy() for name in BY_FEATURE)
         return cls(line, *by_feature, *(table[name].to_numpy() for name in BY_LINE))
 
     def table(self) -> pa.Table:
+        """Return the lines as the rows of a shard."""
         offsets = pa.array(np.concatenate([[0], self.count().cumsum()]), pa.int32())
         lists = [pa.ListArray.from_arrays(offsets, getattr(self, name)) for name in BY_FEATURE]
         return pa.table([*lists, *(getattr(self, name) for name in BY_LINE)], SCHEMA.names).cast(SCHEMA)
 
     def count(self, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Each line's number of these features."""
+        """Count the chosen features of each line, or by default all of them."""
         return np.bincount(self.line[chosen], minlength=len(self))
 
     def among(self, ids: range) -> np.ndarray:
+        """Return a mask of the features whose ids are in this range."""
         return (self.features >= ids.start) & (self.features < ids.stop)
 
     @cached_property
     def others(self) -> np.ndarray:
-        """Each line's number of bags besides the input."""
+        """The number of bags in each line, not counting the input."""
         found = np.zeros(len(self), np.int64)
         found[self.line] = self.bags  # the last is the highest
         return found
 
     def keep(self, chosen: np.ndarray) -> "Examples":
-        """With only these features, and their bags numbered anew."""
+        """Return the lines with only the chosen features, and renumber their bags to leave no gaps."""
         line, bags = self.line[chosen], self.bags[chosen]
         begins = (bags > 0) & ((np.diff(bags, prepend=0) != 0) | (np.diff(line, prepend=-1) != 0))
         first, passed = np.arange(len(line)) - within(line), begins.cumsum()
@@ -68,7 +69,7 @@ class Examples:
         return replace(self, line=line, features=self.features[chosen], bags=renumbered, weights=self.weights[chosen])
 
     def windows(self, centres: np.ndarray, reach: int, weight: float) -> "Examples":
-        """A line for each of these features, whose input is the features within `reach` in its bag."""
+        """Return a line for each centre, with it as the target and the features within `reach` in its bag as input."""
         places, source = centres[:, None] + np.array([*range(-reach, 0), *range(1, reach + 1), 0]), self.line[centres]
         near = places.clip(0, len(self.line) - 1)
         inside = (near == places) & (self.line[near] == source[:, None]) & (self.bags[near] == self.bags[centres, None])

@@ -1,4 +1,4 @@
-"""A trained text model, asked about texts that it has not seen."""
+"""Encodes, embeds and ranks new texts with a trained text model."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ Asked = Iterable[tuple[list[str], Tokens]]  # blocks of lines, as they are shown
 
 @dataclass(frozen=True)
 class Documents:
-    """Candidates that are bags. Those of which the model knows nothing are not among them."""
+    """Holds documents as candidates for a search. Those without any known word are left out."""
 
     bags: Bags
     names: list[str]
@@ -36,25 +36,27 @@ class Documents:
 
 @dataclass(frozen=True)
 class TextModel:
-    """Its methods are collective."""
+    """Joins a model to its vocabulary. All ranks must call its methods together."""
 
     spaces: SwitchSpaces
     vocabulary: Vocabulary
 
     def side(self, tokens: Tokens) -> Side:
-        """Each whole line as one bag."""
+        """Encode each whole line as one bag of features."""
         examples = self.vocabulary.encode(tokens)
         return Side(examples, np.ones(len(examples.line), bool))
 
     def bags(self, side: Side, as_query: bool) -> Bags:
+        """Return the weighted bags of some lines, as queries or as targets."""
         shift = query_shift(self.spaces.settings, self.vocabulary.size)
         return side.bags(self.spaces.settings, self.spaces.group.device, as_query * shift)
 
     def ranker(self, queries: Bags, candidates: int | Bags) -> Ranker:
-        """For this rank's share of the queries."""
+        """Return a ranker for this rank's share of the queries."""
         return Ranker.dealt(self.spaces, queries, queries.ids.new_zeros(len(queries)), candidates)
 
     def documents(self, blocks: Asked) -> Documents:
+        """Encode lines as candidates, and warn about those in which the model knows nothing."""
         found, names, lines, digests, done = [], [], [], [], 0
         for shown, tokens in blocks:
             side = self.side(tokens)
@@ -72,7 +74,7 @@ class TextModel:
 
     @torch.no_grad()
     def embed(self, asked: Asked, as_query: bool) -> Iterator[Tensor]:
-        """Blocks with a row for each line: its vectors in all spaces, side by side."""
+        """Yield blocks with a vector for each line. A line in which the model knows nothing gets zeros."""
         unknown = 0
         for _, tokens in asked:
             side = self.side(self.query(tokens) if as_query else tokens)
@@ -83,11 +85,12 @@ class TextModel:
 
     @torch.no_grad()
     def vectors(self, bags: Bags) -> Iterator[Tensor]:
+        """Yield blocks of the bags' vectors in all spaces, side by side. Those of a cosine space are normalized."""
         for some in torch.arange(len(bags), device=bags.ids.device).split(EMBEDDED):
             found = zip(self.spaces.spaces, self.spaces.vectors(bags.take(some)), strict=True)
             yield torch.cat([F.normalize(rows) if space.score == "cosine" else rows for space, rows in found], dim=1)
 
     def query(self, tokens: Tokens) -> Tokens:
-        """Labels in a line are its query if the model pairs labels, and else are ignored."""
+        """Return the tokens that make up a query. Labels count only if the model was trained with labels in queries."""
         settings = self.vocabulary.settings
         return tokens if settings.pairs_bags and settings.pairing != "input" else tokens.without(LABEL)

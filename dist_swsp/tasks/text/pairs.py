@@ -16,15 +16,17 @@ from dist_swsp.tasks.text.tokens import within
 
 
 class Draws(NamedTuple):
-    """Random numbers from 0 to 1, which depend only on a key and on the lines' positions."""
+    """Gives uniform random numbers from 0 to 1 that depend only on a key, their use and the lines' positions."""
 
     key: int
     positions: np.ndarray
 
     def by_line(self, use: str) -> np.ndarray:
+        """Return a number for each line."""
         return self._at(use, self.positions)
 
     def by_feature(self, use: str, examples: Examples) -> np.ndarray:
+        """Return a number for each feature."""
         return self._at(use, self.positions[examples.line] << 32 | within(examples.line))
 
     def _at(self, use: str, index: np.ndarray) -> np.ndarray:
@@ -33,50 +35,52 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """Some features of each line."""
+    """Holds one side of each line's pair, the query or the target, as a mask over the line's features."""
 
     examples: Examples
     chosen: np.ndarray
 
     @cached_property
     def ids(self) -> np.ndarray:
+        """The chosen features of all lines, end to end."""
         return self.examples.features[self.chosen].astype(np.int64)
 
     @cached_property
     def sizes(self) -> np.ndarray:
+        """The number of chosen features in each line."""
         return self.examples.count(self.chosen)
 
     def bags(self, model: ModelSettings, device: torch.device, shift: int = 0) -> Bags:
-        sizes = self.sizes
-        weights = self.examples.weights[self.chosen] * (sizes.clip(1) ** -model.bag_power).astype(np.float32).repeat(
-            sizes
-        )
-        return Bags.ragged(*(to_device(values, device) for values in (self.ids + shift, sizes, weights)))
+        """Return a bag for each line, with weights scaled by its size and with `shift` added to its ids."""
+        scales = (self.sizes.clip(1) ** -model.bag_power).astype(np.float32)
+        weights = self.examples.weights[self.chosen] * scales.repeat(self.sizes)
+        return Bags.ragged(*(to_device(values, device) for values in (self.ids + shift, self.sizes, weights)))
 
     def thinned(self, dropout: float, draws: Draws, use: str) -> "Side":
-        """A bag that would lose all its features keeps them."""
+        """Drop each feature with probability `dropout`. A bag that would lose all its features keeps them."""
         if not dropout:
             return self
         kept = self.chosen & (draws.by_feature(use, self.examples) >= dropout)
         return Side(self.examples, np.where(self.examples.count(kept)[self.examples.line] > 0, kept, self.chosen))
 
     def digests(self) -> np.ndarray:
-        """Equal for equal bags."""
+        """Return a hash of each line's bag, which does not depend on the order of its features."""
         mixed = keyed.integers(0, torch.from_numpy(self.ids), 2**62).numpy()
         totals = np.concatenate([[0], (mixed * self.examples.weights[self.chosen].view(np.int32)).cumsum()])
         return np.diff(totals[self.sizes.cumsum()], prepend=0)
 
     def history(self, features: int) -> History:
+        """Return the features as a set for each line, from which masks of known answers are made."""
         return History.of_lists(self.sizes, self.ids, features)
 
 
 def query_shift(model: ModelSettings, vocabulary: int) -> int:
-    """What is added to a feature's id in a query."""
+    """Return the offset of a query's feature ids, which is 0 if queries and targets share one table."""
     return 0 if model.shared_tables else vocabulary
 
 
 def draw(examples: Examples, settings: DataSettings, draws: Draws) -> tuple[Side, Side]:
-    """The queries and the targets."""
+    """Split each line into a query and a target, as `settings.pairing` says."""
     line, bags, others, pairing = examples.line, examples.bags, examples.others, settings.pairing
     if pairing == "keywords":
         target = _all_but_keywords(examples, settings.keywords, draws)
@@ -98,7 +102,7 @@ def draw(examples: Examples, settings: DataSettings, draws: Draws) -> tuple[Side
 
 
 def _all_but_keywords(examples: Examples, keywords: int, draws: Draws) -> np.ndarray:
-    """One feature is surely a keyword, and the next is surely none."""
+    """Draw each line's keywords, and return a mask of the rest. One feature is always a keyword, and the next never."""
     sizes, place = examples.count()[examples.line], within(examples.line)
     sure = (draws.by_line("first")[examples.line] * sizes).astype(int)
     rest = draws.by_feature("keywords", examples) >= np.minimum((keywords - 1) / sizes, 0.5)

@@ -1,4 +1,4 @@
-"""Ranking labels, words or documents for lines. Negatives are labels, words, or the targets of other lines."""
+"""Defines the batches and the metrics of the text task."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -25,18 +25,17 @@ from dist_swsp.tasks.text.records import ExampleRecords
 
 
 class Texts(Problem):
+    """Ranks labels, words or documents for lines. Negatives are labels, words, or the targets of other lines."""
+
     dataset: TextDataset
     records = ExampleRecords
 
     def __init__(self, settings: Settings, dataset: TextDataset, splits: Sequence[str]) -> None:
-        super().__init__(
-            settings, dataset, splits, [*dataset.vocabularies] * (1 if settings.model.shared_tables else 2)
-        )
+        tables = 1 if settings.model.shared_tables else 2
+        super().__init__(settings, dataset, splits, [*dataset.vocabularies] * tables)
         self.data, self.vocabulary = dataset.settings, dataset.all_names
-        self.candidates, self.shift = (
-            dataset.counts[self.data.ranked],
-            pairs.query_shift(settings.model, self.vocabulary),
-        )
+        self.candidates = dataset.counts[self.data.ranked]
+        self.shift = pairs.query_shift(settings.model, self.vocabulary)
         self.samplers: dict[str, Sampler] = {}
         self.others: Iterator[Samples] = iter(())
         self.step = -1  # that `others` has reached
@@ -56,11 +55,8 @@ class Texts(Problem):
             negatives, valid = self._targets_of_others(targets, step, device)
             odds = np.zeros(len(wanted), np.float32), np.zeros(len(negatives), np.float32)
         if self.data.word_weight and self.data.pairing != "words":  # each kind of sample has its own negatives
-            sampler, window, own = (
-                self._sampler("words"),
-                examples.window,
-                examples.features[examples.count().cumsum() - 1],
-            )
+            sampler, window = self._sampler("words"), examples.window
+            own = examples.features[examples.count().cumsum() - 1]  # a window's centre is the last feature of its line
             drawn = sampler.draw(step)
             negatives = Bags.joined([negatives, Bags(to_device(drawn, device))])
             valid = np.hstack([valid & ~window[:, None], (own[:, None] != drawn) & window[:, None]])
@@ -102,25 +98,25 @@ class Texts(Problem):
         return self.samplers[kind]
 
     @cached_property
-    def _loader(self) -> Loader:
-        """Every rank reads the same few lines a step from it."""
+    def _negatives_loader(self) -> Loader:
+        """The loader of the lines whose targets are the negatives. Every rank reads the same ones in a step."""
         shards = self.dataset.line_shards(self.splits)
         lines = len(ExampleRecords(shards))
         steps = -(-lines // self.settings.train.negatives)  # of equal size, so that none is left with very few
         return Loader(shards, 1, -(-lines // steps), keyed.key(self.settings.seed, "others"), records=ExampleRecords)
 
     def _targets_of_others(self, targets: Side, step: int, device: torch.device) -> tuple[Bags, np.ndarray]:
-        """A negative is not valid if it equals the target, or comes from a line with the same digest."""
+        """Return the targets of other lines as negatives, and a mask of those that are valid for each sample.
+
+        A negative is not valid if it equals the target, or comes from a line with the same digest.
+        """
         if step != self.step + 1:
-            self.others = self._loader.batches(step)
+            self.others = self._negatives_loader.batches(step)
         samples, self.step = next(self.others), step
-        others, draws = (
-            Examples.of(samples.records),
-            Draws(keyed.key(self.settings.seed, "others", step), samples.positions),
-        )
+        others = Examples.of(samples.records)
+        draws = Draws(keyed.key(self.settings.seed, "others", step), samples.positions)
         negatives = pairs.draw(others, self.data, draws)[1]
-        valid = (targets.digests()[:, None] != negatives.digests()) & (
-            targets.examples.digest[:, None] != others.digest
-        )
+        other_line = targets.examples.digest[:, None] != others.digest
+        valid = other_line & (targets.digests()[:, None] != negatives.digests())
         thinned = negatives.thinned(self.settings.train.target_dropout, draws, "target")
         return thinned.bags(self.settings.model, device), valid

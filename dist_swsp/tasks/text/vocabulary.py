@@ -1,4 +1,4 @@
-"""The features of a text model: labels, then words, then the buckets of n-grams that occur."""
+"""Numbers the features of a text model: labels, then words, then the buckets of n-grams that occur."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -18,14 +18,15 @@ COMMON = 1e-3  # the share of a text at which a word has half its weight
 
 
 def known_ids(sizes: Sequence[int], trained: Sequence[int]) -> np.ndarray:
-    """For each id, whether it is among the trained names of its kind."""
+    """Return a mask over all ids that is true for the trained names, which come first in each kind."""
     return np.concatenate([np.arange(size) < some for size, some in zip(sizes, trained, strict=True)])
 
 
 class Vocabulary:
-    """With `trained`, only that many names at the start of each kind are known, but ids still count them all.
+    """Maps tokens to feature ids.
 
-    `counts` are those of all names in train, end to end.
+    With `trained`, only that many names at the start of each kind are known, but ids still count them all. `counts`
+    says how often each name occurs in train, in the order of the ids.
     """
 
     def __init__(
@@ -45,18 +46,23 @@ class Vocabulary:
 
     @classmethod
     def of(cls, dataset: Dataset, trained: Mapping[str, int] | None = None) -> "Vocabulary":
+        """Read a dataset's vocabulary. By default it knows the names that occur in train."""
         names, counts = ([dataset.column(kind, column) for kind in KINDS] for column in ("name", "count"))
         return cls(names, dataset.settings, trained or dataset.facts.in_train, np.concatenate(counts))
 
     def known(self) -> np.ndarray:
+        """Return a mask over all ids that is true for the trained names."""
         return known_ids(list(map(len, self.all_names)), list(map(len, self.names)))
 
     def tokens(self) -> pa.Array:
-        """The labels and the words, as a line would have them."""
+        """Return the labels, with their prefix, and then the words."""
         return concatenated([joined_texts(self.settings.label_prefix, self.all_names[LABEL]), self.all_names[WORD]])
 
     def encode(self, tokens: Tokens) -> Examples:
-        """Without the tokens that it does not know. A label counts once in a line, unless its place matters."""
+        """Turn tokens into feature ids, and drop the unknown ones.
+
+        A label counts once in a line, unless its place matters.
+        """
         ids = np.full(len(tokens.names), -1)
         for kind, names in enumerate(self.names):
             found = pc.index_in(tokens.names.filter(tokens.kinds == kind).cast(names.type), names)
