@@ -9,6 +9,7 @@ import http.server
 import io
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -218,3 +219,8 @@ def test_the_links_lead_somewhere():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
+
+
+def test_the_settings_page_is_current():
+    written = runpy.run_path(ROOT / "docs/settings.py")["page"]()
+    assert (ROOT / "docs/reference/settings.md").read_text().splitlines() == list(written), "run `make docs`"

@@ -1,6 +1,6 @@
 import torch
 
-from dist_swsp.ops import keyed
+from dist_swsp.ops import backend, keyed
 
 
 def test_draws_have_the_right_distribution_and_are_independent():
@@ -15,3 +15,12 @@ def test_draws_have_the_right_distribution_and_are_independent():
 
 def test_a_draw_depends_only_on_its_key_and_index():
     assert torch.equal(keyed.uniform(7, torch.arange(9), 4)[2::3], keyed.uniform(7, torch.tensor([2, 5, 8]), 4))
+
+
+def test_a_gpu_draws_the_same_random_numbers():
+    def draws(key):
+        return keyed.integers(key, torch.arange(99), 10**12), keyed.uniform(key, torch.arange(0, 10**15, 10**13), 37)
+
+    expected = draws(keyed.key(0))
+    with backend.kernels(False):
+        torch.testing.assert_close(draws(torch.tensor(keyed.key(0))), expected, atol=0, rtol=0)

@@ -13,6 +13,8 @@ import pytest
 from helpers import ROOT, SMALL, free_port, launch, launcher, metrics, swsp
 
 from dist_swsp.runs import checkpoint
+from dist_swsp.runs.run import Run
+from dist_swsp.training.plan import plan
 
 ENDLESS = [*SMALL, "train.epochs=9999", "train.patience=9999", "train.checkpoint_every=10"]
 
@@ -171,3 +173,24 @@ def test_a_script_goes_on_after_training_on_several_ranks(tmp_path):
         assert first == second == "2 10"
         assert "train.epoch" in mistaken
     assert "lost another rank" in printed[0][3]
+
+
+def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path, graph):
+    options = [*SMALL, "train.max_steps=20", "train.batch_size=100", "train.log_every=7"]
+    done = launch(3, "launch/train.py", "--deepspeed_config", "configs/ds.json", "--out", tmp_path / "three", *options)
+    assert done.returncode == 0, done.stderr
+    swsp("train", "--out", tmp_path / "one", *options)
+    three, one = metrics(tmp_path / "three"), metrics(tmp_path / "one")
+    assert three["train"]["loss"] == pytest.approx(one["train"]["loss"], abs=1e-4)
+    assert three["test"]["mean_rank"] == pytest.approx(one["test"]["mean_rank"], rel=1e-2)
+    assert max(three["train"]["parameters_per_rank"]) < 0.35 * one["train"]["parameters_per_rank"][0]
+    planned = plan(Run(tmp_path / "three").settings, graph, 3)
+    assert sum(share.sent for share in planned) == pytest.approx(three["train"]["bytes_exchanged_per_step"], rel=0.15)
+    assert f"mrr {three['test']['mrr']:.4f}" in swsp("eval", tmp_path / "three").stdout
+
+
+def test_a_mistake_found_by_one_rank_stops_all_without_a_traceback(tmp_path):
+    done = launch(2, "launch/train.py", "--data", "tests/inputs/short-row.tsv", "--out", tmp_path / "run")
+    assert done.returncode != 0
+    assert "short-row.tsv, line 3" in done.stderr
+    assert "Traceback" not in done.stderr

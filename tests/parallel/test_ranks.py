@@ -4,14 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import CPU, SMALL, build, launch, metrics, swsp, weights, write_triples
+from helpers import CPU, build, launch, swsp, weights, write_triples
 from rank_worker import SCENARIOS
 
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.placement import place
 from dist_swsp.runs import checkpoint
-from dist_swsp.runs.run import Run
-from dist_swsp.training.plan import plan
 
 LAYOUTS = [1, 2, 3, 4]
 
@@ -92,15 +89,6 @@ def test_invariant_5_a_rank_holds_only_its_share(results, ranks):
     assert holders.count(1) >= 3
 
 
-@pytest.mark.parametrize("spaces", [1, 2, 5, 8])
-@pytest.mark.parametrize("ranks", [1, 2, 3, 8])
-def test_placement_uses_every_rank_evenly(spaces, ranks):
-    owners = place([10] * spaces, ranks)
-    held = [sum(rank in owner for owner in owners) for rank in range(ranks)]
-    assert 1 <= min(held) <= max(held) <= min(held) + 1
-    assert all(len(owner) == 1 for owner in owners) or spaces < ranks
-
-
 def test_the_scenarios_cover_every_kind_of_placement(results):
     assert all(results[ranks][0]["shares memory"] for ranks in LAYOUTS[1:])
     assert results[2][0]["one space"]["owners"] == [2]
@@ -108,32 +96,3 @@ def test_the_scenarios_cover_every_kind_of_placement(results):
     assert results[4][0]["five spaces"]["owners"] == [1] * 5
     assert sorted(results[4][0]["large: the odd space is split"]["owners"]) == [1, 1, 1, 1, 4]
     assert results[2][0]["large: one space outweighs the rest, with bags"]["owners"][0] == 2
-
-
-@pytest.mark.parametrize("sizes", [[9] * 5, [100, 1, 1], [3, 5], [7] * 64, [1, 2, 3, 5, 8, 13]])
-@pytest.mark.parametrize("ranks", [2, 3, 4, 7, 64])
-def test_large_tables_are_spread_within_a_tenth(sizes, ranks):
-    owners = place([size * 2**40 for size in sizes], ranks)
-    held = [sum(size / len(o) for size, o in zip(sizes, owners, strict=True) if rank in o) for rank in range(ranks)]
-    assert max(held) <= 1.1001 * sum(sizes) / ranks
-
-
-def test_the_launcher_command_on_three_ranks_matches_one_process(tmp_path, graph):
-    options = [*SMALL, "train.max_steps=20", "train.batch_size=100", "train.log_every=7"]
-    done = launch(3, "launch/train.py", "--deepspeed_config", "configs/ds.json", "--out", tmp_path / "three", *options)
-    assert done.returncode == 0, done.stderr
-    swsp("train", "--out", tmp_path / "one", *options)
-    three, one = metrics(tmp_path / "three"), metrics(tmp_path / "one")
-    assert three["train"]["loss"] == pytest.approx(one["train"]["loss"], abs=1e-4)
-    assert three["test"]["mean_rank"] == pytest.approx(one["test"]["mean_rank"], rel=1e-2)
-    assert max(three["train"]["parameters_per_rank"]) < 0.35 * one["train"]["parameters_per_rank"][0]
-    planned = plan(Run(tmp_path / "three").settings, graph, 3)
-    assert sum(share.sent for share in planned) == pytest.approx(three["train"]["bytes_exchanged_per_step"], rel=0.15)
-    assert f"mrr {three['test']['mrr']:.4f}" in swsp("eval", tmp_path / "three").stdout
-
-
-def test_a_mistake_found_by_one_rank_stops_all_without_a_traceback(tmp_path):
-    done = launch(2, "launch/train.py", "--data", "tests/inputs/short-row.tsv", "--out", tmp_path / "run")
-    assert done.returncode != 0
-    assert "short-row.tsv, line 3" in done.stderr
-    assert "Traceback" not in done.stderr

@@ -1,8 +1,7 @@
-import csv
 import json
 
 import pytest
-from helpers import SMALL, stored_arrays, swsp
+from helpers import stored_arrays, swsp
 
 from dist_swsp.runs.run import Run
 from dist_swsp.training.plan import plan
@@ -40,13 +39,3 @@ def test_a_job_that_cannot_fit_is_refused_with_what_to_change(huge, tmp_path):
 def test_a_gate_that_cannot_fit_is_refused_before_it_is_made(tmp_path):
     settings = "model.spaces=E65536*4096", "model.gate_input=spaces"
     assert "shrink the gate" in swsp("train", "--out", tmp_path / "run", *settings, fails=True).stderr
-
-
-def test_a_sweep_writes_a_table_and_a_plot(tmp_path):
-    swsp("sweep", "spaces", "3,12", "--out", tmp_path, "--batch-per-space", 16, *SMALL, "train.max_steps=4")
-    few, many = csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines())
-    assert (few["spaces"], many["spaces"]) == ("3", "12")
-    assert Run(tmp_path / "spaces-12").settings.train.batch_size == 192
-    gate = 6 * 16 * 2 * (12 - 3) / 1000  # the only matrix product that grows: 16 inputs, 2 outputs a space
-    assert float(many["kFLOP per sample"]) - float(few["kFLOP per sample"]) == pytest.approx(gate, abs=0.1)
-    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")

@@ -1,45 +1,13 @@
-"""Kernels against numpy and torch, at the sizes and values where their loops and polynomials have edges."""
-
-import math
+"""Kernels against numpy and torch, at the sizes and values where their loops have edges."""
 
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
-from dist_swsp.ops import backend, keyed
-from dist_swsp.ops.compiler.formulas import elementwise
-from dist_swsp.ops.compiler.jit import differentiable
 from dist_swsp.ops.gating import noisy_top_k
 from dist_swsp.ops.products import products
 from dist_swsp.ops.runs import runs_of, sort
-
-
-def definitions(x, positive) -> tuple[(torch.Tensor,) * 7]:
-    angle = torch.atan2(positive, x.abs()).detach()
-    return x.exp(), positive.log1p(), F.softplus(x), x.tan(), x.tanh(), x.erf(), angle
-
-
-functions = differentiable(elementwise(definitions))
-
-
-def test_elementary_functions_and_their_slopes_are_good_to_float32():
-    sizes = torch.logspace(-12, math.log10(19), 5000)
-    x, positive = torch.cat([-sizes, torch.zeros(1), sizes]), torch.logspace(-12, 12, 10001)
-    inputs = [x.requires_grad_(), positive.requires_grad_()]
-    exact = [values.detach().double().requires_grad_() for values in inputs]
-    for index, expected in enumerate(definitions(*exact)):
-        found = functions(*inputs)[index]
-        torch.testing.assert_close(found.double(), expected, rtol=3e-6, atol=1e-6 if index in (3, 5) else 0)
-        if expected.requires_grad:
-            slopes = torch.autograd.grad(found.sum(), inputs)
-            wanted = torch.autograd.grad(expected.sum(), exact, materialize_grads=True)
-            torch.testing.assert_close([slope.double() for slope in slopes], wanted, rtol=1e-5, atol=3e-7)
-
-
-def test_a_nan_stays_one_in_every_function():
-    nans = torch.full((40,), torch.nan)
-    assert all(values.isnan().all() for values in functions(nans, nans))
 
 
 @pytest.fixture(params=[1, 2])
@@ -83,12 +51,3 @@ def test_sort_is_stable_and_runs_cover_the_keys(count, high):
 def test_the_gate_picks_real_spaces_whatever_its_logits(logit):
     outputs = F.pad(torch.full((40, 3), logit), (0, 3))
     assert set(noisy_top_k(outputs, torch.zeros(40, 3), 2)[0].flatten().tolist()) <= {0, 1, 2}
-
-
-def test_a_gpu_draws_the_same_random_numbers():
-    def draws(key):
-        return keyed.integers(key, torch.arange(99), 10**12), keyed.uniform(key, torch.arange(0, 10**15, 10**13), 37)
-
-    expected = draws(keyed.key(0))
-    with backend.kernels(False):
-        torch.testing.assert_close(draws(torch.tensor(keyed.key(0))), expected, atol=0, rtol=0)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from helpers import swsp, write_triples
+
+from dist_swsp.runs.run import Run
+from dist_swsp.tasks.defaults import load_settings
+
+
+def test_overrides_beat_the_recipe(tmp_path):
+    (tmp_path / "recipe.yaml").write_text("seed: 4\ndata:\ntrain:\n  lr: 1e-3\n  epochs: 2\n")
+    settings = load_settings(tmp_path / "recipe.yaml", ["train.epochs=7", "data.columns=[a,2,c]"])
+    assert (settings.seed, settings.train.lr, settings.train.epochs) == (4, 0.001, 7)
+    assert settings.data.columns == ["a", 2, "c"]
+
+
+@pytest.mark.parametrize(
+    ("entities", "given", "expected"),
+    [
+        (500, [], ("P200", "adversarial", "adam", 0.005)),
+        (40, [], ("E400:complex", "softmax", "adam", 0.01)),
+        (40, ["model.spaces=P8", "train.optimizer=adagrad"], ("P8", "adversarial", "adagrad", 0.07)),
+        (500, ["model.spaces=E8:complex", "train.lr=0.3"], ("E8:complex", "softmax", "adagrad", 0.3)),
+        (500, ["model.score=complex", "train.lr=0.02"], ("E200", "softmax", "adam", 0.02)),
+        (40, ["train.relation_loss=0.5"], ("E400:complex", "softmax", "adam", 0.01)),
+        (40, ["model.k=3"], ("P100*2,D100*2,E100", "adversarial", "adagrad", 0.15)),
+        (40, ["adapt=false"], ("P100*2,D100*2,E100", "adversarial", "adagrad", 0.15)),
+    ],
+)
+def test_the_data_decides_only_what_is_not_given(tmp_path, entities, given, expected):
+    data = write_triples(
+        tmp_path / "all.tsv", np.random.default_rng(0).integers([entities, 3, entities], size=(1500, 3))
+    )
+    swsp("train", "--data", data, "--out", tmp_path / "run", "train.max_steps=1", *given)
+    swsp("train", "--out", tmp_path / "run", "--resume", "train.max_steps=2")
+    found = Run(tmp_path / "run").settings
+    assert (found.model.spaces, found.train.loss, found.train.optimizer, found.train.lr) == expected
