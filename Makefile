@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 2
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: install install-dev demo test lint docs
@@ -23,8 +24,9 @@ install-dev: .venv/.installed-dev
 demo: install
 	.venv/bin/deepspeed launch/train.py --deepspeed_config configs/ds.json
 
+# Each test file stays in one worker, so that the runs and launches that its tests share are made once.
 test: install-dev
-	.venv/bin/pytest
+	.venv/bin/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: install-dev
 	.venv/bin/ruff check .

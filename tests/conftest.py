@@ -1,6 +1,8 @@
+import gc
 import os
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests start more ranks than a machine has GPUs
+os.environ["OMP_WAIT_POLICY"] = "passive"  # threads that spin are many times slower when other tests share the cores
 
 import pytest
 import torch
@@ -9,6 +11,21 @@ from helpers import SMALL, swsp
 from dist_swsp.config.settings import Settings
 from dist_swsp.ops import backend
 from dist_swsp.tasks.datasets import resolve
+
+SLOWEST = "test_ranks.py", "test_docs.py", "test_launchers.py"
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the slowest files, so that the workers of `make test`, which take a file at a time, end together."""
+    place = {name: number for number, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: place.get(item.path.name, len(SLOWEST)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_garbage_collection():
+    """Training collects garbage between models. Spare it from searching all the libraries' objects each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -136,6 +136,7 @@ def memory(group, dataset, folder):
 
 
 def main(out, small, large):
+    outboxes.SPINS = 10  # there are more ranks than cores, so one that waits should soon give up its own
     with joined() as group:
         result = {name: scenario(name, group) for name in SCENARIOS}
         result["shares memory"] = group.outboxes is not None

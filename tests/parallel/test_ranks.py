@@ -26,11 +26,12 @@ def results(folder, graph):
     swsp("prepare", folder / "raw", "--out", folder / "large")
 
     def work(ranks):
-        return launch(ranks, "tests/rank_worker.py", folder / str(ranks), graph.path, folder / "large")
+        done = launch(ranks, "tests/rank_worker.py", folder / str(ranks), graph.path, folder / "large", by="torchrun")
+        assert done.returncode == 0, done.stderr
 
+    work(1)  # it compiles the kernels, which every rank would otherwise do for itself
     with ThreadPoolExecutor(2) as pool:  # ranks spend much of their time waiting for one another
-        for done in pool.map(work, reversed(LAYOUTS)):
-            assert done.returncode == 0, done.stderr
+        list(pool.map(work, reversed(LAYOUTS[1:])))
     return {ranks: [torch.load(folder / f"{ranks}/{rank}.pt") for rank in range(ranks)] for ranks in LAYOUTS}
 
 

@@ -225,7 +225,7 @@ def test_a_user_who_has_every_item_is_no_trouble(loss, tmp_path):
 
 def test_two_ranks_train_rank_and_recommend_as_one_does(clubs, tmp_path):
     options = "--data", clubs.path, *SMALL, "train.max_steps=10", "train.history=4", "train.lr=0.03"
-    done = launch(2, "launch/train.py", "--out", tmp_path / "two", *options)
+    done = launch(2, "launch/train.py", "--out", tmp_path / "two", *options, by="torchrun")
     assert done.returncode == 0, done.stderr
     swsp("train", "--out", tmp_path / "one", *options)
     one, two = metrics(tmp_path / "one"), metrics(tmp_path / "two")
