@@ -1,4 +1,4 @@
-"""Spares each step the page faults of fresh temporaries, which otherwise take a fifth of its time on a CPU."""
+"""Tunes malloc, so that a step does not page-fault on fresh temporaries. That takes a fifth of its time on a CPU."""
 
 import ctypes
 import platform

@@ -1,4 +1,4 @@
-"""What a model is asked with and answers with, in Python and as JSON."""
+"""The types of a model's answers, in Python and as JSON, and checks of a query's arguments."""
 
 from numbers import Integral
 from typing import Any, NotRequired, TypedDict
@@ -7,6 +7,8 @@ from dist_swsp.core.errors import UserError
 
 
 class SpaceScore(TypedDict):
+    """One space's part in a result's score."""
+
     space: int  # its place in the signature, from 0
     kind: str  # such as P100
     weight: float
@@ -14,6 +16,8 @@ class SpaceScore(TypedDict):
 
 
 class Result(TypedDict):
+    """One candidate that answers a query."""
+
     name: str
     score: float
     label: NotRequired[str]  # if display labels were given and have it
@@ -23,7 +27,7 @@ class Result(TypedDict):
 
 
 class Answer(TypedDict):
-    """It repeats the query. One that the model knows nothing of is `untrained`, and has no results."""
+    """A query with its results. If the model knows nothing of the query, it is `untrained` and has no results."""
 
     head: NotRequired[str | None]
     relation: NotRequired[str]
@@ -39,12 +43,14 @@ class Answer(TypedDict):
 
 
 def as_name(given: Any) -> str:
+    """Return a name or a text as a string. An integer is accepted too."""
     if not isinstance(given, str | Integral):
         raise UserError(f"A name or a text is a string or an integer, and not {given!r:.80}.")
     return str(given)
 
 
 def checked_k(k: Any) -> int:
+    """Return the number of results to give, after checking that it is a positive integer."""
     if not isinstance(k, Integral) or int(k) < 1:
         raise UserError(f"k must be a whole number of at least 1, not {k!r}.")
     return int(k)

@@ -1,4 +1,4 @@
-"""What every task hands to the model: queries and targets as bags of feature ids."""
+"""The batch that every task hands to the model. Queries and targets are bags of feature ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,10 +25,12 @@ class Bags:
 
     @classmethod
     def ragged(cls, ids: Tensor, lengths: Tensor, weights: Tensor) -> Self:
+        """Make bags from all their ids end to end, the length of each bag, and a weight for each id."""
         return cls(ids, F.pad(lengths.cumsum(0), (1, 0)), weights)
 
     @classmethod
     def joined(cls, pieces: Sequence["Bags"]) -> "Bags":
+        """Concatenate several sets of bags."""
         ids = torch.cat([bags.ids for bags in pieces])
         if all(bags.offsets is None for bags in pieces):
             return cls(ids)
@@ -37,7 +39,7 @@ class Bags:
         return cls.ragged(ids, torch.cat(lengths), torch.cat(weights))
 
     def take(self, index: Tensor) -> "Bags":
-        """The bags at `index`, which may repeat."""
+        """Return the bags at `index`, which may repeat."""
         if self.offsets is None or self.weights is None:
             return Bags(self.ids.index_select(0, index))
         lengths = self.offsets.diff()[index]
@@ -52,7 +54,7 @@ class Bags:
         return replace(self, ids=self.ids + amounts)
 
     def copies(self, amounts: Tensor) -> "Bags":
-        """All bags with the first amount added to their ids, then with the second, and so on."""
+        """Repeat all bags once for each amount, adding that amount to the ids of its copy."""
         ids = (amounts[:, None] + self.ids).flatten()
         if self.offsets is None or self.weights is None:
             return Bags(ids)
@@ -61,7 +63,7 @@ class Bags:
 
 @dataclass(frozen=True)
 class Picked:
-    """Stands for rows[index], which whoever uses them gathers on the way."""
+    """A lazy rows[index]. The operation that uses the rows gathers them as it goes, which saves a copy."""
 
     rows: Tensor
     index: Tensor
@@ -91,10 +93,11 @@ class Batch:
 
     @property
     def of_single_ids(self) -> bool:
+        """Whether every query, target and negative is one id, so that the batch has fixed shapes."""
         return all(bags.offsets is None for bags in (self.queries, self.targets, self.negatives))
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    """A copy to a GPU goes through pinned memory, so that the host can run ahead and prepare the next steps."""
+    """Return an array as a tensor on a device. A copy to a GPU uses pinned memory, so the host need not wait."""
     tensor = torch.from_numpy(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

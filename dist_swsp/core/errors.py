@@ -11,6 +11,6 @@ class UserError(click.ClickException):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error, with the known names nearest to a mistyped one."""
+    """Return a sentence to append to an error, which lists the known names nearest to a mistyped one."""
     nearest = difflib.get_close_matches(name, list(known), n=3, cutoff=0.4)
     return f" Nearest: {', '.join(map(repr, nearest))}." if nearest else ""

@@ -5,7 +5,7 @@ Points lie along the last axis; k and every scalar keep that axis with size one,
 
 The first half works on inner products alone (xx is <x, x>, xy is <x, y>), so that a matrix product can feed it.
 The second half is the same maths on vectors. Nothing branches on a tensor's value, so kernels can call the first half
-too (ops/formulas.py).
+too (docs/kernels.md).
 """
 
 import torch
@@ -18,15 +18,17 @@ TINY = 1e-7  # floor of a denominator that vanishes only at the ball's edge or a
 
 
 def dot(x: Tensor, y: Tensor) -> Tensor:
+    """Return <x, y> along the last axis, which is kept with size one."""
     return (x * y).sum(-1, keepdim=True)
 
 
 def square(x: Tensor) -> Tensor:
+    """Return <x, x> along the last axis, which is kept with size one."""
     return dot(x, x)
 
 
 def exp_scale(vv: Tensor, k: Tensor) -> Tensor:
-    """The factor s with exp_0(v) = s v."""
+    """Return the factor s with exp_0(v) = s v."""
     angle = (k.abs() * vv).clamp_min(FLAT).sqrt()
     on_sphere = angle.tan().clamp(-POLE, POLE)
     in_ball = angle.tanh().clamp_max(1 - EDGE)
@@ -34,30 +36,30 @@ def exp_scale(vv: Tensor, k: Tensor) -> Tensor:
 
 
 def log_scale(xx: Tensor, k: Tensor) -> Tensor:
-    """The factor s with log_0(x) = s x."""
+    """Return the factor s with log_0(x) = s x."""
     radius = (k.abs() * xx).clamp_min(FLAT).sqrt()
     return torch.where(k > 0, radius.atan(), radius.clamp_max(1 - EDGE).atanh()) / radius
 
 
 def conformal(xx: Tensor, k: Tensor) -> Tensor:
-    """1 / (1 + k|x|²): half the conformal factor at x."""
+    """Return 1 / (1 + k|x|²), which is half the conformal factor at x."""
     return (1 + k * xx).clamp_min(TINY).reciprocal()
 
 
 def chord_scale(k: Tensor) -> Tensor:
-    """The 4 of the squared chord. An `E` space has 1, as its distance is half of the flat limit's."""
+    """Return the constant factor of the squared chord: 4, or 1 in an `E` space, whose distance is |x - y|."""
     return torch.where(k.eq(0), 1.0, 4.0).type_as(k)
 
 
 def mobius_weights(xx: Tensor, xy: Tensor, yy: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The factors a and b with x ⊕ y = a x + b y, and |x ⊕ y|²."""
+    """Return the factors a and b with x ⊕ y = a x + b y, and |x ⊕ y|²."""
     kxx, kyy, common = k * xx, k * yy, 1 - 2 * k * xy
     denominator = (common + kxx * kyy).clamp_min(TINY)
     return (common - kyy) / denominator, (1 + kxx) / denominator, (xx + 2 * xy + yy).clamp_min(0) / denominator
 
 
 def chord_to_arc(chord: Tensor, k: Tensor) -> Tensor:
-    """The squared distance of two points from their squared chord, 4 conformal(x) conformal(y) |x - y|²."""
+    """Return the squared distance of two points from their squared chord, 4 conformal(x) conformal(y) |x - y|²."""
     length, fixed = chord.detach().clamp_min(0), k.detach()  # rounding can take equal points below zero
     bend = length * (fixed / 4)
     cos = (1 - bend).clamp_min(TINY).sqrt()  # cos or cosh of half the angle between the points
@@ -81,10 +83,12 @@ def mobius_add(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
 
 
 def expmap0(v: Tensor, k: Tensor) -> Tensor:
+    """Map a tangent vector at the origin to a point."""
     return exp_scale(square(v), k) * v
 
 
 def logmap0(x: Tensor, k: Tensor) -> Tensor:
+    """Map a point to its tangent vector at the origin."""
     return log_scale(square(x), k) * x
 
 

@@ -1,17 +1,17 @@
-"""Writing files so that a reader sees all of them or nothing, and reading the versioned ones back."""
+"""Writes files so that a reader sees all of them or nothing, and reads versioned JSON back."""
 
-import fcntl
 import json
 import os
 import re
 import shutil
-import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+from filelock import FileLock, Timeout
 
 from dist_swsp.core.errors import UserError
 
@@ -27,6 +27,7 @@ def contents(folder: Path) -> list[Path]:
 
 
 def require_free(folder: Path, advice: str = "Choose another --out.") -> None:
+    """Raise a UserError unless the folder is absent or empty."""
     if folder.exists() and (not folder.is_dir() or contents(folder)):
         raise UserError(f"{folder} already exists, and is never overwritten. {advice}")
 
@@ -39,21 +40,20 @@ def require_own(path: Path, mark: bytes, what: str) -> None:
                 raise UserError(f"{path} exists and is not an earlier {what}. Choose another --out.")
 
 
-def lock(path: Path, wait: float = 0) -> IO[str]:
-    """Claim a folder or a file until the returned file is closed or the process dies."""
-    file, deadline = (path / LOCK if path.is_dir() else path).open("a"), time.monotonic() + wait
-    while True:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return file
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                file.close()
-                raise UserError(f"Another job is writing to {path}.") from None
-            time.sleep(0.2)
+def lock(path: Path, wait: float = 0) -> ExitStack:
+    """Lock a folder or a file until the result is closed or the process dies. Wait up to `wait` seconds for it."""
+    file, held = path / LOCK if path.is_dir() else path, ExitStack()
+    try:
+        # The file must stay: LOCK marks a half-made run as ours, and a scratch file is its own lock.
+        # That option also rules out filelock's soft lock, which would outlive a killed job.
+        held.enter_context(FileLock(file, wait, thread_local=False, preserve_lock_file=True))
+    except Timeout:
+        raise UserError(f"Another job is writing to {path}.") from None
+    return held
 
 
 def scratch_name(target: Path) -> Path:
+    """Return a unique hidden path beside `target`, to write to until the content is complete."""
     return target.with_name(f".{target.name}.{uuid.uuid4().hex}{PARTIAL}")
 
 
@@ -91,7 +91,7 @@ def _remove(path: Path) -> None:
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose contents become `folder` if the block succeeds. That must be absent or empty."""
+    """Yield a scratch folder whose contents become `folder` if the block succeeds. That must be absent or empty."""
     inside = folder.exists()  # it may be a mount point or the working directory, which cannot be replaced
     with _scratch(folder / "new" if inside else folder, partial(Path.mkdir, parents=True)) as scratch:
         yield scratch
@@ -114,7 +114,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """A scratch file that replaces `path` if the block succeeds. A device or a pipe is written directly."""
+    """Yield a scratch file that replaces `path` if the block succeeds. A device or a pipe is written directly."""
     if path.exists() and not path.is_file():
         yield path
         return
@@ -127,16 +127,18 @@ def new_file(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write a JSON file atomically."""
     with new_file(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON object from a file, and refuse it if its `format` is above `newest`."""
     return parse_versioned(path.read_bytes(), newest, path)
 
 
 def parse_versioned(text: bytes, newest: int, path: Path) -> dict[str, Any]:
-    """A JSON object whose `format` this release can read."""
+    """Parse a JSON object, and refuse it if its `format` is above `newest`. Errors name `path`."""
     try:
         content = json.loads(text)
         version = int(content["format"])

@@ -1,4 +1,4 @@
-"""What a score can ask of its candidates, whether each query has its own or all share them.
+"""The two kinds of candidates that a score compares queries with. `Targets` and `Shared` have the same methods.
 
 Shapes: M queries sorted by space and relation, G runs of one space and relation, S spaces, C candidates, D dimensions.
 """
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.ops.distance import closeness, own_closeness
+from dist_swsp.ops.distance import closeness, paired_closeness
 from dist_swsp.ops.products import dots, products, squares, transposed, unit
 from dist_swsp.ops.runs import Runs
 from dist_swsp.ops.separations import length, separations
@@ -18,7 +18,7 @@ from dist_swsp.ops.separations import length, separations
 
 @dataclass(frozen=True)
 class Groups:
-    """Queries with one space and one relation share parameters and a curvature; work on those is done once."""
+    """The queries, grouped by space and relation. A group shares its relation's parameters and its curvature."""
 
     runs: Runs
     spaces: Runs  # the longer runs of one space
@@ -33,30 +33,35 @@ class Groups:
 
 @dataclass(frozen=True)
 class Targets:
-    """One candidate for each query."""
+    """One candidate for each query. Each method returns [M, 1]."""
 
     vectors_MD: Tensor
 
     @property
     def units(self) -> "Targets":
+        """The same candidates, scaled to length 1."""
         return Targets(unit(self.vectors_MD))
 
     def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
+        """Return the inner product of each query with its candidate."""
         return dots(queries_MD, self.vectors_MD)[0]
 
     def squares(self, groups: Groups) -> Tensor:
+        """Return the squared norm of each query's candidate."""
         return squares(self.vectors_MD)[:, None]
 
     def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
-        return own_closeness(queries_MD, constant_M1, slope_M1, self.vectors_MD, groups.curvature_G1, groups.runs)
+        """Return minus the squared geodesic distance, for queries in the form that `translate` gives."""
+        return paired_closeness(queries_MD, constant_M1, slope_M1, self.vectors_MD, groups.curvature_G1, groups.runs)
 
     def separations(self, queries_MD: Tensor, groups: Groups, paired: bool) -> Tensor:
+        """Return the L1 distance or, with `paired`, the sum of the moduli of the complex differences."""
         return length(queries_MD - self.vectors_MD, paired)[:, None]
 
 
 @dataclass(frozen=True)
 class Shared:
-    """The same candidates for all queries of a space, which makes most scores a matrix product."""
+    """The same C candidates for all queries of a space. The methods are those of `Targets`, and return [M, C]."""
 
     spaces_S: Tensor
     vectors_SCD: Tensor
@@ -70,7 +75,7 @@ class Shared:
         return squares(self.vectors_SCD)
 
     def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
-        return products(queries_MD, self.vectors_SCD, groups.spaces, self._slots(groups.spaces.keys), self._turned)
+        return products(queries_MD, self.vectors_SCD, groups.spaces, self._slots(groups.spaces.keys), self._transposed)
 
     def squares(self, groups: Groups) -> Tensor:
         return self.squares_SC.index_select(0, groups.spaces.spread(self._slots(groups.spaces.keys)))
@@ -83,7 +88,7 @@ class Shared:
         return separations(queries_MD, self.vectors_SCD, groups.spaces.spread(self._slots(groups.spaces.keys)), paired)
 
     @cached_property
-    def _turned(self) -> np.ndarray | None:
+    def _transposed(self) -> np.ndarray | None:
         return transposed(self.vectors_SCD)
 
     def _slots(self, spaces: Tensor) -> Tensor:

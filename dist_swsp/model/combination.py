@@ -1,4 +1,4 @@
-"""Makes one score of the spaces' scores: a sum, or the paper's equation 11. Shapes are as in switch.py."""
+"""Combines the spaces' scores into one, by a sum or by the paper's equation 11. Shapes are as in switch.py."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from dist_swsp.model.gate import Routing
 
 
 def factors(routing: Routing, settings: ModelSettings) -> Tensor:
-    """[B, K]: the gate's weights, or else ones, through which it still learns from the task."""
+    """Return the factors [B, K] of the spaces' scores: the gate's weights, or ones that carry the gate's gradient."""
     if _weighted(settings):
         return routing.weights_BK
     if not routing.logits_BN.requires_grad:
@@ -18,10 +18,12 @@ def factors(routing: Routing, settings: ModelSettings) -> Tensor:
 
 
 def is_sum(settings: ModelSettings) -> bool:
+    """Whether the spaces' scores are added, and not combined by logsumexp."""
     return settings.combine == "sum" or settings.k == 1
 
 
 def combined(scores_BKC: Tensor, routing: Routing, settings: ModelSettings) -> Tensor:
+    """Combine each sample's scores in its K spaces into scores [B, C]."""
     if _weighted(settings) and not is_sum(settings):
         return (scores_BKC + routing.log_weights()[:, :, None]).logsumexp(1)
     terms_BKC = scores_BKC * factors(routing, settings)[:, :, None]
@@ -29,7 +31,7 @@ def combined(scores_BKC: Tensor, routing: Routing, settings: ModelSettings) -> T
 
 
 def combined_by_pair(scores_BNC: Tensor, routing: Routing, settings: ModelSettings) -> Tensor:
-    """From the scores in all spaces, and a routing for each of the B x C pairs."""
+    """Combine the scores in all N spaces into [B, C], given a routing for each pair of a query and a candidate."""
     active = scores_BNC.mT.flatten(0, 1).gather(1, routing.spaces_BK)
     return combined(active[:, :, None], routing, settings).view(len(scores_BNC), scores_BNC.shape[2])
 

@@ -15,6 +15,8 @@ from dist_swsp.ops.rows import add_picked, pick
 
 @dataclass(frozen=True)
 class GateInputs:
+    """The trunk vectors that the gate reads."""
+
     relations: Tensor  # the vectors of the distinct relations
     relation_B: Tensor  # which of them is each sample's
     queries: Tensor  # a vector for each sample
@@ -22,6 +24,8 @@ class GateInputs:
 
 @dataclass(frozen=True)
 class Routing:
+    """The gate's choice for a batch: each sample's K spaces and their weights."""
+
     spaces_BK: Tensor
     weights_BK: Tensor  # each sample's sum to one
     logits_BN: Tensor
@@ -29,17 +33,18 @@ class Routing:
 
     @classmethod
     def everywhere(cls, samples: int, spaces: int, device: torch.device) -> "Routing":
-        """Every sample in every space, with equal weights."""
+        """Route every sample to every space, with equal weights."""
         every = torch.arange(spaces, device=device)
         even = torch.full((spaces,), 1 / spaces, dtype=torch.float32, device=device)
         weights_BN, totals_2N = even.expand(samples, spaces), samples * torch.stack([even, spaces * even])
         return cls(every.expand(samples, spaces), weights_BN, weights_BN, totals_2N)
 
     def probabilities(self) -> Tensor:
-        """[B, N]: the softmax over all spaces."""
+        """Return the softmax [B, N] of the logits over all spaces."""
         return self.logits_BN.softmax(1)
 
     def log_weights(self) -> Tensor:
+        """Return the logarithms of the weights [B, K], computed from the logits for accuracy."""
         return self.logits_BN.gather(1, self.spaces_BK).log_softmax(1)
 
     def detach(self) -> "Routing":
@@ -63,11 +68,11 @@ class Gate(nn.Module):
 
     @property
     def work(self) -> int:
-        """The multiplications for a sample. Relations meet the first matrix once each, and not once a sample."""
+        """The number of multiplications for a sample. The relations' product is made once a batch, and is left out."""
         return self.weight[1:].numel()
 
     def forward(self, inputs: GateInputs) -> Tensor:
-        """[B, 2N]."""
+        """Return [B, 2N]: each space's logit, and then each space's raw noise level."""
         of_relation, *of_query = self.weight
         outputs = torch.addmm(self.bias, inputs.relations, of_relation).float()  # float() ends autocast
         if not of_query:
@@ -81,5 +86,5 @@ def zero_parameter(*shape: int, device: torch.device) -> nn.Parameter:
 
 
 def imbalance(totals_N: Tensor) -> Tensor:
-    """The squared coefficient of variation along the last axis."""
+    """Return the squared coefficient of variation along the last axis, which is zero for an even load."""
     return (totals_N / totals_N.mean(-1, keepdim=True)).var(-1, correction=0)

@@ -1,6 +1,12 @@
-"""Losses. Each takes the target's score [B], the negatives' [B, C] and which of those are valid, and gives [B]."""
+"""The losses of a target against its negatives.
+
+To add a loss, write a function here and enter it in LOSSES; `train.loss` then accepts its name. The function takes the
+targets' scores [B], the negatives' scores [B, C], the mask of valid negatives [B, C] and the training settings. It
+returns each sample's loss [B]. Plain torch will do.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,55 +16,68 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.ops.negatives import logsumexp, mean_excess, mean_softplus
 
 
+@dataclass(frozen=True)
+class Loss:
+    """A loss function, with what the trainer needs to know about it."""
+
+    function: Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]
+    reads: tuple[str, ...] = ()  # the `train` settings that it uses; with "scale", the scores are multiplied by that
+    pointwise: bool = False  # whether it compares scores with zero, and not with the target's score
+    exhaustive: bool = False  # whether its negatives are all candidates, and not a sample of them
+
+    def __call__(self, target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
+        return self.function(target_B, negatives_BC, valid_BC, settings)
+
+    def of_self(self, target_B: Tensor, self_score_B: Tensor) -> Tensor:
+        """Return the loss of scoring each query highly as its own answer."""
+        return F.softplus(self_score_B if self.pointwise else self_score_B - target_B)
+
+
 def logistic(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """Equation 14 of the paper, averaged over the target and its negatives."""
+    """Return the logistic loss (equation 14 of the paper), averaged over the target and its negatives."""
     count_B = valid_BC.sum(1)
     return (F.softplus(-target_B) + count_B * mean_softplus(negatives_BC, valid_BC, 0.0)) / (1 + count_B)
 
 
 def adversarial(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """The negatives weigh as much as the target in all, and the harder ones more (Sun et al. 2019)."""
+    """Return the self-adversarial loss (Sun et al. 2019), in which harder negatives weigh more."""
     return F.softplus(-target_B) + mean_softplus(negatives_BC, valid_BC, settings.temperature)
 
 
 def softmax(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """Cross-entropy. It is the full softmax when the negatives are all candidates."""
+    """Return the cross-entropy. It is the full softmax when the negatives are all candidates."""
     return F.softplus(logsumexp(negatives_BC, valid_BC) - target_B)
 
 
 def hinge(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """Equation 16 of the paper with its sign put right, averaged over the negatives."""
+    """Return the hinge loss (equation 16 of the paper, with its sign corrected), averaged over the negatives."""
     excess_BC = (negatives_BC + (settings.margin - target_B)[:, None]).relu()
     return (excess_BC * valid_BC).sum(1) / valid_BC.sum(1).clamp_min(1)
 
 
 def margin(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """StarSpace's: the hinge, averaged over the negatives that violate it, so that the last few still count."""
+    """Return StarSpace's loss: the hinge averaged over the negatives that violate it, so the last few still count."""
     return mean_excess(negatives_BC, target_B - settings.margin, valid_BC)
 
 
 def bpr(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
-    """Bayesian personalised ranking (Rendle et al. 2009), averaged over the negatives."""
+    """Return the loss of Bayesian personalised ranking (Rendle et al. 2009), averaged over the negatives."""
     return mean_softplus(negatives_BC - target_B[:, None], valid_BC, 0.0)
 
 
-def self_loss(target_B: Tensor, self_score_B: Tensor, settings: TrainSettings) -> Tensor:
-    """Of a query as its own answer. The logistic losses set a bar at zero, and the others at the target's score."""
-    return F.softplus(self_score_B if settings.loss in ("adversarial", "logistic") else self_score_B - target_B)
-
-
-LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]] = {
-    "logistic": logistic,
-    "adversarial": adversarial,
-    "hinge": hinge,
-    "margin": margin,
-    "bpr": bpr,
-    "softmax": softmax,
-    "full_softmax": softmax,
+LOSSES: dict[str, Loss] = {
+    "logistic": Loss(logistic, pointwise=True),
+    "adversarial": Loss(adversarial, reads=("temperature",), pointwise=True),
+    "hinge": Loss(hinge, reads=("margin",)),
+    "margin": Loss(margin, reads=("margin",)),
+    "bpr": Loss(bpr),
+    "softmax": Loss(softmax, reads=("scale",)),
+    "full_softmax": Loss(softmax, reads=("scale",), exhaustive=True),
 }
 
 
-def loss_named(name: str) -> Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]:
+def loss_named(name: str) -> Loss:
+    """Return the loss of this name, or raise a UserError that lists the known ones."""
     if name not in LOSSES:
         raise UserError(f"Invalid setting: train.loss={name!r} is not one of {', '.join(map(repr, LOSSES))}.")
     return LOSSES[name]

@@ -47,21 +47,21 @@ class PaperGate(nn.Module):
 
     @property
     def work(self) -> int:
-        """The multiplications for a sample."""
+        """The number of multiplications for a sample."""
         return math.prod(self.shape) * len(self.bias)
 
     def forward(self, vectors: Sequence[Tensor]) -> Tensor:
-        """[B, 2N]."""
+        """Return [B, 2N]: each space's logit, and then each space's raw noise level."""
         if self.layer == "conv2d":
             vectors = [F.pad(rows, (0, self.shape[1] - rows.shape[1])) for rows in vectors]
         return linear(torch.cat(list(vectors), dim=1), self._folded()) + self.bias
 
     def candidates(self, vectors: Sequence[Tensor]) -> Tensor:
-        """[C, 2N]: what each candidate adds to a query's outputs, in the linear layer that reads both."""
+        """Return [C, 2N]: what each candidate adds to a query's outputs, if the gate reads pairs."""
         return (torch.cat(list(vectors), dim=1) @ self.of_candidate).float()
 
     def _folded(self) -> Tensor:
-        """Both layers are linear, so they make one matrix, and no sample need be convolved."""
+        """Fold the convolution and the linear layer into one matrix, so that no sample need be convolved."""
         if self.layer == "linear":
             return self.weight
         maps = self.weight.T.reshape(2, -1, *self.mapped).transpose(0, 1)

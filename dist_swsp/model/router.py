@@ -1,4 +1,4 @@
-"""Runs whichever gate the settings name on what it reads. Shapes are as in switch.py."""
+"""Chooses each sample's spaces, with whichever gate the settings name. Shapes are as in switch.py."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -17,7 +17,10 @@ from dist_swsp.ops.gating import noisy_top_k
 
 
 class Router:
-    """The methods that read the spaces are collective. Noise is added only for a training batch."""
+    """Builds the gate and feeds it its inputs. Noise is added only for a training batch.
+
+    The paper's gates look up rows in the spaces, so all ranks must call the methods together.
+    """
 
     def __init__(self, settings: ModelSettings, trunk: Trunk, stacks: Sequence[Stack], seed: int) -> None:
         self.stacks, self.n, self.k = stacks, len(settings.signature), settings.k or 1
@@ -37,7 +40,11 @@ class Router:
     def route(
         self, inputs: GateInputs | None, queries: Side, relations: Tensor, batch: Batch | None = None
     ) -> tuple[Routing, Tensor | None]:
-        """Where the queries go. If pairs are routed, that is everywhere, with the queries' part of the outputs."""
+        """Return the queries' routing, and None unless the gate reads pairs.
+
+        Such a gate can choose only once it sees the candidates. The queries then go to every space, and the second
+        result is their part of the gate's outputs.
+        """
         if isinstance(self.gate, PaperGate):
             outputs = self.gate(self.vectors(queries, relations))
         else:
@@ -48,22 +55,23 @@ class Router:
         return self.choose(outputs[:, None], noise), None
 
     def route_pairs(self, of_queries: Tensor, targets: Side, negatives: Side, batch: Batch) -> tuple[Routing, Routing]:
-        """A routing for each query with its target, and for each query with each negative."""
+        """Return a routing for each query with its target, and one for each query with each negative."""
         noise = keyed.normal(batch.noise_key, batch.positions, (1 + len(negatives.bags)) * self.n)
         of_targets, of_negatives = (cast(Tensor, self.candidates(side)) for side in (targets, negatives))
-        own = self.choose((of_queries + of_targets)[:, None], noise[:, : self.n])
-        return own, self.choose(of_queries[:, None] + of_negatives, noise[:, self.n :])
+        of_paired = self.choose((of_queries + of_targets)[:, None], noise[:, : self.n])
+        return of_paired, self.choose(of_queries[:, None] + of_negatives, noise[:, self.n :])
 
     def candidates(self, side: Side) -> Tensor | None:
-        """[C, 2N]: their part of the outputs, if each pair has its own routing."""
+        """Return the candidates' part [C, 2N] of the gate's outputs, or None unless the gate reads pairs."""
         return self.gate.candidates(self.vectors(side)) if isinstance(self.gate, PaperGate) and self.by_pair else None
 
     def choose(self, outputs_BC2N: Tensor, noise: Tensor | None = None) -> Routing:
+        """Choose the top K spaces from the gate's outputs, for each of the B x C rows."""
         outputs = outputs_BC2N.flatten(0, 1)
         noise = outputs.new_zeros(len(outputs), self.n) if noise is None else noise.reshape(-1, self.n)
         return Routing(*noisy_top_k(outputs, noise, self.k))
 
     def vectors(self, side: Side, relations: Tensor | None = None) -> list[Tensor]:
-        """The side's in each space, each followed by those of its relations."""
+        """List the side's vectors in each space, each followed by the relations' vectors in that space."""
         found = {space: rows for stack in self.stacks for space, rows in stack.vectors(side, relations).items()}
         return [rows for space in range(self.n) for rows in found[space]]

@@ -1,4 +1,8 @@
-"""How a space scores queries against candidates. A new score is a class here, with its name in SCORES.
+"""The scoring functions, by which a space compares queries with candidates.
+
+To add a score, subclass `Score` here and enter an instance in SCORES; `model.score` then accepts its name. Declare a
+relation's parameters in `relation_fields`, apply them to the heads in `encode`, and override `compare` unless it is an
+inner product. Plain torch will do, and `DistMult` is a short example.
 
 Shapes are as in candidates.py. The biases are added later, to the spaces' combined score.
 """
@@ -26,7 +30,7 @@ Terms = tuple[Tensor, ...]
 
 
 class Score:
-    """<h, t>, whatever the relation. The other scores replace some of its parts."""
+    """Scores by <h, t>, whatever the relation. It is also the base class of the other scores."""
 
     curved = False  # whether it also works in P and D spaces
     distance = False  # such scores are never positive, so they need biases
@@ -36,27 +40,30 @@ class Score:
     not_for_gate: tuple[str, ...] = ()  # relation fields that the paper's gates do not read
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
-        """A relation's parameters in one space."""
+        """Declare a relation's parameters in one space. `spread` is the range of an entity's initial values."""
         return {}
 
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
-        """All that `compare` needs of the queries."""
+        """Apply the relations to the heads, and return all that `compare` needs of the queries.
+
+        `relations_G` has a row for each group, and `groups.runs.members` gives each query's group.
+        """
         return (heads_MD,)
 
     def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
-        """Scores [M, C]. Higher is better."""
+        """Return the scores [M, C] of encoded queries against candidates. Higher is better."""
         return candidates.inner(queries[0], groups)
 
     def factors(self, relations_G: Rows) -> list[Tensor]:
-        """The relations' vectors that regularisation shrinks."""
+        """Return the relations' vectors that regularisation shrinks."""
         return []
 
     def between(self, heads_MD: Tensor, tails_MD: Tensor) -> Tensor:
-        """If it has a factor: the vector whose inner product with any relation's is the score."""
+        """Return the vector whose inner product with a relation's factor is the score. A bilinear score needs it."""
         raise NotImplementedError
 
     def size(self, vectors: Tensor, power: int) -> Tensor:
-        """For each row, the sum of its numbers' moduli to a power."""
+        """Return each row's sum of moduli to the power 2 or 3, for regularisation."""
         if power == 2:
             return squares(vectors)
         moduli = vectors.unflatten(1, (-1, self.parts)).square().sum(2).clamp_min(geometry.FLAT)
@@ -64,7 +71,7 @@ class Score:
 
 
 class Cosine(Score):
-    """<h, t> / |h| |t|. It is 0 for an empty bag."""
+    """Scores by <h, t> / |h| |t|, which is 0 for an empty bag."""
 
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
         return (unit(heads_MD),)
@@ -74,7 +81,7 @@ class Cosine(Score):
 
 
 class Additive(Score):
-    """<h + r, t>: StarSpace's bag of an entity and a relation."""
+    """Scores by <h + r, t>, as StarSpace does with a bag of an entity and a relation."""
 
     def relation_fields(self, dim: int, spread: float) -> dict[str, Field]:
         return {"shift": Field(dim, "relation", spread)}
@@ -84,7 +91,7 @@ class Additive(Score):
 
 
 class DistMult(Score):
-    """<h r, t>."""
+    """Scores by <h r, t>, where h r is the elementwise product."""
 
     bilinear = True
 
@@ -103,7 +110,7 @@ class DistMult(Score):
 
 
 class ComplEx(Score):
-    """Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
+    """Scores by Re <h r, conj t>, with a vector's neighbouring coordinates as real and imaginary parts."""
 
     bilinear, multiple, parts = True, 2, 2
 
@@ -122,7 +129,7 @@ class ComplEx(Score):
 
 
 class QuatE(DistMult):
-    """<h ⊗ r / |r|, t>, with a vector's quarters as the parts of quaternions."""
+    """Scores by <h ⊗ r / |r|, t>, with a vector's quarters as the parts of quaternions."""
 
     bilinear, multiple = False, 4
 
@@ -138,13 +145,13 @@ class QuatE(DistMult):
 
 
 class Distance(Score):
-    """-d²(exp h, exp t), whatever the relation: equation 15 of the paper."""
+    """Scores by -d²(exp h, exp t), whatever the relation. This is equation 15 of the paper."""
 
     curved = distance = True
 
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
-        still = heads_MD.new_zeros(len(groups.space_G), heads_MD.shape[1])
-        return translate(heads_MD, still, still, groups.curvature_G1, groups.runs)
+        no_shift = heads_MD.new_zeros(len(groups.space_G), heads_MD.shape[1])
+        return translate(heads_MD, no_shift, no_shift, groups.curvature_G1, groups.runs)
 
     def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
         vectors, constant, slope = queries
@@ -152,7 +159,10 @@ class Distance(Score):
 
 
 class SwisE(Distance):
-    """-d²(Rot(exp h ⊕ exp alpha) ⊕ exp beta, exp t): equations 12 and 13 of the paper. In E it is RotE, in P RotH."""
+    """Scores by -d²(Rot(exp h ⊕ exp alpha) ⊕ exp beta, exp t), the paper's equations 12 and 13.
+
+    In an E space it is RotE, and in a P space RotH.
+    """
 
     not_for_gate = ("angle",)
 
@@ -169,7 +179,7 @@ class SwisE(Distance):
 
 
 class MuR(Score):
-    """-d²(exp(h r), exp t ⊕ exp shift). In E it is MuRE, and in P MuRP."""
+    """Scores by -d²(exp(h r), exp t ⊕ exp shift). In an E space it is MuRE, and in a P space MuRP."""
 
     curved = distance = True
 
@@ -189,7 +199,7 @@ class MuR(Score):
 
 
 class TransE(Additive):
-    """-|h + r - t|, in the L1 norm."""
+    """Scores by -|h + r - t|, in the L1 norm."""
 
     distance = True
 
@@ -198,7 +208,7 @@ class TransE(Additive):
 
 
 class RotatE(Score):
-    """Minus the summed moduli of h exp(i angle) - t, with a vector's halves as real and imaginary parts."""
+    """Scores by minus the summed moduli of h exp(i angle) - t. A vector's halves are its real and imaginary parts."""
 
     distance, multiple = True, 2
 
@@ -229,6 +239,7 @@ SCORES: dict[str, Score] = {
 
 
 def score_named(name: object) -> Score:
+    """Return the score of this name, or raise a UserError that suggests the nearest ones."""
     if not isinstance(name, str) or name not in SCORES:
         raise UserError(f"Invalid setting: {name!r} is not a score.{suggest(str(name), SCORES)}")
     return SCORES[name]

@@ -13,30 +13,29 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_swsp.config.settings import ModelSettings, TrainSettings
+from dist_swsp.config.settings import TrainSettings
 from dist_swsp.config.signature import SIGNS, Space
 from dist_swsp.core.batch import Bags, Batch, Picked
 from dist_swsp.model.candidates import Groups, Shared, Targets
 from dist_swsp.model.scores import score_of
-from dist_swsp.model.trunk import Side
+from dist_swsp.model.trunk import Side, Trunk
 from dist_swsp.ops import keyed
 from dist_swsp.ops.rows import add_picked, pick
 from dist_swsp.ops.runs import Runs, runs_of
-from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Rows, Table
 
 RUN = 64  # queries of one space and relation that a CPU thread takes at a time
-MASKS, FAR = 64, 2**40  # dropout's in a step, and where their random numbers start, past those of the gate's noise
+MASKS, FAR = 64, 2**40  # dropout masks in a step, and the first index of their random numbers, past the gate's noise
 
 
 @dataclass(frozen=True)
 class Arrived:
-    """One side of the samples that were sent to some spaces."""
+    """The queries or the targets of the samples that were sent to this rank, with their trunk vectors."""
 
     bags: Bags
     base: Picked | None
 
-    def run(self, start: int, stop: int) -> "Arrived":
+    def slice(self, start: int, stop: int) -> "Arrived":
         if stop - start == len(self.bags):
             return self
         bags = self.bags.take(torch.arange(start, stop, device=self.bags.ids.device))
@@ -54,25 +53,23 @@ class Queries:
 
 @dataclass(frozen=True)
 class Scored:
-    """A stack's part of a training step."""
+    """The scores that one stack computed in a training step."""
 
-    own: Tensor  # [M, 1], or [M, 2] with each query's score for itself
+    paired: Tensor  # [M, 1] against the targets, or [M, 2] with each query's score as its own answer
     shared_MC: Tensor
-    penalty: Callable[[TrainSettings], Tensor | float] | None = None  # its own terms of the loss
+    penalty: Callable[[TrainSettings], Tensor | float] | None = None  # regularisation and relation loss
 
 
 class Stack:
-    """Lookups are collective, so any rank can score in any space. With `local`, a rank stays within its own."""
+    """Holds the tables of spaces that are alike, and scores in all of them at once.
 
-    def __init__(
-        self,
-        spaces: Mapping[int, Space],
-        owners: Sequence[range],
-        settings: ModelSettings,
-        features: int,
-        relations: int,
-        group: Group,
-    ) -> None:
+    Any rank can score in any space by looking up its rows, so all ranks must call the methods together. Only `compare`
+    needs no other rank.
+    """
+
+    def __init__(self, spaces: Mapping[int, Space], owners: Sequence[range], trunk: Trunk) -> None:
+        settings, features, relations, group = trunk.settings, trunk.features, trunk.relations, trunk.table.group
+
         def table(name: str, rows: int, fields: Mapping[str, Field]) -> Table:
             return Table([Part(f"space{i}.{name}", rows, owners[i]) for i in spaces], fields, group)
 
@@ -97,7 +94,7 @@ class Stack:
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
     def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side, batch: Batch) -> Scored:
-        """Each query against its target and the negatives, on the rank that was sent it."""
+        """Score each query that was sent to this rank against its target and the shared negatives."""
         space_M, alone = keys_M // self.n_relations, self.entities.group.alone
         spaces = runs_of(space_M, most=len(self.ids) if alone else None)  # a rank reads only spaces that it holds
         first_M = space_M * self.features  # the id of each space's first row
@@ -107,19 +104,22 @@ class Stack:
             negatives.bags.copies(spaces.keys * self.features),
             local=self.whole,
         )
-        heads_MD = _on_base(heads_MD, heads.base)
-        kept_MD = heads_MD * self._kept(keys_M, heads.bags.ids, batch) if batch.dropout else heads_MD
-        queries, itself = self._encode(keys_M, spaces, kept_MD, local=self.whole), batch.irreflexive is not None
+        heads_MD = _add_base(heads_MD, heads.base)
+        kept_MD = heads_MD * self._mask(keys_M, heads.bags.ids, batch) if batch.dropout else heads_MD
+        queries = self._encode(keys_M, spaces, kept_MD, local=self.whole)
         factors_SRD = self._factors(spaces.keys) if batch.asks_relations and self.score.bilinear else None
+        with_self = batch.irreflexive is not None
         if queries is None:
-            return Scored(heads_MD.new_zeros(0, 1 + itself), heads_MD.new_zeros(0, len(negatives.bags)))
-        own, shared = Targets(_on_base(targets_MD, targets.base)), self._shared(spaces.keys, negatives_rows, negatives)
-        penalty = partial(self._penalty, heads_MD, own.vectors_MD, queries, factors_SRD)
-        columns = [self.compare(queries, one) for one in [own, Targets(heads_MD)][: 1 + itself]]
-        return Scored(torch.cat(columns, dim=1) if itself else columns[0], self.compare(queries, shared), penalty)
+            return Scored(heads_MD.new_zeros(0, 1 + with_self), heads_MD.new_zeros(0, len(negatives.bags)))
+        tails_MD, shared = _add_base(targets_MD, targets.base), self._shared(spaces.keys, negatives_rows, negatives)
+        paired = self.compare(queries, Targets(tails_MD))
+        if with_self:
+            paired = torch.cat([paired, self.compare(queries, Targets(heads_MD))], dim=1)
+        penalty = partial(self._penalty, heads_MD, tails_MD, queries, factors_SRD)
+        return Scored(paired, self.compare(queries, shared), penalty)
 
     def vectors(self, side: Side, relations: Tensor | None) -> dict[int, list[Tensor]]:
-        """For the paper's gates: in each space, the side's vectors and then its relations', on the rank that asks."""
+        """Return, for each space, the side's vectors and then its relations'. The paper's gates read them."""
         spaces_S = torch.arange(len(self.ids), device=self.signs_S1.device)
         columns = [self.candidates(spaces_S, side).vectors_SCD]
         if relations is not None and self.gate_widths:
@@ -128,19 +128,22 @@ class Stack:
         return dict(zip(self.ids, map(list, zip(*columns, strict=True)), strict=True))
 
     def encode(self, keys_M: Tensor, heads: Arrived) -> Queries | None:
+        """Bring the queries' rows to this rank and apply their relations. Return None if there are no queries."""
         space_M = keys_M // self.n_relations
         (heads_MD,) = self._rows(heads.bags.shift(space_M * self.features))
-        return self._encode(keys_M, runs_of(space_M), _on_base(heads_MD, heads.base), local=False)
+        return self._encode(keys_M, runs_of(space_M), _add_base(heads_MD, heads.base), local=False)
 
     def candidates(self, spaces_S: Tensor, side: Side) -> Shared:
+        """Bring the candidates' vectors in the given spaces to this rank."""
         (rows,) = self._rows(side.bags.copies(spaces_S * self.features))
         return self._shared(spaces_S, rows, side)
 
     def compare(self, queries: Queries, candidates: Targets | Shared) -> Tensor:
+        """Return the scores [M, C] of encoded queries against candidates."""
         return self.score.compare(queries.terms, queries.groups, candidates)
 
     def curvatures(self) -> Tensor:
-        """Each space's curvature, averaged over the relations. Collective."""
+        """Return each space's curvature, averaged over the relations."""
         table = self.shape or self.relations
         sizes = torch.zeros(len(self.ids), dtype=torch.float32, device=table.group.device)
         if "log_curvature" not in table.fields:
@@ -163,13 +166,14 @@ class Stack:
         groups = Groups(runs, spaces, space_G, self.signs_S1, size)
         return Queries(self.score.encode(heads_MD, relations_G, groups), groups, relations_G)
 
-    def _kept(self, keys_M: Tensor, ids_M: Tensor, batch: Batch) -> Tensor:
-        """Dropout's factors. A query picks its mask by its entity and relation, which are the same on any layout."""
+    def _mask(self, keys_M: Tensor, ids_M: Tensor, batch: Batch) -> Tensor:
+        """Return the dropout factors. A query's entity and relation choose its mask, so the layout does not matter."""
         draws = keyed.uniform(batch.noise_key, FAR + torch.arange(MASKS, device=ids_M.device), self.dim)
         masks = (draws > 2 * batch.dropout - 1).float() / (1 - batch.dropout)
         return pick(masks, keyed.integers(batch.noise_key, ids_M * self.n_relations + keys_M % self.n_relations, MASKS))
 
     def _factors(self, spaces_S: Tensor) -> Tensor:
+        """Return the factors [S, R, D] of all relations in the given spaces."""
         every = Bags(torch.arange(self.n_relations, device=spaces_S.device)).copies(spaces_S * self.n_relations)
         (factors,) = self.score.factors(self.relations.lookup(every, local=self.whole)[0])
         return factors.view(len(spaces_S), self.n_relations, self.dim)
@@ -177,7 +181,8 @@ class Stack:
     def _penalty(
         self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, factors_SRD: Tensor | None, train: TrainSettings
     ) -> Tensor | float:
-        total = train.regularization and train.regularization * self._size(heads_MD, tails_MD, queries, train.norm)
+        """Return the regularisation term plus the loss of predicting each sample's relation."""
+        total = train.regularization and train.regularization * self._norms(heads_MD, tails_MD, queries, train.norm)
         if factors_SRD is None:
             return total
         groups = queries.groups
@@ -185,7 +190,7 @@ class Stack:
         relations_M = groups.runs.spread(groups.runs.keys) % self.n_relations
         return total + train.relation_loss * F.cross_entropy(scores_MR, relations_M, reduction="sum")
 
-    def _size(self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, norm: int | str) -> Tensor:
+    def _norms(self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, norm: int | str) -> Tensor:
         size, uses_G = partial(self.score.size, power=3 if norm == 3 else 2), queries.groups.runs.starts.diff()
         ends = (size(heads_MD) + size(tails_MD)).sum()
         if norm == "dura" and not self.score.distance:  # the inverse sample has the other half of its terms
@@ -203,5 +208,5 @@ class Stack:
         return Shared(spaces_S, add(side.base[:, : self.dim]))
 
 
-def _on_base(rows_MD: Tensor, base: Picked | None) -> Tensor:
+def _add_base(rows_MD: Tensor, base: Picked | None) -> Tensor:
     return add_picked(rows_MD, base.rows, base.index) if base else rows_MD

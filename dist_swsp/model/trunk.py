@@ -1,4 +1,4 @@
-"""What all spaces share about a feature: a base vector and two biases. Its rows are split over all ranks."""
+"""The trunk holds what all spaces share about a feature: a base vector and two biases."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from dist_swsp.parallel.table import Field, Part, Rows, Table
 
 @dataclass(frozen=True)
 class Side:
-    """Queries or candidates, with what the trunk knows of them."""
+    """Queries or candidates, with their base vectors and biases."""
 
     bags: Bags
     base: Tensor | None  # each space adds its own rows to the leading columns
@@ -30,7 +30,7 @@ class Side:
 
 
 class Trunk:
-    """Also holds a vector for each relation, which only the gate reads."""
+    """The table of base vectors and biases, split over all ranks. It also has relation vectors, for the gate only."""
 
     def __init__(self, settings: ModelSettings, features: int, relations: int, group: Group) -> None:
         gated = settings.gated and settings.gate_input in ("query", "relation")  # the paper's gates read the spaces
@@ -46,7 +46,10 @@ class Trunk:
         self.table = Table(parts, fields, group)
 
     def read(self, queries: Bags, relations: Tensor, *candidates: Bags) -> tuple[GateInputs | None, list[Side]]:
-        """In one lookup: the gate's inputs, and a Side for the queries and for each set of candidates."""
+        """Look up the gate's inputs, and a Side for the queries and for each set of candidates.
+
+        All ranks must call it together.
+        """
         sides = [queries, *candidates]
         if not self.table.fields:
             return None, [self._side(bags, {}) for bags in sides]
@@ -57,6 +60,10 @@ class Trunk:
             query_vectors = rows[0]["vector"].detach() if self.settings.trunk else rows[0]["vector"]
             gate_inputs = GateInputs(relation_rows["vector"], relation_B, query_vectors)
         return gate_inputs, list(map(self._side, sides, rows))
+
+    def read_candidates(self, bags: Bags) -> Side:
+        """Look up candidates without any queries. All ranks must call it together."""
+        return self.read(Bags(bags.ids[:0]), bags.ids[:0], bags)[1][1]
 
     def _side(self, bags: Bags, rows: Rows) -> Side:
         return Side(bags, rows["vector"] if self.settings.trunk else None, rows.get("bias"))

@@ -1,1 +1,4 @@
-"""The operations that take a step's time. Each has a definition on tensors of fixed shapes, and a kernel for CPUs."""
+"""The operations that take most of a step's time. Each has a definition in torch and a CPU kernel.
+
+docs/kernels.md explains how they are written.
+"""

@@ -15,9 +15,9 @@ ONE = np.float32(1)
 INSERTED = 128  # the longest list of best candidates that is kept in order by insertion
 
 
-def _lead(score: Tensor, own: Tensor, rival: Tensor) -> Tensor:
-    """1 if a rival is better and 1/2 if it ties. NaN if the score is not finite, even for one that is no rival."""
-    margin = score - own
+def _lead(score: Tensor, bar: Tensor, rival: Tensor) -> Tensor:
+    """Return 1 if a rival beats the bar and 1/2 if it ties. A score that is not finite gives NaN, rival or not."""
+    margin = score - bar
     return (margin.sign() + 1) * (0.5 * rival) + 0 * margin
 
 
@@ -25,13 +25,13 @@ lead = inline(_lead)
 
 
 @kernel
-def _count_into(scores: Array, query: Array, own: Array, column: Array, hidden: Array, rows: Array, out: Array) -> None:
+def _count_into(scores: Array, query: Array, bar_A: Array, column: Array, mask: Array, rows: Array, out: Array) -> None:
     for a in prange(len(query)):
-        b, row, bar, total = query[a], rows[query[a]], own[a], ZERO
+        b, row, bar, total = query[a], rows[query[a]], bar_A[a], ZERO
         for c in range(scores.shape[1]):
-            total += lead(scores[b, c], bar, ZERO if hidden[row, c] else ONE)
+            total += lead(scores[b, c], bar, ZERO if mask[row, c] else ONE)
         if 0 <= column[a] < scores.shape[1]:
-            total -= lead(scores[b, column[a]], bar, ZERO if hidden[row, column[a]] else ONE)
+            total -= lead(scores[b, column[a]], bar, ZERO if mask[row, column[a]] else ONE)
         out[a] = total
 
 
@@ -42,13 +42,16 @@ def _count(*inputs: Tensor) -> Tensor:
 
 @operation(_count)
 def count_ahead(
-    scores_BC: Tensor, query_A: Tensor, own_A: Tensor, column_A: Tensor, hidden_UC: Tensor, rows_B: Tensor
+    scores_BC: Tensor, query_A: Tensor, bar_A: Tensor, column_A: Tensor, hidden_UC: Tensor, rows_B: Tensor
 ) -> Tensor:
-    """The candidates ahead of each answer, leaving out the hidden and the answer's own column, if it is here."""
+    """Count the candidates that beat each answer's score `bar_A`. Ties count half.
+
+    Hidden candidates are left out, and so is the answer's column if it lies in this block.
+    """
     columns, counts = torch.arange(scores_BC.shape[1], device=query_A.device), []
-    for query, own, column in zip(*(values.split(len(rows_B)) for values in (query_A, own_A, column_A)), strict=True):
+    for query, bar, column in zip(*(values.split(len(rows_B)) for values in (query_A, bar_A, column_A)), strict=True):
         rivals = (columns != column[:, None]) & ~hidden_UC.index_select(0, rows_B[query])
-        counts.append(_lead(scores_BC.index_select(0, query), own[:, None], rivals).sum(1).float())
+        counts.append(_lead(scores_BC.index_select(0, query), bar[:, None], rivals).sum(1).float())
     return torch.cat(counts)
 
 
@@ -69,7 +72,7 @@ def _keep_best_into(scores: Array, start: int, hidden: Array, rows: Array, top: 
 def keep_best(
     scores_BC: Tensor, start: int, hidden_UC: Tensor, rows_B: Tensor, top_BK: Tensor, ids_BK: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The K best scores and their candidates, of those so far and a block from `start`."""
+    """Merge a block of candidates, whose first id is `start`, into the K best scores and ids so far."""
     k = top_BK.shape[1]
     if has_kernels(scores_BC) and k <= INSERTED:
         top_BK, ids_BK = (best.clone(memory_format=torch.contiguous_format) for best in (top_BK, ids_BK))

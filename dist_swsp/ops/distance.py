@@ -1,4 +1,4 @@
-"""From inner products to distances. Shapes: M queries in G runs, S spaces with C candidates each."""
+"""Turns inner products into geodesic distances. Shapes: M queries in G runs, S spaces with C candidates each."""
 
 import numpy as np
 from numba.extending import register_jitable
@@ -14,7 +14,7 @@ from dist_swsp.ops.runs import Runs, share
 
 
 def _radial(tt: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-    """A candidate's height and weight, from its squared norm."""
+    """Return c(y) |y|² and c(y) s for a candidate y = exp t = s t, where c is `conformal`: its height and weight."""
     scale = geometry.exp_scale(tt, k)
     yy = scale * scale * tt
     conformal = geometry.conformal(yy, k)
@@ -22,20 +22,21 @@ def _radial(tt: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _pair(inner: Tensor, constant: Tensor, slope: Tensor, height: Tensor, weight: Tensor, k: Tensor) -> Tensor:
+    """Return minus the squared distance of one query from one candidate. translation.py derives the terms."""
     return -geometry.chord_to_arc(constant + slope * height + weight * inner, k)
 
 
-def _own(inner: Tensor, constant: Tensor, slope: Tensor, tt: Tensor, k: Tensor) -> tuple[Tensor]:
+def _paired(inner: Tensor, constant: Tensor, slope: Tensor, tt: Tensor, k: Tensor) -> tuple[Tensor]:
     return (_pair(inner, constant, slope, *_radial(tt, k), k),)
 
 
 radial, radial_gradient = inline(_radial), inline(gradient(_radial))
 pair, pair_gradient = inline(_pair), inline(gradient(_pair))
-own = elementwise(_own)
+paired = elementwise(_paired)
 
 
 @register_jitable(inline="always")
-def _close_run(inputs: tuple[Array, ...], tt: Array, k: np.float32, start: int, stop: int, work: Array) -> None:
+def _run_forward(inputs: tuple[Array, ...], tt: Array, k: np.float32, start: int, stop: int, work: Array) -> None:
     inner, constant, slope, out = inputs
     for c in range(len(tt)):
         work[0, c], work[1, c] = radial(tt[c], k)
@@ -52,16 +53,16 @@ def _close_into(inner: Array, constant: Array, slope: Array, tt: Array, k: Array
         for g in range(*share(starts, lane, len(work))):
             inputs, curvature = (inner, constant, slope, out), k[g, 0]
             if curvature > 0:  # each copy is compiled without the other sign's functions
-                _close_run(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
+                _run_forward(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
             else:
-                _close_run(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
+                _run_forward(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
 
 
 @register_jitable(inline="always")
-def _unclose_run(
+def _run_backward(
     inputs: tuple[Array, ...], tt: Array, k: np.float32, start: int, stop: int, work: Array, d_tt: Array
 ) -> np.float32:
-    """The rows of `work` are the candidates' heights and weights, and their gradients. Returns the curvature's."""
+    """Compute one run's gradients, and return the curvature's. `work` holds heights, weights and their gradients."""
     (grad, inner, constant, slope, d_constant, d_slope), by_k = inputs, ZERO
     for c in range(len(tt)):
         work[0, c], work[1, c] = radial(tt[c], k)
@@ -85,16 +86,16 @@ def _unclose_run(
 
 
 @kernel
-def _unclose(grad: Array, inner: Array, constant: Array, slope: Array, tt: Array, k: Array, *rest: Array) -> None:
+def _close_grad(grad: Array, inner: Array, constant: Array, slope: Array, tt: Array, k: Array, *rest: Array) -> None:
     slots, starts, work, d_constant, d_slope, d_tt, d_k = rest
     for lane in prange(len(work)):
         for g in range(*share(starts, lane, len(work))):
             inputs, curvature, slot = (grad, inner, constant, slope, d_constant, d_slope), k[g, 0], slots[g]
+            start, stop = starts[g], starts[g + 1]
             if curvature > 0:
-                by_k = _unclose_run(inputs, tt[slot], curvature, starts[g], starts[g + 1], work[lane], d_tt[lane, slot])
+                d_k[g, 0] = _run_backward(inputs, tt[slot], curvature, start, stop, work[lane], d_tt[lane, slot])
             else:
-                by_k = _unclose_run(inputs, tt[slot], curvature, starts[g], starts[g + 1], work[lane], d_tt[lane, slot])
-            d_k[g, 0] = by_k
+                d_k[g, 0] = _run_backward(inputs, tt[slot], curvature, start, stop, work[lane], d_tt[lane, slot])
 
 
 def _closeness(
@@ -102,7 +103,7 @@ def _closeness(
 ) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
         by_query = empty(*constant.shape), empty(*slope.shape)
-        _unclose(grad, *inputs, *by_query, by_lane := zeros(lanes(), *tt.shape), d_k := empty(*k.shape))
+        _close_grad(grad, *inputs, *by_query, by_lane := zeros(lanes(), *tt.shape), d_k := empty(*k.shape))
         return inner, *by_query, by_lane.sum(0), d_k
 
     inputs = inner, constant, slope, tt, k, slots, runs.starts.numpy(), empty(lanes(), 4, inner.shape[1])
@@ -114,32 +115,35 @@ def _closeness(
 def closeness(
     inner_MC: Tensor, constant_M1: Tensor, slope_M1: Tensor, tt_SC: Tensor, k_G1: Tensor, slots_G: Tensor, runs: Runs
 ) -> Tensor:
-    """Minus the squared distances of `translate`'s queries from exp t. A run meets the candidates in its slot."""
+    """Return minus the squared distances [M, C] of `translate`'s queries from the candidates exp t.
+
+    `tt_SC` has the candidates' squared norms, and run g is compared with those in row slots_G[g].
+    """
     height, weight = map(runs.spread, _radial(tt_SC.index_select(0, slots_G), k_G1))
     return _pair(inner_MC, constant_M1, slope_M1, height, weight, runs.spread(k_G1))
 
 
-def _own_closeness(q: Array, constant: Array, slope: Array, t: Array, k: Array, runs: Runs) -> tuple[Array, Pullback]:
+def _paired_arrays(q: Array, constant: Array, slope: Array, t: Array, k: Array, runs: Runs) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
-        d_inner, d_constant, d_slope, d_tt, d_k = pull_own(grad)
+        d_inner, d_constant, d_slope, d_tt, d_k = pull_paired(grad)
         d_q, d_t = pull_dots(d_inner, d_tt)
         return d_q, d_constant, d_slope, d_t, np.add.reduceat(d_k, runs.starts.numpy()[:-1])
 
     (inner, tt), pull_dots = dots_of_arrays(q, t)
-    (out,), pull_own = own(inner, constant, slope, tt, k.take(runs.members.numpy()))
+    (out,), pull_paired = paired(inner, constant, slope, tt, k.take(runs.members.numpy()))
     return out, pullback
 
 
-@operation(differentiable(_own_closeness))
-def own_closeness(
+@operation(differentiable(_paired_arrays))
+def paired_closeness(
     q_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, t_MD: Tensor, k_G1: Tensor, runs: Runs
 ) -> Tensor:
-    """As `closeness`, with one candidate for each query."""
-    return _own(dot(q_MD, t_MD), constant_M1, slope_M1, square(t_MD), runs.spread(k_G1))[0]
+    """Return minus the squared distance [M, 1] of each of `translate`'s queries from one candidate exp t."""
+    return _paired(dot(q_MD, t_MD), constant_M1, slope_M1, square(t_MD), runs.spread(k_G1))[0]
 
 
 def _shifted(qt: Tensor, rt: Tensor, tt: Tensor, qq: Tensor, qr: Tensor, rr: Tensor, k: Tensor) -> tuple[Tensor]:
-    """Minus the squared distance of the point q from exp t ⊕ r, given their inner products in one shape."""
+    """Return minus the squared distance of the point q from exp t ⊕ r, given their inner products in one shape."""
     scale = geometry.exp_scale(tt, k)
     of_t, of_r, zz = geometry.mobius_weights(scale * scale * tt, scale * rt, rr, k)
     size = geometry.conformal(qq, k) * geometry.conformal(zz, k) * geometry.chord_scale(k)

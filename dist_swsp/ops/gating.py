@@ -7,20 +7,21 @@ from torch.nn import functional as F
 
 from dist_swsp.ops.backend import operation
 from dist_swsp.ops.compiler.formulas import gradient, inline
-from dist_swsp.ops.compiler.jit import LINE, ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange
+from dist_swsp.ops.compiler.prefetch import LINE
 
 MIN_NOISE = 0.01  # keeps the smoothed load differentiable when the gate learns to switch its noise off
 LOWEST = -1e9  # stands for the first logit left out, when none is
 
 
 def _noisy(clean: Tensor, raw: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """The logit, and the noise's standard deviation."""
+    """Return the noisy logit, and the noise's standard deviation."""
     spread = F.softplus(raw) + MIN_NOISE
     return clean + spread * noise, spread
 
 
 def _chance(clean: Tensor, spread: Tensor, logit: Tensor, last_in: Tensor, first_out: Tensor) -> Tensor:
-    """That a space is chosen under fresh noise, for which it must beat the K-th best of the others."""
+    """Return the chance that a space is chosen under fresh noise. It must beat the K-th best of the others."""
     bar = torch.where(logit < last_in, last_in, first_out)
     return 0.5 + 0.5 * ((clean - bar) / spread * 0.5**0.5).erf()
 
@@ -31,7 +32,7 @@ chance, chance_gradient, exp = inline(_chance), inline(gradient(_chance)), inlin
 
 @kernel
 def _choose(outputs: Array, noise: Array, ranked: Array, *results: Array) -> None:
-    """`ranked` gets each sample's spaces from the top, one more than are active if there is one."""
+    """Choose each sample's spaces. `ranked` gets them from the best down, with the first one left out, if any."""
     weights, logits, spread, totals = results
     lanes, n, k = len(totals), noise.shape[1], weights.shape[1]
     for lane in prange(lanes):
@@ -58,8 +59,8 @@ def _choose(outputs: Array, noise: Array, ranked: Array, *results: Array) -> Non
 
 
 @kernel
-def _unchoose(outputs: Array, noise: Array, ranked: Array, *rest: Array) -> None:
-    """Adds to `d_logits` on its way."""
+def _choose_grad(outputs: Array, noise: Array, ranked: Array, *rest: Array) -> None:
+    """Compute the gradient of the gate's outputs. It adds to `d_logits` as it goes."""
     weights, logits, spread, d_weights, d_logits, d_totals, d_outputs = rest
     n, k = noise.shape[1], weights.shape[1]
     for b in prange(len(noise)):
@@ -86,7 +87,7 @@ def _unchoose(outputs: Array, noise: Array, ranked: Array, *rest: Array) -> None
 def _noisy_top_k(outputs: Array, noise: Array, k: int) -> tuple[tuple[Array, ...], Pullback]:
     def pullback(_: Array, d_weights: Array, d_logits: Array, d_totals: Array) -> tuple[Array]:
         grads = d_weights, d_logits.copy(), d_totals, empty(*outputs.shape)
-        _unchoose(outputs, noise, ranked, weights, logits, spread, *grads)
+        _choose_grad(outputs, noise, ranked, weights, logits, spread, *grads)
         return grads[-1:]
 
     count, n = noise.shape
@@ -99,9 +100,10 @@ def _noisy_top_k(outputs: Array, noise: Array, k: int) -> tuple[tuple[Array, ...
 
 @operation(differentiable(_noisy_top_k))
 def noisy_top_k(outputs_B2N: Tensor, noise_BN: Tensor, k: int) -> tuple[Tensor, ...]:
-    """From clean logits and raw noise levels: the spaces and weights [B, K], the logits, and the totals [2, N].
+    """Choose each sample's K spaces from its clean logits and raw noise levels.
 
-    Those are each space's importance, which is its total weight, and its expected load under fresh noise.
+    Return the spaces [B, K], their weights [B, K], the noisy logits [B, N] and the totals [2, N]. The totals are each
+    space's importance, which is its summed weight, and its expected load under fresh noise.
     """
     clean_BN, raw_BN = outputs_B2N.chunk(2, dim=1)
     logits_BN, spread_BN = _noisy(clean_BN, raw_BN, noise_BN)

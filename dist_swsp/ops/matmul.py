@@ -11,7 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from dist_swsp.ops.compiler.jit import Array, fetch
+from dist_swsp.ops.compiler.jit import Array
+from dist_swsp.ops.compiler.prefetch import fetch
 from dist_swsp.ops.compiler.scalar import EXACT, FLOAT, INT
 
 # A tile of ROWS x VECTORS vectors stays in registers, and a block of BLOCK x DEPTH numbers of `a` in the cache.
@@ -22,7 +23,10 @@ VECTOR, MASK = ir.VectorType(FLOAT, LANES), ir.VectorType(ir.IntType(1), LANES)
 
 @register_jitable
 def matmul(a: Array, b: Array, out: Array, start: int, stop: int, adding: bool) -> None:
-    """Rows `start` to `stop` of a @ b, in `out` or added to it. Only `a` may be transposed, and `b` may be too wide."""
+    """Write rows `start` to `stop` of a @ b to `out`, or add them to it.
+
+    Only `a` may be a transposed view. `b` may have more columns than `out`, and those are ignored.
+    """
     for first in range(0, len(b), DEPTH):
         for block in range(start, stop, BLOCK):
             for column in range(0, out.shape[1], WIDTH):
@@ -32,7 +36,7 @@ def matmul(a: Array, b: Array, out: Array, start: int, stop: int, adding: bool) 
 
 @intrinsic
 def _tile(typing: Any, a: Any, b: Any, out: Any, where: Any, adding: Any) -> Any:
-    """Terms `first` to `last` of the sums in one tile. Rows from `stop` on repeat the one before."""
+    """Compute terms `first` to `last` of the sums in one tile. Rows from `stop` on repeat the one before."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         a, b, out = (context.make_array(kind)(context, builder, v) for kind, v in zip(signature.args, values[:3]))  # noqa: B905

@@ -1,11 +1,11 @@
-"""What a loss needs of a sample's negatives, as one number. Shapes: B samples, C negatives, some of them not valid."""
+"""Reduces each sample's negatives to one number, for the losses. Shapes: B samples, C negatives, some not valid."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_swsp.ops.backend import operation
+from dist_swsp.ops.backend import has_kernels, operation
 from dist_swsp.ops.compiler.formulas import gradient, inline
 from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, prange
 
@@ -17,7 +17,7 @@ softplus, softplus_gradient = inline(F.softplus), inline(gradient(lambda score: 
 
 @kernel
 def _weigh(scores: Array, valid: Array, temperature: np.float32, soften: bool, sums: Array, slopes: Array) -> None:
-    """Each row's top score, total weight and weighted softplus, and the gradient before its division by that total."""
+    """Compute each row's top score, total weight and weighted softplus, and the gradient times that total."""
     for b in prange(len(scores)):
         top, total, weighted = np.float32(MASKED), ZERO, ZERO
         for c in range(scores.shape[1]):
@@ -46,12 +46,16 @@ def _weighed(scores: Array, valid: Array, temperature: float, soften: bool) -> t
 
 @operation(differentiable(lambda scores, valid: _weighed(scores, valid, 1, soften=False)))
 def logsumexp(scores_BC: Tensor, valid_BC: Tensor) -> Tensor:
+    """Return the logsumexp of each row's valid scores."""
     return scores_BC.where(valid_BC, MASKED).logsumexp(1)
 
 
 @operation(differentiable(lambda scores, valid, temperature: _weighed(scores, valid, temperature, soften=True)))
 def mean_softplus(scores_BC: Tensor, valid_BC: Tensor, temperature: float) -> Tensor:
-    """Weighted by the softmax of temperature times score, through which no gradient passes."""
+    """Average the softplus of each row's valid scores, weighted by the softmax of temperature times score.
+
+    No gradient passes through the weights.
+    """
     weights_BC = (temperature * scores_BC.detach()).where(valid_BC, MASKED).softmax(1)
     return (weights_BC * F.softplus(scores_BC).where(valid_BC, 0)).sum(1)
 
@@ -68,7 +72,7 @@ def _exceed(scores: Array, bars: Array, valid: Array, counts: Array, out: Array)
 
 
 @kernel
-def _unexceed(scores: Array, bars: Array, valid: Array, shares: Array, out: Array) -> None:
+def _exceed_grad(scores: Array, bars: Array, valid: Array, shares: Array, out: Array) -> None:
     for b in prange(len(scores)):
         bar, share = bars[b], shares[b]
         for c in range(scores.shape[1]):
@@ -77,7 +81,7 @@ def _unexceed(scores: Array, bars: Array, valid: Array, shares: Array, out: Arra
 
 def _mean_excess(scores: Array, bars: Array, valid: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, Array]:
-        _unexceed(scores, bars, valid, grad / counts.clip(1), slopes := empty(*scores.shape))
+        _exceed_grad(scores, bars, valid, grad / counts.clip(1), slopes := empty(*scores.shape))
         return slopes, -grad * (counts > 0)
 
     _exceed(scores, bars, valid, counts := empty(len(bars)), out := empty(len(bars)))
@@ -86,7 +90,7 @@ def _mean_excess(scores: Array, bars: Array, valid: Array) -> tuple[Array, Pullb
 
 @operation(differentiable(_mean_excess))
 def mean_excess(scores_BC: Tensor, bars_B: Tensor, valid_BC: Tensor) -> Tensor:
-    """By how much the scores that are above their bar exceed it, on average."""
+    """Return the mean amount by which a row's valid scores exceed its bar, over those that do."""
     excess_BC = (scores_BC - bars_B[:, None]).relu() * valid_BC
     return excess_BC.sum(1) / (excess_BC > 0).sum(1).clamp_min(1)
 
@@ -98,12 +102,9 @@ def _unequal_into(targets: Array, negatives: Array, out: Array) -> None:
             out[b, c] = targets[b] != negatives[c]
 
 
-def _unequal(targets: Tensor, negatives: Tensor) -> Tensor:
-    _unequal_into(array(targets), array(negatives), out := np.empty((len(targets), len(negatives)), np.bool_))
-    return torch.from_numpy(out)
-
-
-@operation(_unequal, fusable=False)
 def unequal(targets_B: Tensor, negatives_C: Tensor) -> Tensor:
-    """Which negatives are valid for each sample, if only its own target is not."""
-    return targets_B[:, None] != negatives_C
+    """Return the mask [B, C] of the negatives that differ from each sample's target."""
+    if not has_kernels(targets_B):
+        return targets_B[:, None] != negatives_C
+    _unequal_into(array(targets_B), array(negatives_C), out := np.empty((len(targets_B), len(negatives_C)), np.bool_))
+    return torch.from_numpy(out)

@@ -1,4 +1,4 @@
-"""Weighted sums of bags of rows. Shapes: N rows, T members of B bags."""
+"""Pools bags of rows by weighted sums. Shapes: N rows, T members of B bags."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -19,7 +19,7 @@ def _pool_into(rows: Array, members: Array, offsets: Array, weights: Array, out:
 
 
 @kernel
-def _unpool(grad: Array, members: Array, offsets: Array, weights: Array, lanes: int, out: Array) -> None:
+def _pool_grad(grad: Array, members: Array, offsets: Array, weights: Array, lanes: int, out: Array) -> None:
     for lane in prange(lanes):  # each thread has its own rows of the output
         start, stop = len(out) * lane // lanes, len(out) * (lane + 1) // lanes
         for bag in range(len(grad)):
@@ -32,7 +32,7 @@ def _unpool(grad: Array, members: Array, offsets: Array, weights: Array, lanes: 
 
 def _pool(rows: Array, members: Array, offsets: Array, weights: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array]:
-        _unpool(grad, members, offsets, weights, lanes(), d_rows := zeros(*rows.shape))
+        _pool_grad(grad, members, offsets, weights, lanes(), d_rows := zeros(*rows.shape))
         return (d_rows,)
 
     _pool_into(rows, members, offsets, weights, out := empty(len(offsets) - 1, rows.shape[1]))
@@ -41,7 +41,7 @@ def _pool(rows: Array, members: Array, offsets: Array, weights: Array) -> tuple[
 
 @operation(differentiable(_pool), fusable=False)
 def pool(rows_ND: Tensor, members_T: Tensor, offsets: Tensor, weights_T: Tensor) -> Tensor:
-    """Bag i has the rows members[offsets[i] : offsets[i + 1]]."""
+    """Return each bag's weighted sum of rows. Bag i has the rows members[offsets[i] : offsets[i + 1]]."""
     return F.embedding_bag(
         members_T, rows_ND, offsets, mode="sum", per_sample_weights=weights_T, include_last_offset=True
     )

@@ -1,5 +1,7 @@
 """Inner products. Shapes: M queries sorted by space, S spaces with C candidates each, D dimensions."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,24 +33,13 @@ def _products_into(rows: Array, matrices: Array, starts: Array, slots: Array, la
 
 
 @kernel
-def _unproducts(
-    grad: Array,
-    queries: Array,
-    vectors: Array,
-    starts: Array,
-    slots: Array,
-    lanes: int,
-    d_queries: Array,
-    parts: Array,
-    part_slots: Array,
-) -> None:
-    """A thread's share of a run gives one of the `parts` of the candidates' gradient, whose slot it notes."""
+def _products_grad(grad: Array, queries: Array, vectors: Array, starts: Array, slots: Array, *rest: Any) -> None:
+    """Compute both gradients. A thread's share of a run gives one of the `parts` of the candidates' gradient."""
+    lanes, d_queries, parts, part_slots = rest
     for lane in prange(lanes):
         for run in range(len(slots)):
-            start, stop = (
-                max(len(grad) * lane // lanes, starts[run]),
-                min(len(grad) * (lane + 1) // lanes, starts[run + 1]),
-            )
+            start = max(len(grad) * lane // lanes, starts[run])
+            stop = min(len(grad) * (lane + 1) // lanes, starts[run + 1])
             for first in range(start, stop, DEPTH):  # both products meet a block of the gradient in the cache
                 last = min(first + DEPTH, stop)
                 matmul(grad, vectors[slots[run]], d_queries, first, last, False)
@@ -57,7 +48,10 @@ def _unproducts(
 
 
 def transposed(vectors_SCD: Tensor) -> Array | None:
-    """What the kernel makes of the candidates first. Whoever uses them several times can keep it."""
+    """Return the candidates in the layout that the kernel of `products` reads, or None if it will not run.
+
+    A caller that uses the same candidates several times can keep the result and pass it as `turned`.
+    """
     if not _by_kernel(vectors_SCD):
         return None
     count, candidates, dim = vectors_SCD.shape
@@ -69,10 +63,9 @@ def transposed(vectors_SCD: Tensor) -> Array | None:
 def _products(queries: Array, vectors: Array, spaces: Runs, slots: Array, turned: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
         parts, part_slots = empty(len(slots) + lanes() - 1, candidates, dim), np.full(len(slots) + lanes() - 1, -1)
-        _unproducts(grad, queries, vectors, *runs, d_queries := empty(*queries.shape), parts, part_slots)
-        return d_queries, summed(parts.reshape(len(parts), -1), part_slots, count, candidates * dim).reshape(
-            vectors.shape
-        )
+        _products_grad(grad, queries, vectors, *runs, d_queries := empty(*queries.shape), parts, part_slots)
+        d_vectors = summed(parts.reshape(len(parts), -1), part_slots, count, candidates * dim)
+        return d_queries, d_vectors.reshape(vectors.shape)
 
     runs, (count, candidates, dim) = (spaces.starts.numpy(), slots, lanes()), vectors.shape
     _products_into(queries, turned, *runs, out := empty(len(queries), candidates))
@@ -89,7 +82,7 @@ def _by_kernel(values: Tensor) -> bool:
 def products(
     queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor, turned: Array | None = None
 ) -> Tensor:
-    """[M, C]: each run of queries with the candidates in its slot."""
+    """Return the inner products [M, C] of each run of queries with the candidates vectors_SCD[slots[run]]."""
     if not _by_kernel(queries_MD):
         return _batched_products(queries_MD, vectors_SCD, spaces, slots)
     turned = transposed(vectors_SCD) if turned is None else turned
@@ -97,7 +90,7 @@ def products(
 
 
 def _batched_products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slots: Tensor) -> Tensor:
-    """Pads the runs to whole tiles. Their number does not depend on the routing."""
+    """Compute `products` in torch. Runs are padded to whole tiles, whose number does not depend on the routing."""
     count, runs, device = len(queries_MD), len(slots), queries_MD.device
     if runs == 1:
         return (queries_MD @ vectors_SCD.index_select(0, slots)[0].T).float()  # float() ends autocast
@@ -112,7 +105,7 @@ def _batched_products(queries_MD: Tensor, vectors_SCD: Tensor, spaces: Runs, slo
 
 
 def linear(rows_MD: Tensor, weight_DC: Tensor) -> Tensor:
-    """rows @ weight. MKL is slow when the weight has few columns."""
+    """Return rows @ weight. It uses our kernel, because MKL is slow when the weight has few columns."""
     if not _by_kernel(rows_MD):
         return (rows_MD @ weight_DC).float()
     starts = torch.tensor([0, len(rows_MD)])
@@ -130,7 +123,7 @@ def _dots_into(x: Array, y: Array, inner: Array, squares: Array) -> None:
 
 
 @kernel
-def _undots(d_inner: Array, d_squares: Array, x: Array, y: Array, d_x: Array, d_y: Array) -> None:
+def _dots_grad(d_inner: Array, d_squares: Array, x: Array, y: Array, d_x: Array, d_y: Array) -> None:
     for m in prange(len(x)):
         by_inner, by_square = d_inner[m, 0], d_squares[m, 0] + d_squares[m, 0]
         for d in range(x.shape[1]):
@@ -138,8 +131,10 @@ def _undots(d_inner: Array, d_squares: Array, x: Array, y: Array, d_x: Array, d_
 
 
 def dots_of_arrays(x: Array, y: Array) -> tuple[tuple[Array, Array], Pullback]:
+    """Return `dots` of two arrays and its pullback, for other kernels' wrappers to call."""
+
     def pullback(*grads: Array) -> tuple[Array, ...]:
-        _undots(*grads, x, y, *(found := (empty(*x.shape), empty(*x.shape))))
+        _dots_grad(*grads, x, y, *(found := (empty(*x.shape), empty(*x.shape))))
         return found
 
     _dots_into(x, y, *(out := (empty(len(x), 1), empty(len(x), 1))))
@@ -148,21 +143,21 @@ def dots_of_arrays(x: Array, y: Array) -> tuple[tuple[Array, Array], Pullback]:
 
 @operation(differentiable(dots_of_arrays))
 def dots(x_MD: Tensor, y_MD: Tensor) -> tuple[Tensor, Tensor]:
-    """<x, y> and <y, y>, as columns."""
+    """Return <x, y> and <y, y> for each row, as columns."""
     return dot(x_MD, y_MD), square(y_MD)
 
 
 @operation(differentiable(lambda x: (np.vecdot(x, x), lambda grad: ((grad + grad)[..., None] * x,))))
 def squares(x: Tensor) -> Tensor:
-    """<x, x> along the last axis, which it drops."""
+    """Return <x, x> along the last axis, which is dropped."""
     return square(x).squeeze(-1)
 
 
 @operation(differentiable(lambda x: (x * (np.vecdot(x, x) + SHORTEST**2)[..., None] ** -0.5, lambda grad: (grad,))))
 def unit(x: Tensor) -> Tensor:
-    """Scaled to length 1 along the last axis. Zero stays zero.
+    """Scale vectors to length 1 along the last axis. Zero stays zero.
 
     As in StarSpace, the gradient passes unchanged. The true one is huge while vectors are short, and stalls Adagrad.
     """
-    still = x.detach()
-    return still * (square(still) + SHORTEST**2).rsqrt() + (x - still)
+    detached = x.detach()
+    return detached * (square(detached) + SHORTEST**2).rsqrt() + (x - detached)

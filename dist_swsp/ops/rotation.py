@@ -26,7 +26,7 @@ def _multiply_into(x: Array, real: Array, imag: Array, run: Array, out: Array) -
 
 
 @kernel
-def _unmultiply(grad: Array, x: Array, real: Array, imag: Array, starts: Array, lanes: int, *grads: Array) -> None:
+def _multiply_grad(grad: Array, x: Array, real: Array, imag: Array, starts: Array, lanes: int, *grads: Array) -> None:
     d_x, d_real, d_imag = grads
     for lane in prange(lanes):
         for g in range(*share(starts, lane, lanes)):
@@ -45,7 +45,7 @@ def _unmultiply(grad: Array, x: Array, real: Array, imag: Array, starts: Array, 
 def _multiply(x: Array, real: Array, imag: Array, runs: Runs) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
         grads = empty(*x.shape), empty(*real.shape), empty(*real.shape)
-        _unmultiply(grad, x, real, imag, runs.starts.numpy(), lanes(), *grads)
+        _multiply_grad(grad, x, real, imag, runs.starts.numpy(), lanes(), *grads)
         return grads
 
     _multiply_into(x, real, imag, runs.members.numpy(), out := empty(*x.shape))

@@ -1,29 +1,18 @@
-"""Picking and mixing rows. Shapes: M rows out of N, B samples with K rows each, D or C columns."""
+"""Picks, mixes and moves rows. Shapes: M rows out of N, B samples with K rows each, D or C columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.compiler.jit import (
-    AHEAD,
-    ZERO,
-    Array,
-    Pullback,
-    differentiable,
-    empty,
-    kernel,
-    lanes,
-    prange,
-    prefetch,
-    zeros,
-)
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.compiler.prefetch import AHEAD, prefetch
 
 
 def joined(pieces: Sequence[Tensor]) -> Tensor:
-    """torch.cat, with no copy of a single piece."""
+    """Concatenate tensors, without copying if there is only one."""
     return torch.cat(list(pieces)) if len(pieces) > 1 else pieces[0]
 
 
@@ -59,7 +48,7 @@ def _sum_into(rows: Array, index: Array, out: Array, lanes: int) -> None:
 
 
 def summed(rows: Array, index: Array, *shape: int) -> Array:
-    """Each row is added to that of its index, unless that is negative."""
+    """Return an array of this shape, with each row added at its index. A negative index drops the row."""
     _sum_into(rows, index, out := empty(*shape), lanes())
     return out
 
@@ -71,6 +60,7 @@ def _pick(source: Array, index: Array) -> tuple[Array, Pullback]:
 
 @operation(differentiable(_pick), fusable=False)
 def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
+    """Return source[index]."""
     return source_ND.index_select(0, index_M)
 
 
@@ -81,7 +71,7 @@ def _add_picked(rows: Array, source: Array, index: Array) -> tuple[Array, Pullba
 
 @operation(differentiable(_add_picked))
 def add_picked(rows_MD: Tensor, source: Tensor, index_M: Tensor) -> Tensor:
-    """Add the leading columns of the source's rows."""
+    """Return rows + source[index], using as many leading columns of the source as the rows have."""
     return rows_MD + source[:, : rows_MD.shape[1]].index_select(0, index_M)
 
 
@@ -98,7 +88,7 @@ def _mix_into(rows: Array, weights: Array, by_row: Array, by_column: Array, plac
 
 
 @kernel
-def _unmix(grad: Array, rows: Array, weights: Array, places: Array, *grads: Array) -> None:
+def _mix_grad(grad: Array, rows: Array, weights: Array, places: Array, *grads: Array) -> None:
     d_weights, d_by_row, d_by_column = grads
     lanes = len(d_by_column)
     for lane in prange(lanes):
@@ -119,7 +109,7 @@ def _unmix(grad: Array, rows: Array, weights: Array, places: Array, *grads: Arra
 def _mix(rows: Array, weights: Array, by_row: Array, by_column: Array, places: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
         grads = empty(*weights.shape), empty(len(grad))
-        _unmix(grad, rows, weights, places, *grads, by_lane := zeros(lanes(), len(by_column)))
+        _mix_grad(grad, rows, weights, places, *grads, by_lane := zeros(lanes(), len(by_column)))
         return rows, *grads, by_lane.sum(0)
 
     _mix_into(rows, weights, by_row, by_column, places, out := empty(len(places), rows.shape[1]))
@@ -128,22 +118,25 @@ def _mix(rows: Array, weights: Array, by_row: Array, by_column: Array, places: A
 
 @operation(differentiable(_mix, reuses_first=True))
 def mix(rows_MC: Tensor, weights_BK: Tensor, bias_B: Tensor, bias_C: Tensor, places_BK: Tensor) -> Tensor:
-    """A sample's weighted sum of rows, plus biases. Each row belongs to exactly one sample."""
+    """Return each sample's weighted sum of the rows at its places, plus biases. Each row has exactly one sample."""
     rows_BKC = rows_MC.index_select(0, places_BK.flatten()).unflatten(0, places_BK.shape)
     return (rows_BKC * weights_BK[:, :, None]).sum(1) + (bias_B[:, None] + bias_C)
 
 
-class _Permute(torch.autograd.Function):
+class _MoveRows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
-        ctx.save_for_backward(inverse)
-        return pick(rows, order)
+    def forward(ctx: Any, rows: Tensor, there: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.back = back
+        return there(rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return pick(grad, ctx.saved_tensors[0]), None, None
+        return ctx.back(grad), None, None
+
+
+move_rows = _MoveRows.apply  # `there` rearranges rows into a new tensor, and its inverse `back` returns their gradient
 
 
 def permute(rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
-    """As `pick`. Its gradient is a gather too, where pick's is a sum."""
-    return _Permute.apply(rows, order, inverse)
+    """Return rows[order] for a permutation. Its gradient is a gather too, which is faster than the sum of `pick`."""
+    return move_rows(rows, lambda values: pick(values, order), lambda grad: pick(grad, inverse))

@@ -1,4 +1,4 @@
-"""Sorting, and the runs of equal keys that it leaves."""
+"""Sorts integer keys, and cuts sorted keys into runs of equal ones."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ DIGIT = 9  # bits that a pass of the radix sort takes
 
 
 class Sorted(NamedTuple):
+    """Sorted keys, with the permutation that sorts them and its inverse."""
+
     keys: Tensor
     order: Tensor  # where each came from
     inverse: Tensor  # where each went
@@ -22,7 +24,7 @@ class Sorted(NamedTuple):
 
 
 def sort(keys: Tensor) -> Sorted:
-    """A stable sort of integers that are not negative."""
+    """Sort integers that are not negative. Equal ones keep their order."""
     if has_kernels(keys):
         ordered, order, inverse, moved = _radix_sort(array(keys))
         return Sorted(torch.from_numpy(ordered), torch.from_numpy(order), torch.from_numpy(inverse), moved)
@@ -59,20 +61,21 @@ class Runs(NamedTuple):
     members: Tensor  # the run of each of the sorted keys
 
     def spread(self, values: Tensor) -> Tensor:
-        """From a row for each run to a row for each key."""
+        """Repeat each run's row of `values` for each of its keys."""
         return values.index_select(0, self.members)
 
 
 def singles(keys: Tensor) -> Runs:
-    """Each key as a run of its own."""
+    """Make each key a run of its own."""
     starts = torch.arange(len(keys) + 1, device=keys.device)
     return Runs(keys, starts, starts[:-1])
 
 
 def runs_of(keys: Tensor, most: int | None = None, longest: int = 2**62) -> Runs:
-    """A CPU also cuts runs that exceed `longest`, to share them among its threads.
+    """Cut sorted keys into runs. A CPU also cuts runs that exceed `longest`, to share them among its threads.
 
-    A GPU need not be waited for if the `most` distinct keys are given: empty runs of the last key make up that number.
+    Given an upper bound `most` on the distinct keys, the host need not wait for a GPU to count them. Empty runs of the
+    last key then make up that number.
     """
     if has_kernels(keys):
         return Runs(*map(torch.from_numpy, _cut(array(keys), longest)))
@@ -83,7 +86,7 @@ def runs_of(keys: Tensor, most: int | None = None, longest: int = 2**62) -> Runs
 
 
 def distinct(keys: Tensor, most: int | None = None) -> tuple[Tensor, Tensor]:
-    """The distinct keys in order, and each key's place among them. `most` is as in `runs_of`."""
+    """Return the distinct keys in order, and each key's place among them. `most` is as in `runs_of`."""
     by_key = sort(keys)
     runs = runs_of(by_key.keys, most)
     return runs.keys, runs.members.index_select(0, by_key.inverse)
@@ -104,7 +107,7 @@ def _cut(keys: Array, longest: int) -> tuple[Array, Array, Array]:
 
 @register_jitable
 def share(starts: Array, lane: int, lanes: int) -> tuple[int, int]:
-    """The first and the stop of a thread's runs: those that begin in its share of the rows."""
+    """Return the start and the stop of a thread's runs, which are those that begin in its share of the rows."""
     first = stop = 0
     for run in range(len(starts) - 1):
         first += starts[run] < starts[-1] * lane // lanes

@@ -19,6 +19,7 @@ def _modulus(x: Tensor, y: Tensor) -> Tensor:
 
 
 def length(differences: Tensor, paired: bool) -> Tensor:
+    """Return the L1 norm along the last axis or, with `paired`, the sum of the complex moduli."""
     return (_modulus(*differences.chunk(2, dim=-1)) if paired else differences.abs()).sum(-1)
 
 
@@ -44,20 +45,15 @@ def _separate(queries: Array, vectors: Array, slots: Array, paired: bool, lanes:
 
 
 @kernel
-def _unseparate(grad: Array, queries: Array, vectors: Array, slots: Array, paired: bool, *grads: Array) -> None:
+def _separate_grad(grad: Array, queries: Array, vectors: Array, slots: Array, paired: bool, *grads: Array) -> None:
     d_queries, d_vectors = grads
     half, lanes = queries.shape[1] // 2, len(d_vectors)
     for lane in prange(lanes):
         for first in range(0, grad.shape[1], BLOCK):
             for m in range(len(grad) * lane // lanes, len(grad) * (lane + 1) // lanes):
                 for c in range(first, min(first + BLOCK, grad.shape[1])):
-                    q, t, d_q, d_t, by = (
-                        queries[m],
-                        vectors[slots[m], c],
-                        d_queries[m],
-                        d_vectors[lane, slots[m], c],
-                        grad[m, c],
-                    )
+                    q, t, by = queries[m], vectors[slots[m], c], grad[m, c]
+                    d_q, d_t = d_queries[m], d_vectors[lane, slots[m], c]
                     if paired:
                         q_imag, t_imag, d_q_imag, d_t_imag = q[half:], t[half:], d_q[half:], d_t[half:]
                         for d in range(half):
@@ -73,7 +69,7 @@ def _unseparate(grad: Array, queries: Array, vectors: Array, slots: Array, paire
 def _separations(queries: Array, vectors: Array, slots: Array, paired: bool) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, ...]:
         d_queries, by_lane = zeros(*queries.shape), zeros(lanes(), *vectors.shape)
-        _unseparate(grad, queries, vectors, slots, paired, d_queries, by_lane)
+        _separate_grad(grad, queries, vectors, slots, paired, d_queries, by_lane)
         return d_queries, by_lane.sum(0)
 
     _separate(queries, vectors, slots, paired, lanes(), out := empty(len(queries), vectors.shape[1]))
@@ -82,6 +78,6 @@ def _separations(queries: Array, vectors: Array, slots: Array, paired: bool) -> 
 
 @operation(differentiable(_separations))
 def separations(queries_MD: Tensor, vectors_SCD: Tensor, slots_M: Tensor, paired: bool) -> Tensor:
-    """[M, C]: each query's distance from the candidates in its slot."""
+    """Return the distances [M, C] of each query from the candidates vectors_SCD[slots_M[query]]."""
     blocks = vectors_SCD.split(max(NUMBERS // queries_MD.numel(), 1), dim=1)
     return torch.cat([length(queries_MD[:, None] - block.index_select(0, slots_M), paired) for block in blocks], dim=1)

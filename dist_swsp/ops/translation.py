@@ -15,7 +15,7 @@ from dist_swsp.ops.runs import Runs, share
 def _factors(
     hh: Tensor, ha: Tensor, hb: Tensor, aa: Tensor, ab: Tensor, bb: Tensor, k: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """q = exp h ⊕ exp a ⊕ exp b is a sum of h, a and b, with factors that come from their inner products."""
+    """Return the factors of h, a and b in exp h ⊕ exp a ⊕ exp b, scaled for `closeness`, and its constant and slope."""
     h, a, b = (geometry.exp_scale(vv, k) for vv in (hh, aa, bb))
     of_h, of_a, moved = geometry.mobius_weights(h * h * hh, h * a * ha, a * a * aa, k)
     of_h, of_a = of_h * h, of_a * a
@@ -51,8 +51,8 @@ def _add_up(h: Array, a: Array, b: Array, of_h: Array, of_a: Array, of_b: Array,
 
 
 @kernel
-def _untranslate(grad: Array, h: Array, a: Array, b: Array, by: Array, starts: Array, lanes: int, *out: Array) -> None:
-    """`by` has each query's three factors, and then the gradients of its six inner products and its curvature."""
+def _shift_grad(grad: Array, h: Array, a: Array, b: Array, by: Array, starts: Array, lanes: int, *out: Array) -> None:
+    """Compute the gradients. `by` has each query's 3 factors, then the gradients of its 6 inner products and of k."""
     d_h, d_a, d_b, d_k = out
     for lane in prange(lanes):
         for g in range(*share(starts, lane, lanes)):
@@ -79,7 +79,7 @@ def _translate(h: Array, a: Array, b: Array, k: Array, runs: Runs) -> tuple[tupl
     def pullback(grad: Array, *d_terms: Array) -> tuple[Array, ...]:
         by = np.stack([*factors, *pull_factors(*inner(grad), *d_terms)])
         grads = tuple(empty(*values.shape) for values in (h, a, b, k))
-        _untranslate(grad, h, a, b, by, runs.starts.numpy(), lanes(), *grads)
+        _shift_grad(grad, h, a, b, by, runs.starts.numpy(), lanes(), *grads)
         return grads
 
     run = runs.members.numpy()
@@ -91,7 +91,7 @@ def _translate(h: Array, a: Array, b: Array, k: Array, runs: Runs) -> tuple[tupl
 
 @operation(differentiable(_translate))
 def translate(h_MD: Tensor, a_GD: Tensor, b_GD: Tensor, k_G1: Tensor, runs: Runs) -> tuple[Tensor, ...]:
-    """The point exp h ⊕ exp a ⊕ exp b, as the vector, the constant and the slope that `closeness` takes."""
+    """Return the point exp h ⊕ exp a ⊕ exp b, as the vector, the constant and the slope that `closeness` takes."""
     a, b = runs.spread(a_GD), runs.spread(b_GD)
     by_run = runs.spread(torch.cat([square(a_GD), dot(a_GD, b_GD), square(b_GD), k_G1], dim=1)).split(1, dim=1)
     of_h, of_a, of_b, constant, slope = _factors(square(h_MD), dot(h_MD, a), dot(h_MD, b), *by_run)

@@ -1,4 +1,7 @@
-"""Optimizer steps on the rows that a step touched. A row's gradients come in pieces, and may be several."""
+"""Optimizer updates, in place, of the rows that a step touched.
+
+The gradients come as a list of tensors, the pieces. A row that was read several times has several, which are summed.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +13,8 @@ from torch import Tensor
 
 from dist_swsp.ops.backend import operation
 from dist_swsp.ops.compiler.formulas import inline
-from dist_swsp.ops.compiler.jit import AHEAD, ZERO, Array, array, kernel, lanes, prange, prefetch
+from dist_swsp.ops.compiler.jit import ZERO, Array, array, kernel, lanes, prange
+from dist_swsp.ops.compiler.prefetch import AHEAD, prefetch
 from dist_swsp.ops.runs import Runs, runs_of, sort
 
 BETAS = 0.9, 0.999
@@ -21,18 +25,19 @@ Size = float | Tensor  # of a step; a recorded one must read it from the device
 
 
 class Touched(NamedTuple):
-    """Which gradients are for which row: those of run i are order[starts[i] : starts[i + 1]]."""
+    """The touched rows with their gradients' places. Those of row i are order[starts[i] : starts[i + 1]]."""
 
     rows: Runs
     order: Tensor
 
     @classmethod
     def of(cls, slots: Tensor, table_rows: int) -> "Touched":
+        """Group gradients by row, given the row of each."""
         by_row = sort(slots)
         return cls(runs_of(by_row.keys, most=table_rows), by_row.order)
 
     def sums(self, pieces: Sequence[Tensor]) -> Tensor:
-        """Each run's gradient. Empty runs repeat the last row's, so that they write the same result to it."""
+        """Sum each row's gradients. Empty runs repeat the last row's sum, so that they write the same result to it."""
         runs = torch.empty_like(self.order).scatter_(0, self.order, self.rows.members)
         total = pieces[0].new_zeros(len(self.rows.keys), pieces[0].shape[1])
         for run, piece in zip(runs.split([len(piece) for piece in pieces]), pieces, strict=True):
@@ -41,7 +46,7 @@ class Touched(NamedTuple):
 
 
 def _adagrad(squares: Tensor, mean_square: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-    """The new accumulator, and the factor of the gradient in the step."""
+    """Return the new accumulator, and the factor of the gradient in the step."""
     squares = squares + mean_square
     return squares, -size / (squares.sqrt() + EPS)
 
@@ -56,7 +61,7 @@ adagrad_formula, adam_formula = inline(_adagrad), inline(_adam)
 
 @register_jitable
 def _locate(pieces: tuple[Array, ...], place: int) -> tuple[Array, int]:
-    """Without branches, which could not be predicted."""
+    """Return the piece that holds a gradient, and its row there. It avoids branches, which would be mispredicted."""
     piece = before = total = 0
     for some in pieces:
         total += len(some)
@@ -128,6 +133,8 @@ def _run_clip(weights: Array, rows: Array, limit: np.float32) -> None:
 
 
 def _on_arrays(run: Any) -> Any:
+    """Wrap an update kernel, so that it takes the same arguments as its definition."""
+
     def call(*arguments: Any) -> None:
         *state, (rows, order), pieces, size = arguments
         pieces = [array(piece) for piece in ([torch.cat(pieces)] if len(pieces) > PIECES else pieces)]
@@ -139,7 +146,7 @@ def _on_arrays(run: Any) -> Any:
 
 @operation(_on_arrays(_run_adagrad), fusable=False)
 def adagrad(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size) -> None:
-    """With one accumulator for each row: the sum of its mean squared gradients."""
+    """Make a row-wise Adagrad step. A row has one accumulator, the sum of its mean squared gradients."""
     rows, grad = touched.rows.keys, touched.sums(pieces)
     total, factor = _adagrad(squares.index_select(0, rows), grad.square().mean(1, keepdim=True), size)
     squares.index_copy_(0, rows, total)
@@ -150,7 +157,7 @@ def adagrad(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence
 def adam(
     weights: Tensor, means: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size
 ) -> None:
-    """As torch.optim.SparseAdam: a row's moments decay only when it is touched. `size` has the bias correction."""
+    """Make a step as SparseAdam does: a row's moments decay only when it is touched. `size` has the bias correction."""
     rows, state = touched.rows.keys, (weights, means, squares)
     weight, mean, square = (values.index_select(0, rows) for values in state)
     for values, new in zip(state, _adam(weight, mean, square, touched.sums(pieces), size), strict=True):

@@ -11,12 +11,14 @@ from dist_swsp.parallel.group import Group
 
 
 class Dispatch:
-    """A copy of a sample goes with each of its keys, and they arrive sorted by key. None is dropped or padded."""
+    """Sends a copy of each sample for each of its keys. The copies arrive sorted by key, and none is dropped.
+
+    All ranks must make it, and call `send`, `send_bags` and `reply`, together.
+    """
 
     def __init__(self, group: Group, keys_BK: Tensor, ranks_BK: Tensor, n_keys: int) -> None:
-        self.outgoing = keys, order, inverse, moved = sort(
-            (keys_BK if group.alone else ranks_BK * n_keys + keys_BK).flatten()
-        )
+        by_rank_BK = keys_BK if group.alone else ranks_BK * n_keys + keys_BK
+        self.outgoing = keys, order, inverse, moved = sort(by_rank_BK.flatten())
         self.samples, self.places_BK = order // keys_BK.shape[1], inverse.view_as(keys_BK)
         self.in_order = keys_BK.shape[1] == 1 and not moved
         self.exchange = Exchange(group, keys if group.alone else keys // n_keys)
@@ -26,7 +28,7 @@ class Dispatch:
         self.carried: list[Tensor] = []
 
     def send(self, rows_B: Tensor) -> Picked:
-        """A row for each arrived sample."""
+        """Send a row with each sample, and return the rows of the samples that arrive here."""
         if not self.incoming:
             return Picked(rows_B, self.samples)
         arrived = self.exchange.send(pick(rows_B, self.samples))
@@ -35,6 +37,7 @@ class Dispatch:
         return Picked(arrived, self.incoming.order)
 
     def send_bags(self, bags: Bags) -> Bags:
+        """Send a bag with each sample, and return the bags of the samples that arrive here."""
         arrived = self.exchange.send_bags(bags if self.in_order else bags.take(self.samples))
         return arrived.take(self.incoming.order) if self.incoming else arrived
 
@@ -48,5 +51,5 @@ class Dispatch:
         return scores_MC
 
     def unsort(self, returned: Tensor) -> Tensor:
-        """A reply's rows in the order of the samples."""
+        """Put a reply's rows into the order of the samples."""
         return returned if self.in_order else permute(returned, self.outgoing.inverse, self.outgoing.order)

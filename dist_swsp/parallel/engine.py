@@ -1,4 +1,4 @@
-"""DeepSpeed: the process groups and the engine. Its private names, and torch's, appear only here."""
+"""Starts DeepSpeed's process groups and its engine. Its private names, and torch's, appear only here."""
 
 import atexit
 import os
@@ -59,12 +59,12 @@ def _settle() -> None:
 
 
 def available_memory(device: torch.device) -> int:
-    """Free bytes on a GPU, or on the host within its container's limit."""
+    """Return the free bytes on a GPU, or on the host within its container's limit."""
     return deepspeed.get_accelerator().available_memory(device.index)
 
 
 def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings, reduces: bool) -> Any:
-    """The engine that runs the model's forward and backward passes, and `reduces` and applies its gradients."""
+    """Return the engine that runs the model and updates the gate. With `reduces` it sums the ranks' gradients."""
     config = {
         "train_micro_batch_size_per_gpu": 1,  # nominal: the loader deals out the global batch, evenly or not
         "gradient_clipping": 0.0,

@@ -22,7 +22,7 @@ HEARTBEAT = 0.5  # seconds
 
 @dataclass
 class Group:
-    """Every rank must make the same calls in the same order. A group of one never communicates."""
+    """The ranks of a job. All must make the same calls in the same order. A group of one never communicates."""
 
     rank: int = 0
     size: int = 1
@@ -43,7 +43,7 @@ class Group:
         return self.size == 1 and not self.looped
 
     def share_memory(self) -> None:
-        """Use outboxes from now on, if all ranks can reach them."""
+        """Exchange through shared memory from now on, if all ranks are on one host and can reach it."""
         try:
             outboxes = Outboxes(self.rank, self.size, self.timeout)
         except (AttributeError, OSError):  # only Linux has what they are made of
@@ -60,7 +60,7 @@ class Group:
         return self._all_to_all(rows.contiguous(), sent, received)
 
     def sum(self, values: Tensor) -> Tensor:
-        """The sum over all ranks. Its gradient reaches this rank's term."""
+        """Return the sum over all ranks. Its gradient reaches this rank's term."""
         if self.size == 1:
             return values
         if self.outboxes:
@@ -70,7 +70,7 @@ class Group:
         return total + (values - values.detach()) if values.requires_grad else total
 
     def max(self, *numbers: int) -> list[int]:
-        """The largest of each number over all ranks. It does not wait for a GPU."""
+        """Return the largest of each number over all ranks. It does not wait for a GPU."""
         if self.size == 1:
             return list(numbers)
         largest = torch.tensor(numbers, dtype=torch.int64)
@@ -117,7 +117,7 @@ class Group:
         return results[0]
 
     def tick(self) -> None:
-        """Say that a long action is getting on."""
+        """Note that a long action has made progress, so that the other ranks keep waiting for it."""
         self.progress_at = time.monotonic()
 
     def _beat(self, done: threading.Event, timeout: float) -> None:

@@ -1,4 +1,4 @@
-"""Requests to stop: SIGTERM, Ctrl-C, and the death of the launcher."""
+"""Handles requests to stop: SIGTERM, Ctrl-C, and the death of the launcher."""
 
 import os
 import re
@@ -18,13 +18,15 @@ LAUNCHER = r"deepspeed(\.launcher\.\w+)?|ds|torchrun|torch\.distributed\.run|mpi
 
 
 class Stopped(UserError):
+    """The job was asked to stop by the signal with this number."""
+
     def __init__(self, number: int, advice: str = "") -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}. {advice}".strip())
         self.number, self.exit_code = number, 128 + number  # type: ignore[misc]
 
 
 class Interrupts:
-    """A request raises Stopped at once, except while it is `deferred` to a point where all ranks can stop together."""
+    """Turns a signal into Stopped: at once, or within `deferred` at a point where all ranks can stop together."""
 
     def __init__(self) -> None:
         self.received = 0  # the first signal's number
@@ -32,6 +34,7 @@ class Interrupts:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Handle SIGINT and SIGTERM within a block."""
         before = {number: signal.signal(number, self._receive) for number in _signals()}
         try:
             yield
@@ -45,6 +48,7 @@ class Interrupts:
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
+        """Only note a signal within a block. `Group.check` then raises Stopped on all ranks."""
         self._deferring = True
         try:
             yield
@@ -60,7 +64,10 @@ class Interrupts:
 
 @contextmanager
 def handlers_restored() -> Iterator[None]:
-    """For a process that lives on after a request to stop, such as a notebook's. Ctrl-C is then what it always is."""
+    """Restore the signal handlers after a block, and turn a stop by Ctrl-C into KeyboardInterrupt.
+
+    It is for a process that lives on after a request to stop, such as a notebook's.
+    """
     before = {number: signal.getsignal(number) for number in _signals()}
     try:
         yield
@@ -74,7 +81,7 @@ def handlers_restored() -> Iterator[None]:
 
 
 def _signals() -> list[signal.Signals]:
-    """Only the main thread can listen."""
+    """List the signals to handle. There are none outside the main thread, which alone can set handlers."""
     return [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
 
 
@@ -95,7 +102,7 @@ def follow_launcher() -> None:
 
 
 def _words(process: psutil.Process) -> list[str]:
-    """The start of its command line, which covers `python -u -m module`."""
+    """Return the start of a process's command line, enough to cover `python -u -m module`."""
     try:
         return [Path(word).name for word in process.cmdline()[:4]]
     except psutil.Error:

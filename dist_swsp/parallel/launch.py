@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from dist_swsp.core.errors import UserError
@@ -22,12 +22,12 @@ MPI_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"
 
 @contextmanager
 def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
-    """This process's group. Without a launcher that is a group of one, which starts DeepSpeed only for an `engine`.
+    """Yield this process's group. Without a launcher it is a group of one, which starts DeepSpeed only for `engine`.
 
     It is for commands: a process that is one of several ranks exits when the block ends.
     """
     _discover_mpi()
-    with _leaving_at_once(), _connected(timeout, engine) as group:
+    with _leaving_at_once() if _launched() else nullcontext(), _connected(timeout, engine) as group:
         yield group
 
 
@@ -51,23 +51,19 @@ def _launched() -> bool:
 
 @contextmanager
 def _connected(timeout: float, engine: bool) -> Iterator["Group"]:
+    """Yield the group while listening for signals, and turn the error of a lost rank into a plain message."""
     interrupts = Interrupts()
-    with _explaining_lost_ranks(timeout), interrupts.listening():
-        follow_launcher()  # before the slow imports
-        if engine or _launched():
-            from dist_swsp.parallel.engine import connect
-
-            yield connect(timeout, interrupts)
-        else:
-            from dist_swsp.parallel.group import Group
-
-            yield Group(interrupts=interrupts)
-
-
-@contextmanager
-def _explaining_lost_ranks(timeout: float) -> Iterator[None]:
     try:
-        yield
+        with interrupts.listening():
+            follow_launcher()  # before the slow imports
+            if engine or _launched():
+                from dist_swsp.parallel.engine import connect
+
+                yield connect(timeout, interrupts)
+            else:
+                from dist_swsp.parallel.group import Group
+
+                yield Group(interrupts=interrupts)
     except RuntimeError as error:
         if not _launched() or ("gloo" not in str(error).lower() and not type(error).__name__.startswith("Dist")):
             raise
@@ -86,10 +82,7 @@ def _limit_farewell() -> None:
 
 @contextmanager
 def _leaving_at_once() -> Iterator[None]:
-    """Exit without the libraries' farewells: they wait for lost ranks, and gloo's threads can abort a finished job."""
-    if not _launched():
-        yield
-        return
+    """Exit after the block, skipping the libraries' clean-up. It waits for lost ranks, and can abort a finished job."""
     code, message = 0, ""
     try:
         yield

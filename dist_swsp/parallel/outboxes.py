@@ -24,6 +24,8 @@ NUMBER = 8  # bytes in a message
 
 
 class Address(NamedTuple):
+    """Tells other processes where to find a rank's outbox and pipes."""
+
     files: Path  # of the process
     name: str  # tells its outbox from a file of another host's process
     outbox: int
@@ -31,38 +33,38 @@ class Address(NamedTuple):
 
 
 class Outboxes:
-    """They are files with no name, which only their user can open and no crash leaves behind."""
+    """The ranks' shared buffers. They are files with no name, which only their user can open and no crash leaves."""
 
     def __init__(self, rank: int, size: int, timeout: float) -> None:
         self.rank, self.timeout, self.turn, name = rank, timeout, 0, f"swsp-{uuid.uuid4().hex}"
         self.others = [other for other in range(size) if other != rank]
         outbox = ctypes.CDLL(None).memfd_create(name.encode(), CLOSE_ON_EXEC)  # conda's Python lacks os.memfd_create
-        self.listening, ends = zip(*(os.pipe() for _ in range(size)), strict=True)
+        self.read_ends, ends = zip(*(os.pipe() for _ in range(size)), strict=True)
         self.address = Address(Path(f"/proc/{os.getpid()}/fd"), name, outbox, list(ends))
         os.ftruncate(self.address.outbox, 2 * SIZE)  # two halves take turns: one may be read while the other is written
         self.boxes: list[np.ndarray] = []
-        self.telling: list[int] = []
+        self.write_ends: list[int] = []
 
     def open(self, addresses: Sequence[Address]) -> bool:
-        """False if any of them is on another host or out of reach."""
+        """Map all ranks' outboxes. Return False if any is on another host or out of reach."""
         try:
             for files, name, outbox, pipes in addresses:
                 if name not in str((files / str(outbox)).readlink()):
                     return False
                 with (files / str(outbox)).open("r+b") as file:
                     self.boxes.append(np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8).reshape(2, SIZE))
-                self.telling.append(os.open(files / str(pipes[self.rank]), os.O_WRONLY))
+                self.write_ends.append(os.open(files / str(pipes[self.rank]), os.O_WRONLY))
         except OSError:
             return False
         return True
 
     def withdraw(self) -> None:
-        """Call once all ranks have opened. A pipe then ends when its one writer dies."""
+        """Close this rank's spare descriptors once all ranks have opened, so that a pipe ends when its writer dies."""
         for descriptor in [self.address.outbox, *self.address.pipes]:
             os.close(descriptor)
 
     def exchange(self, rows: Tensor, arrived: Tensor, sent: list[int], received: list[int]) -> bool:
-        """Fill `arrived`, unless some rank's rows do not fit. Collective."""
+        """Fill `arrived`, or return False if some rank's rows do not fit. All ranks must call it together."""
         outgoing, incoming, self.turn = _pieces(rows, sent), _pieces(arrived, received), 1 - self.turn
         starts = [0, *accumulate(len(outgoing[other]) for other in self.others)]
         fits = starts[-1] <= SIZE
@@ -70,31 +72,31 @@ class Outboxes:
             for other, (start, stop) in zip(self.others, pairwise(starts), strict=True):
                 if fits:
                     self.boxes[self.rank][self.turn, start:stop] = outgoing[other]
-                os.write(self.telling[other], (start if fits else SIZE + 1).to_bytes(NUMBER))
+                os.write(self.write_ends[other], (start if fits else SIZE + 1).to_bytes(NUMBER))
         except BrokenPipeError:
             raise DistError(f"rank {other} has gone") from None
         incoming[self.rank][:] = outgoing[self.rank]
         for other in self.others:
-            if (start := self._hear(other)) <= SIZE:
+            if (start := self._receive_offset(other)) <= SIZE:
                 incoming[other][:] = self.boxes[other][self.turn, start : start + len(incoming[other])]
             fits &= start <= SIZE
         return fits
 
-    def _hear(self, rank: int) -> int:
+    def _receive_offset(self, rank: int) -> int:
         waiting = select.poll()
-        waiting.register(self.listening[rank], select.POLLIN)
+        waiting.register(self.read_ends[rank], select.POLLIN)
         for _ in range(SPINS):
             if waiting.poll(0):
                 break
             os.sched_yield()
         if not waiting.poll(min(1000 * self.timeout, 2**31 - 1)):
             raise DistError(f"rank {rank} is silent")
-        if not (message := os.read(self.listening[rank], NUMBER)):
+        if not (message := os.read(self.read_ends[rank], NUMBER)):
             raise DistError(f"rank {rank} has gone")
         return int.from_bytes(message)
 
 
 def _pieces(rows: Tensor, counts: list[int]) -> list[np.ndarray]:
-    """The bytes for each rank."""
+    """Split rows into the bytes for each rank."""
     values = rows.numpy(force=True)
     return [values[start:stop].reshape(-1).view(np.uint8) for start, stop in pairwise([0, *accumulate(counts)])]

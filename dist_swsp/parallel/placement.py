@@ -1,4 +1,4 @@
-"""Which ranks hold what."""
+"""Decides which ranks hold which spaces and rows."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -11,7 +11,7 @@ SMALL = 2**26  # or this many bytes more: splitting a space costs traffic, and s
 
 
 def place(sizes: Sequence[int], ranks: int) -> list[range]:
-    """The ranks of each space, from its bytes. Spaces that would unbalance memory are split by row over all ranks."""
+    """Choose each space's ranks from its bytes. Spaces that would unbalance memory are split by row over all ranks."""
     allowed = max(TOLERANCE * sum(sizes) / ranks, SMALL)
     left = dict(enumerate(sizes))
     while left:
@@ -28,7 +28,7 @@ def place(sizes: Sequence[int], ranks: int) -> list[range]:
 
 
 def _whole(sizes: dict[int, int], ranks: int) -> dict[int, range]:
-    """Each space, the largest first, goes to the emptiest rank."""
+    """Give each space, the largest first, to the emptiest rank."""
     held, owners = [0] * ranks, {}
     for space in sorted(sizes, key=lambda space: -sizes[space]):
         rank = held.index(min(held))
@@ -38,7 +38,7 @@ def _whole(sizes: dict[int, int], ranks: int) -> dict[int, range]:
 
 
 def _shared_out(sizes: dict[int, int], ranks: int) -> dict[int, range]:
-    """Each space gets a rank, and each further rank goes to the space whose ranks are fullest."""
+    """Give each space a rank, and each further rank to the space whose ranks are fullest."""
     counts = dict.fromkeys(sizes, 1)
     for _ in range(ranks - len(sizes)):
         counts[max(sizes, key=lambda space: sizes[space] / counts[space])] += 1
@@ -55,9 +55,10 @@ class Placement:
         self.whole = all(len(ranks) == 1 for ranks in owners)  # which spares the slow integer divisions
 
     def rank(self, part: Tensor, item: Tensor) -> Tensor:
+        """Return the rank that holds each item of each part."""
         first = self.first.take(part)
         return first if self.whole else first + item % self.count.take(part)
 
     def place_on_rank(self, part: Tensor, item: Tensor) -> Tensor:
-        """How many of the part's earlier items the same rank holds."""
+        """Return each item's index among the items of its part that the same rank holds."""
         return item if self.whole else item // self.count.take(part)

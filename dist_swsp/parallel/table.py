@@ -1,4 +1,4 @@
-"""Tables of rows that live on their owners, outside the engine. A step costs only the rows that it touches."""
+"""Embedding tables whose rows are split over the ranks, outside the engine. A step costs only the rows it touches."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +42,7 @@ class Part:
     owners: range
 
     def held_by(self, rank: int) -> range:
+        """Return the rows of this part that a rank holds."""
         return range(self.owners.index(rank), self.rows, len(self.owners)) if rank in self.owners else range(0)
 
 
@@ -51,11 +52,14 @@ class _Lookup:
 
     slots: Tensor  # the rows that this rank served
     leaves: list[Rows]  # the rows that this rank was given
-    trip: tuple[Sorted, Exchange] | None
+    route: tuple[Sorted, Exchange] | None  # how the ids travelled to their owners, if they did
 
 
 class Table:
-    """Parts with the same fields, stored end to end. An id counts rows through all parts, whoever owns them."""
+    """A sharded embedding table: parts with the same fields, stored end to end.
+
+    An id counts rows through all parts, whoever owns them. A slot is a row's index in its owner's arrays.
+    """
 
     def __init__(self, parts: Sequence[Part], fields: Mapping[str, Field], group: Group) -> None:
         self.parts, self.fields, self.group = parts, fields, group
@@ -68,16 +72,18 @@ class Table:
         self._lookups: list[_Lookup] = []
 
     def allocate(self) -> None:
+        """Make this rank's rows, filled with zeros."""
         for name, field in self.fields.items():
             self.arrays[name] = self.zeros(field.width)
 
     def zeros(self, width: int) -> Tensor:
-        """An array with a row for each that this rank holds."""
+        """Return an array of zeros, with a row for each that this rank holds."""
         if self.group.device.type == "cpu":  # numpy asks for huge pages, which make random rows of a large table faster
             return torch.from_numpy(np.zeros((sum(self.held), width), np.float32))
         return torch.zeros(sum(self.held), width, dtype=torch.float32, device=self.group.device)
 
     def initialise(self, seed: int) -> None:
+        """Give this rank's rows their starting values, which do not depend on the layout."""
         self.allocate()
         for name, field in self.fields.items():
             for part, values in self.shards(name):
@@ -91,31 +97,35 @@ class Table:
             self.group.tick()
 
     def shards(self, array: str) -> Iterator[tuple[Part, Tensor]]:
-        """This rank's rows of each part that it owns, as views."""
+        """Yield each part that this rank owns, with a view of its rows in the named array."""
         for part, values in zip(self.parts, self.arrays[array].split(self.held), strict=True):
             if self.group.rank in part.owners:
                 yield part, values
 
     @property
     def width(self) -> int:
-        """The numbers in a row, over all fields."""
+        """The number of values in a row, over all fields."""
         return sum(field.width for field in self.fields.values())
 
     @property
     def parameters(self) -> int:
+        """The number of parameters that this rank holds."""
         return sum(self.held) * self.width
 
     def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
-        """The pooled rows of each request. All ranks must call together, unless all ask only for `local` rows."""
+        """Return each request's pooled rows. All ranks must call it together, unless all ask only for `local` rows.
+
+        The rows are leaves of the autograd graph. `take_gradients` collects their gradients after the backward pass.
+        """
         wanted = [_wanted(bags) for bags in requests]
         ids = joined([some for some, _ in wanted])
         if local or self.group.alone:
-            slots, trip = self._slots(ids), None
+            slots, route = self._slots(ids), None
             rows = self._read(slots)
         else:
             by_owner = sort(self.placement.rank(*self.locate(ids)))
             exchange = Exchange(self.group, by_owner.keys)
-            slots, trip = self._slots(exchange.send(ids[by_owner.order])), (by_owner, exchange)
+            slots, route = self._slots(exchange.send(ids[by_owner.order])), (by_owner, exchange)
             rows = {name: pick(exchange.reply(served), by_owner.inverse) for name, served in self._read(slots).items()}
         pieces = {name: values.split([len(some) for some, _ in wanted]) for name, values in rows.items()}
         learning = torch.is_grad_enabled()
@@ -124,32 +134,35 @@ class Table:
             for index in range(len(requests))
         ]
         if learning:
-            self._lookups.append(_Lookup(slots, leaves, trip))
+            self._lookups.append(_Lookup(slots, leaves, route))
         return [
             {name: pool(values, *members) for name, values in leaf.items()} if members else leaf
             for (_, members), leaf in zip(wanted, leaves, strict=True)
         ]
 
     def take_gradients(self) -> tuple[Tensor, dict[str, list[Tensor]]]:
-        """After backward, on all ranks: the local row of each reading, and each field's gradients in pieces."""
+        """Send the gradients of all lookups to the rows' owners. All ranks must call it together.
+
+        Return the slot of each row that this rank served, and each field's gradients as a list of pieces.
+        """
         lookups, self._lookups = self._lookups, []
-        pieces = [piece for lookup in lookups for piece in self._send_home(lookup)]
+        pieces = [piece for lookup in lookups for piece in self._send_to_owners(lookup)]
         slots = joined([lookup.slots for lookup in lookups] or [self.first_slot[:0]])
         return slots, {name: [piece[name] for piece in pieces] for name in self.fields}
 
-    def _send_home(self, lookup: _Lookup) -> list[Rows]:
+    def _send_to_owners(self, lookup: _Lookup) -> list[Rows]:
         gradients = [
             {name: torch.zeros_like(rows) if rows.grad is None else rows.grad for name, rows in leaf.items()}
             for leaf in lookup.leaves
         ]
-        if lookup.trip is None:
+        if lookup.route is None:
             return gradients
-        by_owner, exchange = lookup.trip
+        by_owner, exchange = lookup.route
         whole = {name: joined([rows[name] for rows in gradients]) for name in self.fields}
         return [{name: exchange.send(pick(values, by_owner.order)) for name, values in whole.items()}]
 
     def locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Each id's part, and its row there."""
+        """Return each id's part, and its row there."""
         part = torch.bucketize(ids, self.first_id[1:], right=True)
         return part, ids - self.first_id[part]
 
@@ -166,7 +179,7 @@ class Table:
 
 
 def _wanted(bags: Bags) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor] | None]:
-    """The ids to read and, unless each is a bag of one, how to pool them. Bags share rows, which are read once."""
+    """Return the distinct ids to read and how to pool them, or the ids and None if each is a bag of one."""
     if bags.offsets is None or bags.weights is None:
         return bags.ids, None
     ids, members = distinct(bags.ids)

@@ -1,1 +1,1 @@
-"""Ranking all candidates in bounded memory, for evaluation and prediction."""
+"""Ranks all candidates in bounded memory, for evaluation and prediction."""

@@ -1,4 +1,4 @@
-"""Each user's items, or any other lists of known answers, and the masks that hide them."""
+"""Stores each user's items, or any other lists of known answers, and makes the masks that hide them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,35 +28,39 @@ class History:
 
     @classmethod
     def of_lists(cls, sizes: Array, items: Array, n_items: int) -> "History":
-        """From each user's number of items, and all of them end to end."""
+        """Make a history from each user's number of items, and all the items end to end."""
         history = cls.__new__(cls)
         history.n_items, history.starts, history.items = n_items, np.append(0, sizes.cumsum()), items.astype(np.int32)
         _sort_each(history.starts, history.items)
         return history
 
     def sizes(self, users: Array) -> Array:
+        """Count each user's items."""
         return self.starts[users + 1] - self.starts[users]
 
     def of(self, users: Array) -> Array:
-        """The items of each of these users, end to end."""
+        """Return the items of each of these users, end to end."""
         sizes = self.sizes(users)
         places = np.arange(sizes.sum()) + (self.starts[users] - (sizes.cumsum() - sizes)).repeat(sizes)
         return self.items[places].astype(np.int64)
 
     def among(self, users: Array, items: Array | int) -> "History":
-        """Of only these users, numbered from zero, and of the first `items`, or of sorted ones numbered from zero."""
-        owner, own = np.arange(len(users)).repeat(self.sizes(users)), self.of(users)
-        kept, places = (own < items, own) if isinstance(items, int) else (np.isin(own, items), items.searchsorted(own))
+        """Return the history of only these users and items, with both renumbered from zero.
+
+        `items` is a sorted array of ids, or the number of leading ids to keep.
+        """
+        owner, ids = np.arange(len(users)).repeat(self.sizes(users)), self.of(users)
+        kept, places = (ids < items, ids) if isinstance(items, int) else (np.isin(ids, items), items.searchsorted(ids))
         return self.of_lists(np.bincount(owner[kept], minlength=len(users)), places[kept], self.n_items)
 
     def lacks(self, users: Array, items: Array) -> Array:
-        """[users, items]: True where the user does not have the item."""
+        """Return a mask [users, items] that is True where the user does not have the item."""
         found = np.empty((len(users), len(items)), np.bool_)
         _mark_lacking(self.starts, self.items, users, items, np.zeros((lanes(), self.n_items), np.bool_), found)
         return found
 
     def mask(self, users: Array, device: torch.device, start: int, stop: int) -> Picked:
-        """[users, stop - start]: which of these items they have."""
+        """Return a mask [users, stop - start] of the items in this range that the users have."""
         found = np.zeros((len(users), stop - start), np.bool_)
         _mark_range(self.starts, self.items, users, start, found)
         return Picked(to_device(found, device), torch.arange(len(users), device=device))
@@ -79,22 +83,22 @@ def _sort_each(starts: Array, items: Array) -> None:
 def _mark_lacking(starts: Array, items: Array, users: Array, asked: Array, marks: Array, out: Array) -> None:
     for lane in prange(len(marks)):
         for i in range(len(users) * lane // len(marks), len(users) * (lane + 1) // len(marks)):
-            own = items[starts[users[i]] : starts[users[i] + 1]]
-            if len(own) > 16 * len(asked):
+            known = items[starts[users[i]] : starts[users[i] + 1]]
+            if len(known) > 16 * len(asked):
                 for c in range(len(asked)):
-                    out[i, c] = own[min(np.searchsorted(own, asked[c]), len(own) - 1)] != asked[c]
+                    out[i, c] = known[min(np.searchsorted(known, asked[c]), len(known) - 1)] != asked[c]
             else:
-                for item in own:
+                for item in known:
                     marks[lane, item] = True
                 for c in range(len(asked)):
                     out[i, c] = not marks[lane, asked[c]]
-                for item in own:
+                for item in known:
                     marks[lane, item] = False
 
 
 @kernel
 def _mark_range(starts: Array, items: Array, users: Array, start: int, out: Array) -> None:
     for i, user in enumerate(users):
-        own = items[starts[user] : starts[user + 1]]
-        for item in own[np.searchsorted(own, start) : np.searchsorted(own, start + out.shape[1])]:
+        known = items[starts[user] : starts[user + 1]]
+        for item in known[np.searchsorted(known, start) : np.searchsorted(known, start + out.shape[1])]:
             out[i, item - start] = True

@@ -1,4 +1,4 @@
-"""Metrics of ranks."""
+"""Computes MRR, mean rank and hits@k from the ranks of the right answers."""
 
 from collections.abc import Sequence
 
@@ -15,13 +15,16 @@ class Metrics(dict[str, float]):
 
 
 def rank_sums(ranks: Tensor, hits: Sequence[int]) -> Tensor:
+    """Sum `rank_terms` over the queries. Sums from several batches or processes can be added."""
     return rank_terms(ranks, hits).sum(1)
 
 
 def rank_metrics(totals: Sequence[float], hits: Sequence[int]) -> dict[str, float]:
+    """Turn the totals of `rank_sums` into metrics by name."""
     (queries, *sums), names = totals, ["mrr", "mean_rank", *(f"hits@{k}" for k in hits)]
     return {name: total / queries for name, total in zip(names, sums, strict=True)} | {"queries": int(queries)}
 
 
 def rank_terms(ranks: Tensor, hits: Sequence[int]) -> Tensor:
+    """Return a column for each query: 1, the reciprocal rank, the rank, and whether it is within each of `hits`."""
     return torch.stack([torch.ones_like(ranks), 1 / ranks, ranks, *(ranks <= k for k in hits)])

@@ -1,4 +1,4 @@
-"""The best answers to queries of any task, and how the spaces arrived at their scores."""
+"""Finds the best answers to queries of any task, and explains how the spaces arrived at their scores."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Posed:
 
 @dataclass(frozen=True)
 class Pool:
-    """What may be an answer: the first features, or some bags."""
+    """The candidates that may be answers: a number of leading features, or some bags."""
 
     candidates: int | Bags
     describe: Callable[[np.ndarray], list[Any]]  # the start of the Results at some places
@@ -49,14 +49,16 @@ class Pool:
 
     @property
     def are_documents(self) -> bool:
+        """Whether the candidates are free texts, which cannot be known answers."""
         return isinstance(self.candidates, Bags) and self.among is None
 
     def bags(self, places: Tensor) -> Bags:
+        """Return the candidates at these places."""
         return Bags(places) if isinstance(self.candidates, int) else self.candidates.take(places)
 
 
 def hiding(known: History, owners: np.ndarray, device: torch.device) -> Hiding:
-    """For queries whose known answers are those of their owners."""
+    """Return the function that hides known answers, where those of query i are the items of owners[i]."""
 
     def hidden(some: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden | None:
         if among is None:
@@ -70,7 +72,10 @@ def hiding(known: History, owners: np.ndarray, device: torch.device) -> Hiding:
 def answer(
     model: SwitchSpaces, posed: Posed, pool: Pool, k: int, include_known: bool, explain: bool = False
 ) -> Iterator[Answer]:
-    """One for each query, in order. Collective: the ranks share out the queries, and all get the answers."""
+    """Yield the `k` best candidates of each query, in order.
+
+    All ranks must call it together. They share out the queries, and all get all the answers.
+    """
     group = model.group
     size = max(min(CHUNK * group.size, RESULTS // min(k, len(pool))), 1)
     for start in range(0, len(posed.asked), size):
@@ -92,7 +97,7 @@ def answer(
 
 
 def _explain(model: SwitchSpaces, posed: Posed, query: Tensor, bags: Bags, results: list[Result]) -> None:
-    """Add to one query's results. Collective."""
+    """Add the bias and each space's score to one query's results. All ranks must call it together."""
     encoded = model.encode(posed.bags.take(query), posed.relations[query])
     candidates = model.candidates(bags, [encoded])
     scores_MC, routing = model.by_space(encoded, candidates)

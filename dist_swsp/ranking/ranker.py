@@ -22,9 +22,10 @@ Hidden = Callable[[int, int], Picked]  # (start, stop) -> [queries, stop - start
 
 
 class Ranker:
-    """Ranks the first `candidates` features, or those bags, for this rank's queries. Every method is collective.
+    """Ranks candidates for this rank's queries. All ranks must make it, and call each method, together.
 
-    All ranks must pass the same `most`: an upper bound on any rank's number of queries.
+    `candidates` is a number of leading features, or some bags. All ranks must pass the same `most`, which is an upper
+    bound on any rank's number of queries.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class Ranker:
         tile: int = 0,
         ready: Sequence[Candidates] = (),
     ) -> None:
-        """`tile` replaces the usual number of queries in one. `ready` is what `made_ready` gave for the candidates."""
+        """Encode the queries. `tile` overrides the number in a tile, and `ready` is the result of `made_ready`."""
         self.model, self.device, self.ready = model, relations.device, ready
         self.candidates = candidates if isinstance(candidates, int) else len(candidates)
         self.bags: Callable[[Tensor], Bags] = Bags if isinstance(candidates, int) else candidates.take
@@ -56,68 +57,68 @@ class Ranker:
     def dealt(
         cls, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int | Bags, **options: Any
     ) -> "Ranker":
-        """For this rank's share of queries that all ranks have, which are dealt in turn."""
+        """Make a ranker for this rank's share of queries that all ranks have. They are dealt out in turn."""
         group = model.group
-        mine = torch.arange(len(queries), device=group.device)[group.rank :: group.size]
-        return cls(model, queries.take(mine), relations[mine], candidates, -(-len(queries) // group.size), **options)
+        share = torch.arange(len(queries), device=group.device)[group.rank :: group.size]
+        return cls(model, queries.take(share), relations[share], candidates, -(-len(queries) // group.size), **options)
 
     def scores(self, targets: Bags, sizes: Tensor | None = None) -> Tensor:
-        """Of each query with its own target, or with `sizes` of them, end to end."""
-        own = torch.zeros(len(targets), dtype=torch.float32, device=self.device)
+        """Score each query against its target. With `sizes`, query i has sizes[i] targets, which lie end to end."""
+        score_A = torch.zeros(len(targets), dtype=torch.float32, device=self.device)
         sizes = torch.ones(self.size, dtype=torch.int64, device=self.device) if sizes is None else sizes
-        for (places, query), encoded in zip(self._owned(sizes), self.encoded, strict=True):
+        for (places, query), encoded in zip(self._by_tile(sizes), self.encoded, strict=True):
             candidates = self.model.candidates(targets.take(places), [encoded])
             if len(places):
-                own[places] = self.model.compare(encoded, candidates).gather(0, query[None])[0]
-        self._require_finite(own.sum())
-        return own
+                score_A[places] = self.model.compare(encoded, candidates).gather(0, query[None])[0]
+        self._require_finite(score_A.sum())
+        return score_A
 
     def ranks(self, answers: Tensor, hidden: Hidden | None = None, own: Tensor | None = None) -> Tensor:
-        """Each answer's rank from 1 among the candidates that are not hidden. Ties get their mean rank.
+        """Return each answer's rank, from 1, among the candidates that are not hidden. Ties get their mean rank.
 
-        Given their `own` scores, answers need not be candidates; those that are not are -1.
+        If the answers' scores are given as `own`, an answer need not be a candidate. Its id is then -1.
         """
         own = self.scores(self.bags(answers)) if own is None else own
-        return self._count(self._owned(torch.ones_like(answers)), answers, own, hidden or self._nothing)
+        return self._count(torch.ones_like(answers), answers, own, hidden or self._hide_nothing)
 
     def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
-        """As `ranks`, for `sizes` answers of each query, end to end. They are one another's rivals."""
-        own, owned = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._owned(sizes)
-        for tile, start, scores, _ in self._scores(self._nothing):
-            places, query = owned[tile]
+        """Return ranks as `ranks` does, where query i has sizes[i] answers, which compete with one another too."""
+        score_A, by_tile = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._by_tile(sizes)
+        for tile, start, scores, _ in self._scores(self._hide_nothing):
+            places, query = by_tile[tile]
             column = answers[places] - start
             found = scores[query, column.clamp(0, scores.shape[1] - 1)]
-            own[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, own[places])
-        return self._count(owned, answers, own, hidden)
+            score_A[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, score_A[places])
+        return self._count(sizes, answers, score_A, hidden)
 
     def best(self, k: int, hidden: Hidden | None) -> tuple[Tensor, Tensor]:
-        """Each query's `k` best scores and their candidates. Scores of -inf fill up if there are too few."""
+        """Return each query's `k` best scores and their candidates. If there are too few, the rest score -inf."""
         k, total = min(k, self.candidates), torch.zeros((), dtype=torch.float32, device=self.device)
         scores = torch.full((self.size, k), -torch.inf, dtype=torch.float32, device=self.device)
         ids = torch.zeros(self.size, k, dtype=torch.int64, device=self.device)
-        for tile, start, new, mask in self._scores(hidden or self._nothing):
+        for tile, start, new, mask in self._scores(hidden or self._hide_nothing):
             queries = self.tiles[tile]
             total += new.sum() * 0
             scores[queries], ids[queries] = keep_best(new, start, mask.rows, mask.index, scores[queries], ids[queries])
         self._require_finite(total)
         return scores, ids
 
-    def _owned(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each tile, the places of its queries' answers among all, and each one's query within the tile."""
+    def _by_tile(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Return, for each tile, the places of its queries' answers, and each answer's query within the tile."""
         places = torch.arange(int(sizes.sum()), device=self.device)
         of_query = Bags.ragged(places, sizes, places)
         return [(of_query.take(tile).ids, torch.repeat_interleave(sizes[tile])) for tile in self.tiles]
 
-    def _count(self, owned: list[tuple[Tensor, Tensor]], answers: Tensor, own: Tensor, hidden: Hidden) -> Tensor:
-        ranks = torch.ones(len(answers), dtype=torch.float64, device=self.device)
+    def _count(self, sizes: Tensor, answers: Tensor, score_A: Tensor, hidden: Hidden) -> Tensor:
+        ranks, by_tile = torch.ones(len(answers), dtype=torch.float64, device=self.device), self._by_tile(sizes)
         for tile, start, scores, mask in self._scores(hidden):
-            places, query = owned[tile]
-            ranks[places] += count_ahead(scores, query, own[places], answers[places] - start, mask.rows, mask.index)
+            places, query = by_tile[tile]
+            ranks[places] += count_ahead(scores, query, score_A[places], answers[places] - start, mask.rows, mask.index)
         self._require_finite(ranks.sum())
         return ranks
 
     def _scores(self, hidden: Hidden) -> Iterator[tuple[int, int, Tensor, Picked]]:
-        """Each tile's number, first candidate, scores and hidden candidates."""
+        """Yield each tile's number, first candidate, scores and hidden candidates."""
         starts, silent = range(0, self.candidates, self.block), bool(self.model.group.rank) or None
         for start in starts if self.ready else tqdm(starts, "ranking", leave=False, delay=5, disable=silent):
             self.model.group.check()
@@ -127,12 +128,12 @@ class Ranker:
             else:
                 bags = self.bags(torch.arange(start, stop, device=self.device))
                 candidates = self.model.candidates(bags, self.encoded)
-            mask = (hidden if self.size else self._nothing)(start, stop)
+            mask = (hidden if self.size else self._hide_nothing)(start, stop)
             for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
                 if len(queries):
                     yield tile, start, self.model.compare(encoded, candidates), Picked(mask.rows, mask.index[queries])
 
-    def _nothing(self, start: int, stop: int) -> Picked:
+    def _hide_nothing(self, start: int, stop: int) -> Picked:
         row = torch.zeros(1, stop - start, dtype=torch.bool, device=self.device)
         return Picked(row, torch.zeros(self.size, dtype=torch.int64, device=self.device))
 
@@ -143,5 +144,5 @@ class Ranker:
 
 
 def made_ready(model: SwitchSpaces, candidates: int) -> list[Candidates]:
-    """The first features in all spaces. Gathering them takes far longer than scoring a few queries."""
+    """Gather the leading features in all spaces, for reuse. That takes far longer than scoring a few queries."""
     return [model.candidates(Bags(ids)) for ids in torch.arange(candidates, device=model.group.device).split(READY)]

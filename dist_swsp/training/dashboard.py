@@ -1,4 +1,4 @@
-"""What TensorBoard shows. Steps only add to counters on the device; the ranks sum them when a point is written."""
+"""Writes what TensorBoard shows. Steps only add to counters on the device, which the ranks sum for each point."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,10 @@ PENDING = 2**15  # samples
 
 
 class Dashboard:
-    """Without a folder it only counts. The `write` methods are collective."""
+    """Counts losses, loads and traffic, and writes them to TensorBoard if it has a folder.
+
+    All ranks must call the `write` methods together.
+    """
 
     def __init__(self, folder: Path | None, model: SwitchSpaces, problem: Problem, step: int, seconds: float) -> None:
         self.model, self.problem, self.group = model, problem, model.group
@@ -33,6 +36,7 @@ class Dashboard:
         self._restart(seconds)
 
     def add(self, batch: Batch, outcome: Outcome) -> None:
+        """Count one training step."""
         routing = outcome.routing
         self.pending.append(
             (batch.relations, routing.spaces_BK, outcome.ranks_BK, routing.totals_2N, outcome.loss, outcome.balance)
@@ -44,7 +48,7 @@ class Dashboard:
             self._count()
 
     def mean_loss(self) -> float:
-        """Since the last point."""
+        """Return the mean loss of the steps since the last point was written."""
         self._count()
         return self.losses[0].item() / self.steps
 
@@ -62,7 +66,7 @@ class Dashboard:
 
     @torch.no_grad()
     def write_training(self, step: int, rate: float, seconds: float, last: Routing) -> None:
-        """Write means over the steps since the last call, and the last's entropy. `seconds` is the time so far."""
+        """Write the means since the last call, and the entropy of the `last` routing. `seconds` is the time so far."""
         self._count()
         sent = self.losses.new_tensor([self.group.bytes_sent - self.bytes_before])
         entropy = torch.stack([torch.special.entr(last.probabilities()).sum(), sent.new_tensor(len(last.spaces_BK))])
@@ -91,11 +95,11 @@ class Dashboard:
         self.skip_traffic()
 
     def skip_traffic(self) -> None:
-        """What was sent since the last point was not a step's."""
+        """Leave the bytes sent since the last point out of the steps' traffic, as after an evaluation."""
         self.bytes_before = self.group.bytes_sent
 
     def write_routes(self, step: int) -> None:
-        """Picture where each relation's samples went since the last picture."""
+        """Draw which spaces each relation's samples went to since the last picture."""
         routes_RN = self.group.sum(self.routes_RN).cpu()
         if self.writer and self.model.gated and self.problem.relation_vocabulary and routes_RN.any():
             from dist_swsp.training.pictures import draw_routes  # matplotlib is slow to import
@@ -105,7 +109,7 @@ class Dashboard:
         self.routes_RN.zero_()
 
     def summary(self) -> dict[str, float]:
-        """The balance and the traffic of all the steps that this job made."""
+        """Return the balance and the traffic of all the steps that this job made."""
         load, by_rank, sent, steps = self.totals.split([self.model.n, self.group.size, 1, 1])
         figures = {
             "max_to_mean_per_space": _max_to_mean(load),
@@ -127,8 +131,7 @@ class Dashboard:
         self.loads = self.routes_RN.new_zeros(self.group.size, self.model.n)  # samples by rank and space
         sums = torch.zeros(self.model.n + 2, dtype=torch.float32, device=self.group.device)
         self.importance_N, self.losses = sums.split([self.model.n, 2])
-        self.steps: int = 0
-        self.samples: int = 0
+        self.steps = self.samples = 0
         self.seconds_before, self.bytes_before = seconds, self.group.bytes_sent
 
 

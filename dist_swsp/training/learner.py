@@ -1,4 +1,4 @@
-"""One training step: forward and backward on the DeepSpeed engine, then the row updates."""
+"""Makes one training step: forward and backward on the DeepSpeed engine, then the row updates."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ from dist_swsp.config.engine import EngineSettings
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.batch import Batch, to_device
 from dist_swsp.model.gate import Routing, imbalance
-from dist_swsp.model.losses import loss_named, self_loss
+from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import Scores, SwitchSpaces
 from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a step reports to the training loop and the dashboard."""
+
     loss: Tensor  # of the global batch, with the balance term
     balance: Tensor  # before its weight
     routing: Routing  # of this rank's samples
@@ -37,17 +39,17 @@ class Outcome:
 
 
 def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Outcome:
-    """The global loss. Its gradient on each rank is that of the rank's own samples. Collective."""
-    routing, group = scores.routing, model.group
+    """Compute the global loss, whose gradient on a rank is that of its samples. All ranks must call it together."""
+    routing, group, criterion = scores.routing, model.group, loss_named(settings.loss)
     target_B, negatives_BC = scores.target_B, scores.negatives_BC
-    if settings.scale != 1 and settings.loss.endswith("softmax"):
+    if settings.scale != 1 and "scale" in criterion.reads:
         target_B, negatives_BC = settings.scale * target_B, settings.scale * negatives_BC
     if batch.log_odds:
         target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
-    losses_B = loss_named(settings.loss)(target_B, negatives_BC, batch.valid, settings)
+    losses_B = criterion(target_B, negatives_BC, batch.valid, settings)
     if scores.self_score_B is not None and batch.irreflexive is not None:
         weights_B = settings.self_negative * batch.irreflexive.float()
-        losses_B = losses_B + weights_B * self_loss(scores.target_B, scores.self_score_B, settings)
+        losses_B = losses_B + weights_B * criterion.of_self(scores.target_B, scores.self_score_B)
     loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
     if settings.regularization or batch.asks_relations:
         loss = loss + sum(penalty(settings) for penalty in scores.penalties)
@@ -59,36 +61,35 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
 
 
 class Learner:
-    """A model with its engine and its optimizers."""
+    """A model with its engine and its optimizers. All ranks must call the methods that run a step together."""
 
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
         self.model, self.settings, group = model, settings, model.group
         self.rows = TableOptimizer(model.tables, settings)
         self.dense = DenseAdam(model.parameters(), settings.gate_lr)
         self.step_sizes = torch.zeros(2, dtype=torch.float32, device=group.device)
-        self.engine = engine.initialize(
-            model, self.dense, engine_settings, reduces=group.size > 1 and not group.outboxes
-        )
+        reduces = group.size > 1 and not group.outboxes  # with shared memory, `backward` sums the gradients instead
+        self.engine = engine.initialize(model, self.dense, engine_settings, reduces)
         self.reports = engine_settings.reports
         self.compiled = self.recorded = False
         self.recordings: dict[int, Recording[Outcome]] = {}  # by batch size: the usual one, and an epoch's last
         self.compile_seconds = 0.0
 
     def prepare(self, batch: Batch, compiled: bool, recorded: bool) -> None:
-        """Compile all that a step needs, and learn nothing. The options are for a GPU. Collective."""
+        """Compile all that a step needs, and learn nothing. A GPU can use torch.compile, and record a CUDA graph."""
         self.compiled, self.recorded = compiled, recorded and self.can_record(batch)
         if not self._recording(batch):
-            with self._compiling():
-                self._rehearse(batch)
+            with self._timing_compilation():
+                self._warm_up(batch)
         if compiled and self.model.group.max(not self.compiled)[0]:  # a step takes as long as its slowest rank
             self.compiled = False
 
     def can_record(self, batch: Batch) -> bool:
-        """Several ranks or stacks must read the sizes of their shares, and so must bags."""
+        """Whether the step has fixed shapes, which a CUDA graph needs. Several ranks, stacks or bags vary them."""
         return self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids and not self.reports
 
     def step(self, batch: Batch, number: int, rate: float) -> Outcome:
-        """Make step `number`, from 1, at a share `rate` of the learning rates. Collective."""
+        """Make step `number`, counted from 1, at a share `rate` of the learning rates."""
         if recording := self._recording(batch):
             self.step_sizes.copy_(to_device(np.array(step_sizes(number, rate), np.float32), self.step_sizes.device))
             return recording(batch)
@@ -98,6 +99,7 @@ class Learner:
 
     @torch.enable_grad()
     def backward(self, batch: Batch) -> Outcome:
+        """Run the forward and the backward pass, and leave the gradients for `update`."""
         with backend.compiling(self.compiled):
             outcome = objective(self.engine(batch), batch, self.model, self.settings)
             self.compiled = backend.is_compiling()
@@ -110,10 +112,11 @@ class Learner:
         return outcome.detach()
 
     def update(self, number: int, rate: float) -> None:
+        """Apply the gradients of step `number`, at a share `rate` of the learning rates."""
         self._apply(*step_sizes(number, rate))
 
     def replicated(self) -> dict[str, Tensor]:
-        """The engine's parameters and their optimizer state, by name."""
+        """Return the parameters that every rank has, and their optimizer state, by name."""
         parameters = dict(self.model.named_parameters())
         state = {f"{name}.{key}": value for name, p in parameters.items() for key, value in self.dense.state[p].items()}
         return {**parameters, **state}
@@ -125,18 +128,19 @@ class Learner:
         self.rows.step(plain, corrected)
 
     def _recording(self, batch: Batch) -> Recording[Outcome] | None:
+        """Return the CUDA graph for batches of this size, recording it if needed, or None if steps are not recorded."""
         if self.recorded and batch.size not in self.recordings:
             try:
-                with self._compiling():
-                    self.recordings[batch.size] = Recording(self._whole_step, self._rehearse, batch)
+                with self._timing_compilation():
+                    self.recordings[batch.size] = Recording(self._whole_step, self._warm_up, batch)
             except RuntimeError as error:
                 log.warning("The step could not be compiled or recorded, so it will be slower: %s", error)
                 self.compiled = self.recorded = False
-                self._forget()
+                self._discard_gradients()
         return self.recordings.get(batch.size)
 
     @contextmanager
-    def _compiling(self) -> Iterator[None]:
+    def _timing_compilation(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
         self.compile_seconds += time.perf_counter() - started
@@ -146,12 +150,12 @@ class Learner:
         self._apply(*self.step_sizes)
         return outcome
 
-    def _rehearse(self, batch: Batch) -> None:
+    def _warm_up(self, batch: Batch) -> None:
         self.backward(batch)
-        self._forget()
+        self._discard_gradients()
         self.rows.warm_up()
 
-    def _forget(self) -> None:
+    def _discard_gradients(self) -> None:
         self.model.zero_grad()
         for table in self.model.tables:
             table.take_gradients()

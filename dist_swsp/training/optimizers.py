@@ -8,35 +8,27 @@ from torch import Tensor
 
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.ops import updates
+from dist_swsp.ops.updates import Size, Touched
 from dist_swsp.parallel.table import Field, Table
 
 
 class Rule(NamedTuple):
+    """How one field of a table is updated."""
+
     update: Callable[..., None]
     state: dict[str, int]  # the width of each array that it keeps beside the field
     lr: float
     max_norm: float | None
 
-    def apply(
-        self,
-        weights: Tensor,
-        state: Iterable[Tensor],
-        touched: updates.Touched,
-        grads: list[Tensor],
-        size: updates.Size,
-        learning: Tensor | None = None,
-    ) -> None:
-        """Update the touched rows. Those where the column `learning` is 0 keep their values."""
-        rows = touched.rows.keys
-        before = None if learning is None else weights[rows]
-        self.update(weights, *state, touched, grads, size)
+    def apply(self, weights: Tensor, state: Iterable[Tensor], touched: Touched, grads: list[Tensor], lr: Size) -> None:
+        """Update the touched rows and their optimizer state in place, and clip the rows' norms."""
+        self.update(weights, *state, touched, grads, lr)
         if self.max_norm:
-            updates.clip(weights, rows, self.max_norm)
-        if learning is not None and before is not None:
-            weights.index_copy_(0, rows, torch.where(learning[rows] > 0, weights[rows], before))
+            updates.clip(weights, touched.rows.keys, self.max_norm)
 
 
 def rule_for(field: Field, settings: TrainSettings) -> Rule:
+    """Choose a field's optimizer and learning rate by its role. Relation fields always use Adam."""
     share = settings.space_lr_share if field.role == "residual" else 1.0
     lr = settings.relation_lr if field.role == "relation" else settings.lr * share
     name, max_norm = ("adam", None) if field.role == "relation" else (settings.optimizer, settings.max_norm)
@@ -46,16 +38,18 @@ def rule_for(field: Field, settings: TrainSettings) -> Rule:
 
 
 def state_width(field: Field, settings: TrainSettings) -> int:
-    """The numbers that its optimizer keeps for each row of a field."""
+    """Count the numbers that a field's optimizer keeps for each row."""
     return sum(rule_for(field, settings).state.values())
 
 
 def step_sizes(step: int, rate: float) -> tuple[float, float]:
-    """The share of the learning rates at update number `step`, from 1, without and with Adam's bias correction."""
+    """Return the share of the learning rates at update `step`, from 1, without and with Adam's bias correction."""
     return rate, rate * (1 - updates.BETAS[1] ** step) ** 0.5 / (1 - updates.BETAS[0] ** step)
 
 
 class TableOptimizer:
+    """Updates the touched rows of all tables, each field by its rule."""
+
     def __init__(self, tables: Sequence[Table], settings: TrainSettings) -> None:
         self.rules = {table: {name: rule_for(f, settings) for name, f in table.fields.items()} for table in tables}
         self.learning: dict[Table, Tensor] = {}  # if some rows are frozen: a column that is 0 for those, and else 1
@@ -63,39 +57,42 @@ class TableOptimizer:
             for name, rule in rules.items():
                 table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
 
-    def step(self, plain: updates.Size, corrected: updates.Size) -> None:
-        """At the `step_sizes` of this step. Collective."""
+    def step(self, plain: Size, corrected: Size) -> None:
+        """Apply the tables' gradients at the two `step_sizes`. All ranks must call it together."""
         for table, rules in self.rules.items():
             slots, gradients = table.take_gradients()
             if not len(slots):
                 continue
-            touched = updates.Touched.of(slots, sum(table.held))
+            touched = Touched.of(slots, sum(table.held))
+            rows = touched.rows.keys
             if table in self.learning:  # so that frozen rows gather no optimizer state
                 gradients = {name: [torch.cat(rows) * self.learning[table][slots]] for name, rows in gradients.items()}
             for name, rule in rules.items():
-                state = (table.arrays[f"{name}.{kept}"] for kept in rule.state)
+                weights, state = table.arrays[name], (table.arrays[f"{name}.{kept}"] for kept in rule.state)
+                before = weights[rows] if table in self.learning else None
                 size = rule.lr * (corrected if rule.update is updates.adam else plain)
-                rule.apply(table.arrays[name], state, touched, gradients[name], size, self.learning.get(table))
+                rule.apply(weights, state, touched, gradients[name], size)
+                if before is not None:  # momentum and clipping move even a row with no gradient
+                    weights.index_copy_(0, rows, torch.where(self.learning[table][rows] > 0, weights[rows], before))
 
     def warm_up(self) -> None:
-        """Have every rule compiled."""
+        """Run every rule on dummy rows, so that its kernels are compiled before training starts."""
         for table, rules in self.rules.items():
             for rule in rules.values():
                 arrays = torch.zeros(2 + len(rule.state), 2, 1, dtype=torch.float32, device=table.group.device)
                 weights, grad, *state = arrays
-                rule.apply(weights, state, updates.Touched.of(torch.arange(2, device=grad.device), 2), [grad], 0.0)
+                rule.apply(weights, state, Touched.of(torch.arange(2, device=grad.device), 2), [grad], 0.0)
 
 
 class DenseAdam(torch.optim.Optimizer):
-    """For the engine's parameters: the same rule, on each as one row. Torch's own Adam is slow to call."""
+    """Adam for the gate, which treats each parameter as one row of a table. Torch's own Adam is slow to call."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
-        self.step_size: updates.Size = 0.0  # with the bias correction; set before each step
-        self.whole = {
-            p: updates.Touched.of(p.new_zeros(1, dtype=torch.int64), 1) for p in self.param_groups[0]["params"]
-        }
-        for parameter in self.whole:
+        self.step_size: Size = 0.0  # with the bias correction; set before each step
+        self.whole = {}  # for each parameter, the `Touched` that stands for its one row
+        for parameter in self.param_groups[0]["params"]:
+            self.whole[parameter] = Touched.of(parameter.new_zeros(1, dtype=torch.int64), 1)
             self.state[parameter] = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:

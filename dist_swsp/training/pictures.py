@@ -1,4 +1,4 @@
-"""Pictures for the dashboard."""
+"""Draws the dashboard's pictures."""
 
 import warnings
 
@@ -14,7 +14,7 @@ NAME = 40  # characters
 
 
 def draw_routes(counts_RN: np.ndarray, problem: Problem, spaces: list[str], k: int) -> np.ndarray:
-    """An RGBA heat map of the share of each directed relation's samples that each space received."""
+    """Return an RGBA heat map of the share of each directed relation's samples that each space received."""
     totals = counts_RN.sum(1)
     shown = np.sort(np.argsort(-totals, kind="stable")[: min(ROWS, np.count_nonzero(totals))])
     labels = [

@@ -1,14 +1,16 @@
-"""What each rank will hold and send, worked out before anything is allocated. Routing is taken to be even."""
+"""Estimates what each rank will hold and send, before anything is allocated. It assumes that routing is even."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import torch
+from tabulate import tabulate
 
 from dist_swsp.config.settings import Settings, TrainSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.sampling import count_negatives
+from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Table
@@ -27,6 +29,8 @@ SHAPES_ONLY = torch.device("meta")  # its tensors take no memory
 
 @dataclass(frozen=True)
 class Share:
+    """The memory and the traffic of one rank."""
+
     spaces: dict[int, int]  # each space that the rank holds, and the number of ranks that share it
     tables: int  # bytes, with their optimizer state
     working: int  # bytes
@@ -39,6 +43,7 @@ class Share:
 
 
 def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
+    """Estimate each rank's memory and traffic for a job on this many ranks."""
     problem = problem_for(settings, dataset)
     model, samples = problem.new_model(Group(size=ranks, device=SHAPES_ONLY)), (settings.train.batch_size or 0) // ranks
     shares = [_share(model, settings.train, count_negatives(problem.candidates, settings), r) for r in range(ranks)]
@@ -63,18 +68,17 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
     assert settings.batch_size, "the settings are resolved"
     k = model.n if model.router.by_pair else model.k
     ranks, pairs = model.group.size, settings.batch_size * k  # of a sample and a space
-    mine, relations = settings.batch_size / ranks, model.stacks[0].n_relations
+    local, relations, trunk = settings.batch_size / ranks, model.n_relations, model.trunk
     spaces = {space: len(owners) for space, owners in enumerate(model.owners) if rank in owners}
     scored = {space: pairs / model.n / owners for space, owners in spaces.items()}
 
-    carried = FLOAT * (2 * model.trunk.width * bool(model.settings.trunk) + 1 + negatives)  # bases and scores
-    leaving = mine * k * (1 - sum(scored.values()) / pairs)
+    carried = FLOAT * (2 * trunk.width * bool(model.settings.trunk) + 1 + negatives)  # bases and scores
+    leaving = local * k * (1 - sum(scored.values()) / pairs)
     sent = leaving * (4 * ID + carried) + sum(scored.values()) * (ranks - 1) / ranks * carried
-    if model.trunk.table.fields:
-        sent += lookup_bytes(model.trunk.table, 2 * mine + negatives + min(relations, mine) * model.trunk.gated, ranks)
-    floats = mine * (
-        negatives * (SCORE_COPIES if model.router.by_pair else 2) * k + model.trunk.width * 4 + model.n * SCORE_COPIES
-    )
+    if trunk.table.fields:
+        sent += lookup_bytes(trunk.table, 2 * local + negatives + min(relations, local) * trunk.gated, ranks)
+    score_copies = SCORE_COPIES if model.router.by_pair else 2
+    floats = local * (negatives * score_copies * k + trunk.width * 4 + model.n * SCORE_COPIES)
     for stack in model.stacks:
         for space in set(stack.ids) & set(spaces):
             sent += lookup_bytes(stack.entities, 2 * scored[space] + negatives, spaces[space])
@@ -91,23 +95,23 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
 
 
 def describe(settings: Settings, shares: list[Share]) -> str:
+    """Return the plan as the table that `--dry-run` prints."""
     names = settings.model.signature
-    rows: list[tuple[str, ...]] = [("rank", "tables", "working", "memory", "sent per step", "spaces")]
+    rows: list[tuple[str, ...]] = [("rank", "    tables", "   working", "    memory", "sent per step", "spaces")]
     for rank, share in enumerate(shares):
         spaces = [f"{i}_{names[i]}" + (f"/{owners}" if owners > 1 else "") for i, owners in share.spaces.items()]
         rows.append((str(rank), *map(size, (share.tables, share.working, share.memory, share.sent)), " ".join(spaces)))
-    lines = ["{:>4}  {:>10}  {:>10}  {:>10}  {:>13}  {}".format(*row) for row in rows]
+    # The headings are an ordinary row, so that their spaces set the columns' widths.
+    table = tabulate(rows, tablefmt="plain", colalign=["right"] * 5, disable_numparse=True, preserve_whitespace=True)
     checkpoint = size(sum(share.tables for share in shares))
-    return "\n".join(
-        [
-            *lines,
-            "Tables include optimizer state and an equal share of the trunk. /n marks a space split over n ranks.",
-            f"The batch is {settings.train.batch_size:,} samples, and a checkpoint takes {checkpoint}.",
-        ]
+    return (
+        f"{table}\nTables include optimizer state and an equal share of the trunk. /n marks a space split over n ranks."
+        f"\nThe batch is {settings.train.batch_size:,} samples, and a checkpoint takes {checkpoint}."
     )
 
 
 def require_fit(settings: Settings, shares: list[Share], memories: list[tuple[str, int]]) -> None:
+    """Raise a UserError with advice if the plan does not fit. `memories` has each rank's device and its free bytes."""
     tables, working, free = Counter[str](), Counter[str](), dict(memories)
     for share, (where, _) in zip(shares, memories, strict=True):
         tables[where] += share.tables
@@ -119,7 +123,7 @@ def require_fit(settings: Settings, shares: list[Share], memories: list[tuple[st
             changes = [f"shrink the gate ({size(shares[0].gate)} on every rank) with fewer or smaller model.spaces"]
             changes += ["set model.gate_input=query"] * (settings.model.gate_input in ("spaces", "pair"))
         elif working[where] > tables[where]:
-            scored = "train.loss" if settings.train.loss == "full_softmax" else "train.negatives"
+            scored = "train.loss" if loss_named(settings.train.loss).exhaustive else "train.negatives"
             changes = ["lower train.batch_size", f"change {scored}"]
         else:
             needed = -(-tables.total() // max(free[where] - working[where], free[where] // 2))
@@ -132,5 +136,6 @@ def require_fit(settings: Settings, shares: list[Share], memories: list[tuple[st
 
 
 def size(count: float) -> str:
+    """Format a number of bytes, as in "1.5 GiB"."""
     power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
     return f"{count / 1024**power:.1f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -1,4 +1,4 @@
-"""A whole step as one CUDA graph, since launching its kernels one by one takes longer than a GPU needs to run them."""
+"""Records a whole step as one CUDA graph. Launching its kernels one by one takes longer than running them."""
 
 import copy
 from collections.abc import Callable
@@ -12,16 +12,16 @@ from dist_swsp.core.batch import Batch
 
 T = TypeVar("T")
 Action = Callable[[], T]
-REHEARSALS = 3  # libraries set themselves up, and torch.compile tunes its kernels, in the first few
+WARM_UPS = 3  # libraries set themselves up, and torch.compile tunes its kernels, in the first few
 
 
 def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
-    """Note the action's GPU work without doing it. Gives what repeats that work, and the result that it overwrites."""
+    """Record the action's GPU work without doing it. Return a function that replays it, and its result."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(stream):  # a capture that fails does not itself go back to the usual stream
-            for _ in range(REHEARSALS):
+            for _ in range(WARM_UPS):
                 warm_up()
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 result = action()
@@ -31,7 +31,7 @@ def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
 
 
 class Recording(Generic[T]):
-    """A step on batches of single ids that are shaped like the first. It must not read the device's values."""
+    """A recorded step, for batches of single ids shaped like the first. The step must not read values on the host."""
 
     def __init__(self, step: Callable[[Batch], T], warm_up: Callable[[Batch], None], first: Batch) -> None:
         batch, self.noise_key = copy.deepcopy(first), first.positions.new_zeros(())

@@ -17,6 +17,8 @@ NEGLIGIBLE = -60.0  # exp is zero below this, which keeps gradients clear of the
 
 
 class Real(Scalar):
+    """A Scalar that also has exp, log1p and the other elementary functions."""
+
     def exp(self) -> Self:
         count, rest = self.detach().clamp(NEGLIGIBLE, 88)._modulo(math.log(2))
         near_one = 1 + rest * rest._fit(lambda x: np.expm1(x) / x, -0.35, 0.35, degree=5)
@@ -24,7 +26,7 @@ class Real(Scalar):
         return self.with_slope(value, lambda: value)
 
     def log1p(self) -> Self:
-        """For arguments above -1."""
+        """Return log(1 + x), for x above -1."""
         x, builder = self.detach(), self.builder
         field = builder.lshr(builder.bitcast(((x + 1) * math.sqrt(2)).value, INT), INT(MANTISSA))
         count = Real(builder, builder.sitofp(field, FLOAT)) - BIAS
@@ -59,19 +61,19 @@ class Real(Scalar):
         return self.with_slope(x.sign() * (1 - tail), lambda: 2 / math.sqrt(math.pi) * bell)
 
     def atan2(self, across: Self) -> Self:
-        """In the first quadrant, and without a gradient."""
+        """Return the angle of a point in the first quadrant. It has no gradient."""
         y, x = self.detach(), across.detach()
         steep = y > x
         angle = (steep.select(x, y) / steep.select(y, x))._odd_fit(np.arctan, 1, degree=8)
         return steep.select(math.pi / 2 - angle, angle)
 
     def _modulo(self, period: float) -> tuple[Any, Any]:
-        """The nearest whole number of periods, and the rest."""
+        """Return the nearest whole number of periods, and the rest."""
         count, coarse = (self * (1 / period)).emit("llvm.rint"), round(period * 2**9) / 2**9  # its multiples are exact
         return count, self - count * coarse - count * (period - coarse)
 
     def _power_of_two(self) -> Any:
-        """For a whole number. Adding 2^23 brings it to the lowest bits."""
+        """Return 2^x for a whole number x. Adding 2^23 brings it to the lowest bits."""
         bits = self.builder.bitcast((self + (2**MANTISSA + BIAS)).value, INT)
         return Real(self.builder, self.builder.bitcast(self.builder.shl(bits, INT(MANTISSA)), FLOAT))
 

@@ -17,7 +17,7 @@ Formula = Callable[..., Any]
 
 
 def inline(formula: Formula) -> Any:
-    """For a kernel to call on numbers."""
+    """Make a formula callable on float32 numbers inside a kernel."""
 
     def typed(typing: Any, *arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -32,7 +32,10 @@ def inline(formula: Formula) -> Any:
 
 
 def gradient(formula: Formula) -> Formula:
-    """From a formula's arguments and then its results' gradients, to the arguments' gradients."""
+    """Return a formula's backward pass, as a formula for `inline`.
+
+    It takes the formula's arguments and then its results' gradients, and returns the arguments' gradients.
+    """
     arity = formula.__code__.co_argcount
 
     def derived(*numbers: Real) -> tuple[Any, ...]:
@@ -44,7 +47,10 @@ def gradient(formula: Formula) -> Formula:
 
 
 def elementwise(formula: Formula) -> Callable[..., tuple[tuple[Array, ...], Pullback]]:
-    """A function of arrays of one shape, which gives the formula's results and their pullback."""
+    """Compile a formula into a function of arrays of one shape, which returns its results and their pullback.
+
+    The formula's return annotation must be a tuple type, which gives the number of results.
+    """
     forward, backward = _over_arrays(formula), _over_arrays(gradient(formula))
     results = len(get_args(formula.__annotations__["return"]))
 
@@ -60,6 +66,8 @@ def elementwise(formula: Formula) -> Callable[..., tuple[tuple[Array, ...], Pull
 
 
 def _over_arrays(formula: Formula) -> Callable[..., None]:
+    """Return a kernel that applies the formula at each index of flat arrays."""
+
     @intrinsic
     def step(typing: Any, inputs: Any, outputs: Any, index: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -87,10 +95,12 @@ def _loop(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
 
 
 def _trace(formula: Formula, builder: Any, values: Sequence[Any]) -> list[Any]:
+    """Emit the formula's instructions by running it on stand-ins, and return its results."""
     return [result.value for result in _several(formula(*(Real(builder, value) for value in values)))]
 
 
 def _results(formula: Formula, arity: int) -> int:
+    """Count a formula's results, by tracing it into a function that is thrown away."""
     scratch = ir.Function(ir.Module(), ir.FunctionType(FLOAT, [FLOAT] * arity), "scratch")
     return len(_trace(formula, ir.IRBuilder(scratch.append_basic_block()), scratch.args))
 

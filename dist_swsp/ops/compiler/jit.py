@@ -1,4 +1,4 @@
-"""Numba kernels: how they are compiled, cached and threaded, and how they join autograd."""
+"""Compiles, caches and threads Numba kernels, and connects them to autograd."""
 
 import logging
 import math
@@ -18,11 +18,8 @@ import numba
 import numpy as np
 import torch
 from filelock import FileLock
-from llvmlite import ir
-from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.errors import NumbaPedanticWarning
-from numba.extending import intrinsic
 from torch import Tensor
 
 log = logging.getLogger(__name__)
@@ -31,16 +28,15 @@ warnings.filterwarnings("ignore", category=NumbaPedanticWarning)  # about the na
 Array = np.ndarray
 Pullback = Callable[..., tuple[Array, ...]]  # from the outputs' gradients to those of the leading inputs
 prange: Any = numba.prange
-LINE, AHEAD = 64, 8  # bytes in a cache line, and the rows by which a prefetch leads
 ZERO = np.float32(0)  # a sum that starts from 0.0 would be a float64
 # Autograd's names for the operations that end the built-in scores. Each has a new result, which its gradient ignores.
-SPARE_RESULTS = {"_DifferentiableBackward", "_AllToAllBackward", "CatBackward0", "NegBackward0"}
+SPARE_RESULTS = {"_DifferentiableBackward", "_MoveRowsBackward", "CatBackward0", "NegBackward0"}
 
 # Numba notices a change only in a kernel's own file, and the formulas are in others.
 _SOURCES = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(__file__).parents[2] / "core/geometry.py"]
 _VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _quietly = np.errstate(all="ignore")  # as torch is; a loss or a score that is not finite is caught later
-_set = threading.local()  # as Numba's number of threads is
+_this_thread = threading.local()  # as Numba's number of threads is
 _forked = False
 
 
@@ -55,14 +51,14 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile at the first call, once for each installation. A `prange` loop runs on as many threads as torch has."""
+    """Compile a function at its first call, and cache it on disk. A `prange` loop uses as many threads as torch."""
     compiled, has_prange = cache(partial(_dispatcher, function)), "prange" in function.__code__.co_names
 
     def call(*args: Any) -> Any:
         threaded = has_prange and not _forked
-        if threaded and lanes() != getattr(_set, "threads", 0):
-            wanted, _set.threads = torch.get_num_threads(), lanes()
-            numba.set_num_threads(_set.threads)
+        if threaded and lanes() != getattr(_this_thread, "threads", 0):
+            wanted, _this_thread.threads = torch.get_num_threads(), lanes()
+            numba.set_num_threads(_this_thread.threads)
             torch.set_num_threads(wanted)  # they share OpenMP, whose count Numba resets when it starts
         return compiled(threaded)(*args)
 
@@ -106,36 +102,12 @@ def _announce() -> None:
 
 
 def lanes() -> int:
-    """The number of threads. A kernel that adds into shared rows keeps a total for each."""
+    """Return the number of threads. A kernel that adds into shared rows keeps a total for each, in its lane."""
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
-def fetch(builder: Any, place: Any) -> None:
-    """Emit a hint to bring one line to the cache."""
-    flag = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [place.type, flag, flag, flag])
-    builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *map(flag, (0, 3, 1))]
-    )
-
-
-@intrinsic
-def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
-    """Have a row brought to the cache, for a kernel that will need it AHEAD rows from now."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        found = context.make_array(matrix)(context, builder, values[0])
-        size = builder.extract_value(found.strides, 0)
-        start = builder.mul(values[1], size)
-        stop = builder.add(start, builder.add(size, size.type(LINE - 4)))
-        with cgutils.for_range_slice(builder, start, stop, size.type(LINE)) as (offset, _):
-            fetch(builder, cgutils.pointer_add(builder, found.data, offset))
-
-    return numba.void(matrix, numba.intp), generate
-
-
 def empty(*shape: int) -> Array:
-    """A float32 array, aligned for vector instructions if it is large."""
+    """Return an uninitialised float32 array, aligned for vector instructions if it is large."""
     return torch.empty(shape, dtype=torch.float32).numpy() if math.prod(shape) > 2**15 else np.empty(shape, np.float32)
 
 
@@ -144,7 +116,7 @@ def zeros(*shape: int) -> Array:
 
 
 def array(value: Any) -> Any:
-    """What a kernel takes in place of a value."""
+    """Return a tensor as a contiguous array, sharing its memory if possible. Other values pass unchanged."""
     return value.contiguous().numpy(force=True) if isinstance(value, Tensor) else value
 
 
@@ -176,7 +148,7 @@ class _Differentiable(torch.autograd.Function):
         return None, None, *found, *[None] * (len(ctx.needs_input_grad) - 2 - len(found))
 
 
-def _spare(values: Tensor) -> Tensor:
+def _safe_to_overwrite(values: Tensor) -> Tensor:
     """Return the tensor if the operation that made it is known not to need it again, and otherwise a copy."""
     return values if values.grad_fn and values.grad_fn.name() in SPARE_RESULTS else values.clone()
 
@@ -191,7 +163,7 @@ def differentiable(function: Callable[..., tuple[Any, Pullback]], reuses_first: 
     @_quietly
     def call(*args: Any) -> Any:
         if torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args):
-            first = _spare(args[0]) if reuses_first else args[0]
+            first = _safe_to_overwrite(args[0]) if reuses_first else args[0]
             return _Differentiable.apply(function, reuses_first, first, *args[1:])
         return _tensors(function(*map(array, args))[0])
 

@@ -19,7 +19,7 @@ Partial = tuple["Scalar", Callable[["Scalar"], "Scalar"]]  # an input, and its g
 
 
 class Scalar:
-    """A float32 or a truth value in a kernel, with the names that it would have as a tensor."""
+    """Stands in for a tensor while a formula is traced. It is one float32 or truth value in a kernel."""
 
     def __init__(self, builder: ir.IRBuilder, value: ir.Value, *partials: Partial, leaf: bool = False) -> None:
         self.builder, self.value, self.birth = builder, value, next(_births)
@@ -32,10 +32,11 @@ class Scalar:
         return getattr(args[0], name)(*args[1:])
 
     def lift(self, other: "Scalar | float") -> "Scalar":
+        """Turn a Python number into a constant Scalar. A Scalar passes unchanged."""
         return other if isinstance(other, Scalar) else type(self)(self.builder, FLOAT(float(np.float32(other))))
 
     def emit(self, instruction: str, *others: Any, partials: Sequence[Partial] = ()) -> Any:
-        """An instruction such as `fadd`, or an LLVM intrinsic such as `llvm.sqrt`."""
+        """Emit an instruction such as `fadd`, or an LLVM intrinsic such as `llvm.sqrt`, and return its result."""
         values = [self.value, *(self.lift(other).value for other in others)]
         if instruction.startswith("llvm."):
             signature = ir.FunctionType(FLOAT, [FLOAT] * len(values))
@@ -51,7 +52,7 @@ class Scalar:
         return self
 
     def with_slope(self, value: "Scalar", slope: Callable[[], "Scalar"]) -> Any:
-        """`value`, as a function of this number with the given derivative."""
+        """Return `value` as a function of this number, with the given derivative."""
         return type(self)(self.builder, value.value, (self, lambda grad: grad * slope()))
 
     def __add__(self, other: Any) -> Any:
@@ -91,7 +92,7 @@ class Scalar:
         return self._compare("==", other)
 
     def select(self, yes: Any, no: Any) -> Any:
-        """torch.where, with this as the condition."""
+        """Return torch.where(self, yes, no)."""
         yes, no = self.lift(yes), self.lift(no)
         value = self.builder.select(self.value, yes.value, no.value)
         return type(self)(self.builder, value, (yes, lambda g: self.select(g, 0)), (no, lambda g: self.select(0, g)))
@@ -106,7 +107,7 @@ class Scalar:
         return self.clamp_min(low).clamp_max(high)
 
     def maximum(self, other: Any) -> Any:
-        """Without a gradient, and in the form that a loop can reduce in vectors."""
+        """Return the larger number, in a form that a loop can vectorise. It has no gradient."""
         return self.emit("llvm.maximum", other)
 
     def sign(self) -> Any:
@@ -128,7 +129,7 @@ class Scalar:
 
 
 def pull_back(outputs: Sequence[Scalar], grads: Sequence[Scalar], inputs: Sequence[Scalar]) -> list[Scalar]:
-    """The gradients of the inputs from those of the outputs, by reverse accumulation."""
+    """Return the gradients of the inputs from those of the outputs, by reverse-mode differentiation."""
     pending: dict[Scalar, Scalar] = {}
 
     def add(node: Scalar, grad: Scalar) -> None:
