@@ -176,11 +176,12 @@ if __name__ == "__main__":
     if arguments.device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch sees no GPU.")
     os.environ["DS_ACCELERATOR"] = arguments.device
-    settings = load_settings(arguments.config, [*CALM, *arguments.overrides], task=task_of(arguments.data))
+    layers = {"recipe": arguments.config, "overrides": [*CALM, *arguments.overrides], "task": task_of(arguments.data)}
+    settings = load_settings(**layers)
     with joined() as group:
         print(hardware(), torch.cuda.get_device_name() if arguments.device == "cuda" else "", sep="; ")
         dataset = resolve(arguments.data, settings)
         if arguments.job == "check":
-            sys.exit(not check(settings, dataset, group))
+            sys.exit(not check(load_settings(**layers, dataset=dataset), dataset, group))
         with backend.kernels(False):
             benchmark(dataset, group, arguments.batches, arguments.steps)
