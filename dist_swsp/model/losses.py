@@ -3,6 +3,8 @@
 To add a loss, write a function here and enter it in LOSSES; `train.loss` then accepts its name. The function takes the
 targets' scores [B], the negatives' scores [B, C], the mask of valid negatives [B, C] and the training settings. It
 returns each sample's loss [B]. Plain torch will do.
+
+Wrap the entry in `Loss` if it reads a setting, or differs from the defaults there in another way.
 """
 
 from collections.abc import Callable
@@ -15,12 +17,14 @@ from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.ops.negatives import logsumexp, mean_excess, mean_softplus
 
+LossFunction = Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]
+
 
 @dataclass(frozen=True)
 class Loss:
     """A loss function, with what the trainer needs to know about it."""
 
-    function: Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]
+    function: LossFunction
     reads: tuple[str, ...] = ()  # the `train` settings that it uses; with "scale", the scores are multiplied by that
     pointwise: bool = False  # whether it compares scores with zero, and not with the target's score
     exhaustive: bool = False  # whether its negatives are all candidates, and not a sample of them
@@ -65,12 +69,12 @@ def bpr(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: Trai
     return mean_softplus(negatives_BC - target_B[:, None], valid_BC, 0.0)
 
 
-LOSSES: dict[str, Loss] = {
+LOSSES: dict[str, LossFunction] = {
     "logistic": Loss(logistic, pointwise=True),
     "adversarial": Loss(adversarial, reads=("temperature",), pointwise=True),
     "hinge": Loss(hinge, reads=("margin",)),
     "margin": Loss(margin, reads=("margin",)),
-    "bpr": Loss(bpr),
+    "bpr": bpr,
     "softmax": Loss(softmax, reads=("scale",)),
     "full_softmax": Loss(softmax, reads=("scale",), exhaustive=True),
 }
@@ -80,4 +84,5 @@ def loss_named(name: str) -> Loss:
     """Return the loss of this name, or raise a UserError that lists the known ones."""
     if name not in LOSSES:
         raise UserError(f"Invalid setting: train.loss={name!r} is not one of {', '.join(map(repr, LOSSES))}.")
-    return LOSSES[name]
+    loss = LOSSES[name]
+    return loss if isinstance(loss, Loss) else Loss(loss)
