@@ -21,7 +21,7 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.history import History
 from dist_swsp.runs.run import Run
-from dist_swsp.tasks.rec.evaluation import METRICS, metric_sums, share
+from dist_swsp.tasks.rec.problem import METRICS, metric_sums
 
 
 def matrix(history):
@@ -84,7 +84,7 @@ def serving(run, model, history):
 
     @torch.no_grad()
     def ours():
-        _, ranker = share(model, run.settings, history, users, history.n_items)
+        _, ranker = run.problem().ranker(model, users)
         return ranker.best(10, partial(history.mask, users, model.group.device))
 
     systems = {

@@ -27,7 +27,6 @@ from dist_swsp.runs.run import Run
 from dist_swsp.serving.catalogue import Catalogue
 from dist_swsp.serving.export import export
 from dist_swsp.serving.neighbours import neighbours
-from dist_swsp.serving.opening import questions_for
 from dist_swsp.tasks.labels import Labels
 from dist_swsp.tasks.questions import Listed
 from dist_swsp.training.preparing import prepare_dataset
@@ -105,7 +104,7 @@ class Model:
 
     def __init__(self, run: PathLike, labels: Data | None = None) -> None:
         self._run = Run(Path(run).absolute())
-        self._questions = questions_for(self._run, resident=True)
+        self._questions = self._run.questions(resident=True)
         self._questions.labels = None if labels is None else _labels(labels, self._run.dataset)
         self._catalogue = cache(partial(Catalogue, self._questions))
         self.path: Path = self._run.path
@@ -199,8 +198,7 @@ class Model:
 
         `of` chooses the kind of name: "entities", "items" or "words", which are the defaults, or "users" or "labels".
         """
-        labels = None if of == "users" else self._questions.labels  # a user may have the same id as a labelled item
-        return neighbours(self._catalogue(of), name, k, labels)
+        return neighbours(self._catalogue(of), name, k)
 
     neighbors = neighbours
 

@@ -103,9 +103,8 @@ def open_questions(
 ) -> "Questions":
     """Open a run for queries. The `overrides` say how files of queries and labels are read."""
     from dist_swsp.runs.run import Run
-    from dist_swsp.serving.opening import questions_for
 
-    questions = questions_for(Run(path), group)
+    questions = Run(path).questions(group)
     questions.reading, questions.labels = (
         _file_settings(overrides),
         read_labels(labels, overrides, questions.dataset),

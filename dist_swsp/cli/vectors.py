@@ -30,8 +30,7 @@ def neighbors(
     from dist_swsp.serving.catalogue import Catalogue
     from dist_swsp.serving.neighbours import neighbours
 
-    catalogue = Catalogue(open_questions(path, overrides, labels), kind)
-    results = neighbours(catalogue, name, k, catalogue.questions.labels)
+    results = neighbours(Catalogue(open_questions(path, overrides, labels), kind), name, k)
     click.echo(json_line({"name": name, "results": results}) if as_json else format_results(f"Near {name}", results))
 
 
@@ -60,7 +59,7 @@ def embed(path: Path, text: str | None, queries: Path | None, side: str, overrid
     if (text is None) == (queries is None):
         raise click.UsageError("Give --text or --queries.")
 
-    from dist_swsp.serving.numbers import joined_numbers
+    from dist_swsp.serving.export import joined_numbers
 
     for rows in open_questions(path, overrides).embed(queries or [text], side == "query"):
         click.echo("\n".join(joined_numbers(rows.cpu().numpy(), "\t").to_pylist()))

@@ -21,11 +21,13 @@ from dist_swsp.runs import checkpoint
 from dist_swsp.runs.checkpoint import Checkpoint
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.problem import Problem
+from dist_swsp.tasks.questions import Questions
 from dist_swsp.tasks.registry import problem_for, task_named
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+RESIDENT = 2**28  # numbers in the tables of a model that is held in memory, where they take three times the room
 
 
 class Run:
@@ -108,6 +110,13 @@ class Run:
             model.allocate()
             group.each(lambda: source.load(model.tables, parameters))
         return model
+
+    def questions(self, group: Group | None = None, resident: bool = False) -> Questions:
+        """Open the model that answers queries. A `resident` one is held in memory if it is small, to answer faster."""
+        source = (group := group or Group()).once(self.serving)
+        model = self.open_model(source, group, RESIDENT * resident)
+        held = resident and not model.tables[0].read
+        return self.task.questions()(self.path, self.settings, self.dataset, model, self.trained(source), held)
 
     def measured(self) -> Checkpoint:
         """Return the checkpoint that the metrics describe: the best on validation, or else the last."""

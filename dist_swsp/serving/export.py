@@ -14,7 +14,6 @@ from dist_swsp.core.storage import new_file, new_folder, require_free
 from dist_swsp.data.database import database, parquet
 from dist_swsp.serving import retrieval
 from dist_swsp.serving.catalogue import Catalogue
-from dist_swsp.serving.numbers import joined_numbers
 
 BREAKS, SPACES = r"[\t\n\r]", r"[ \t\n\r]"
 CLASHES = """
@@ -115,3 +114,9 @@ def _lines(separator: str, *columns: pa.Array) -> str:
 
 
 WRITERS = {"parquet": _write_parquet, "tsv": _write_tsv, "word2vec": _write_word2vec, "projector": _write_projector}
+
+
+def joined_numbers(rows: np.ndarray, separator: str) -> pa.Array:
+    """Return a string for each row, with the fewest digits from which each float32 can be read back."""
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, pa.array(rows.ravel()).cast(pa.string())), separator)

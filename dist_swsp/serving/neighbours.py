@@ -9,15 +9,15 @@ from dist_swsp.core import geometry
 from dist_swsp.core.answers import Result, as_name, checked_k
 from dist_swsp.model.scores import score_of
 from dist_swsp.serving.catalogue import Catalogue
-from dist_swsp.tasks.labels import Labels
 
 
 @torch.no_grad()
-def neighbours(catalogue: Catalogue, name: str | int, k: int, labels: Labels | None = None) -> list[Result]:
+def neighbours(catalogue: Catalogue, name: str | int, k: int) -> list[Result]:
     """Return the `k` names nearest to `name`, by their mean closeness over all spaces.
 
-    With `labels`, a label may stand for `name`, and the results get their labels.
+    If there are labels, one may stand for `name`, and the results get theirs.
     """
+    labels = catalogue.questions.labels_for(catalogue.kind)
     name = as_name(labels.name(catalogue.kind, name) if labels else name)
     own, k, done = int(catalogue.ids([name])[0]), checked_k(k), 0
     query, curvatures = catalogue.vectors(catalogue.bags(np.array([own]))), catalogue.model.curvatures()

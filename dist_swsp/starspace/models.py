@@ -19,7 +19,7 @@ from dist_swsp.data.reading.lines import read_lines
 from dist_swsp.data.reading.location import Location
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
-from dist_swsp.serving.numbers import joined_numbers
+from dist_swsp.serving.export import joined_numbers
 from dist_swsp.starspace.flags import DEFAULTS, STORED, Flags, settings_for
 from dist_swsp.tasks.text.model import TextModel
 from dist_swsp.tasks.text.tokens import LABEL, NGRAM, WORD

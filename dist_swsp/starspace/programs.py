@@ -15,7 +15,7 @@ from dist_swsp.core.batch import Bags
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading.lines import MAX_LINE, Where, read_lines, require_short
 from dist_swsp.data.reading.location import Location
-from dist_swsp.serving.numbers import joined_numbers
+from dist_swsp.serving.export import joined_numbers
 from dist_swsp.starspace.testing import Candidates, open_model
 from dist_swsp.tasks.text import tokens
 from dist_swsp.tasks.text.model import TextModel

@@ -26,7 +26,7 @@ from dist_swsp.tasks.text import pairs
 from dist_swsp.tasks.text.examples import Examples
 from dist_swsp.tasks.text.files import LineFile
 from dist_swsp.tasks.text.model import TextModel
-from dist_swsp.tasks.text.pairs import Draws, Side
+from dist_swsp.tasks.text.pairs import KeyedRandom, Side
 from dist_swsp.tasks.text.skipping import Skipped
 from dist_swsp.tasks.text.tokens import LABEL
 
@@ -127,7 +127,7 @@ def _chunks(model: TextModel, flags: Flags, skipped: Skipped) -> Iterator[tuple[
         for start in range(0, len(table), CHUNK):
             examples = Examples.of(table[start : start + CHUNK])
             numbers = done + start + np.arange(len(examples))
-            sides = pairs.draw(examples, settings.data, Draws(keyed.key(settings.seed, "held out"), numbers))
+            sides = pairs.draw(examples, settings.data, KeyedRandom(keyed.key(settings.seed, "held out"), numbers))
             yield numbers, *sides, usable[start : start + CHUNK]
         done += len(table)
 

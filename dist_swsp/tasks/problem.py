@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from dist_swsp.config.settings import Settings
-from dist_swsp.core.batch import Batch
+from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Loader, Records, Samples
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops import keyed
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.metrics import Metrics
 
@@ -44,6 +45,12 @@ class Problem(ABC):
 
         All ranks must call it together.
         """
+
+    def new_batch(self, samples: Samples, step: int, queries: Bags, **parts: Any) -> Batch:
+        """Make a batch, filling in what is the same in every task. Without `relations`, all samples share one."""
+        positions, key = to_device(samples.positions, queries.ids.device), keyed.key(self.settings.seed, "noise", step)
+        usual: dict[str, Any] = {"relations": torch.zeros_like(positions), "positions": positions}
+        return Batch(queries=queries, size=samples.size, noise_key=key, **(usual | parts))
 
     def new_model(self, group: Group) -> SwitchSpaces:
         """Return a model whose tables have no rows yet."""

@@ -110,6 +110,10 @@ class Questions(ABC):
         """Return the names of the types, if there are any, and the number of the type of each plotted name."""
         return [], [0] * len(ids)
 
+    def labels_for(self, kind: str) -> Labels | None:
+        """Return the labels, unless they cannot be those of this vocabulary. A user may have the id of an item."""
+        return self.labels if kind == self.kind or kind not in self.vocabulary_of.values() else None
+
     def relation_labels(self) -> dict[str, str]:
         """Return the label of each relation that has one."""
         return {}

@@ -19,7 +19,6 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.parallel.group import Group
 from dist_swsp.runs.run import Run
 from dist_swsp.training.fit import Fit
-from dist_swsp.training.protocol import protocol
 from dist_swsp.training.request import Request
 from dist_swsp.training.start import claimed
 
@@ -49,7 +48,7 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
 def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) -> dict[str, Any]:
     if not run.dataset.measured["valid"]:
         log.info("There is nothing to validate on, so training runs to its end and keeps the last model.")
-    method = group.once(lambda: protocol(run), patient=True)
+    method = group.once(lambda: _protocol(run), patient=True)
     idle = psutil.Process().memory_info().rss
     with closing(Fit(run, group, engine_settings)) as fit, group.interrupts.deferred():
         progress, model, resumed_from = fit.progress, fit.model, fit.progress.step
@@ -98,3 +97,26 @@ def _peak_memory(device: torch.device, idle: int) -> int:
     if sys.platform == "linux":  # its getrusage would start from the launcher's peak
         return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) - idle
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle
+
+
+def _protocol(run: Run) -> dict[str, Any]:
+    """Describe the candidates, the filter and the leaks of each held-out split, and warn of what is not measured."""
+    dataset, facts, problem = run.dataset, run.dataset.facts, run.problem()
+    found = {"split_by": "dist-swsp" if facts.split_by_us else "user", "ties": "mean rank"}
+    splits = {
+        split: problem.protocol(split)
+        | {"with_unseen": facts.with_unseen[split], "also_in_train": facts.also_in_train[split]}
+        for split in SPLITS[1:]
+        if dataset.measured[split] or split in run.origin.get("splits", {})
+    }
+    if run.origin:
+        for split, about in splits.items():
+            about["seen_by_warm_start"] = seen = run.origin["splits"].get(split, {}).get("seen", 0)
+            if seen:
+                message = "The earlier model may have seen %d of the %d %s %s, so those are not measured."
+                log.warning(message, seen, dataset.sizes[split], split, dataset.noun)
+        doubt = run.origin["doubt"] or facts.doubt
+        if doubt or (facts.split_by_us and not dataset.holds_out):
+            found["not_measured"] = doubt or "Too little of the data is new to the earlier model to hold any out."
+            log.warning("%s Train without a warm start to measure on all of the data.", found["not_measured"])
+    return found | problem.overall_protocol() | splits

@@ -9,7 +9,6 @@ from dist_swsp.core.batch import Bags
 from dist_swsp.core.errors import UserError
 from dist_swsp.ranking import ranker
 from dist_swsp.runs.run import Run
-from dist_swsp.serving.opening import questions_for
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.graph import evaluation
 from dist_swsp.tasks.graph import triples as graph
@@ -28,7 +27,7 @@ def model_for(dataset, *overrides):
 
 def server_for(dataset, folder):
     swsp("train", "--data", dataset.path, "--out", folder / "run", "model.spaces=P4,D4,E4", "train.max_steps=9")
-    return questions_for(Run(folder / "run"))
+    return Run(folder / "run").questions()
 
 
 def pykeen_metrics(model, dataset):

@@ -13,12 +13,11 @@ import torch
 from helpers import swsp, write_lines
 
 import dist_swsp
-from dist_swsp.core.batch import Bags, Batch, to_device
+from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.data import records
 from dist_swsp.data.dataset import SPLITS, Dataset, Facts
 from dist_swsp.data.loader import Records
 from dist_swsp.data.sampling import uniform_negatives
-from dist_swsp.ops import keyed
 from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_sums
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Ranker
@@ -60,18 +59,10 @@ class SpellingProblem(Problem):
 
     def batch(self, samples, step, device):
         typos, words = samples.records.T.copy()
-        queries, relations = self.dataset.queries(self.dataset.names("typos", typos), device)
-        negatives = uniform_negatives(step, self.candidates, self.settings)
-        return Batch(
-            queries=queries,
-            relations=relations,
-            targets=Bags(to_device(words, device)),
-            negatives=Bags(to_device(negatives, device)),
-            valid=to_device(words[:, None] != negatives, device),
-            positions=to_device(samples.positions, device),
-            size=samples.size,
-            noise_key=keyed.key(self.settings.seed, "noise", step),
-        )
+        queries, _ = self.dataset.queries(self.dataset.names("typos", typos), device)
+        drawn = uniform_negatives(step, self.candidates, self.settings)
+        targets, negatives, valid = (to_device(part, device) for part in (words, drawn, words[:, None] != drawn))
+        return self.new_batch(samples, step, queries, targets=Bags(targets), negatives=Bags(negatives), valid=valid)
 
     @torch.no_grad()
     def evaluate(self, model, split, samples=None, known=SPLITS):

@@ -1,4 +1,4 @@
-"""Draws learning curves from a run's TensorBoard events."""
+"""KeyedRandom learning curves from a run's TensorBoard events."""
 
 import base64
 import io

@@ -17,7 +17,7 @@ from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_terms
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.tasks.graph import supplied
 from dist_swsp.tasks.graph.dataset import DIRECTIONS
-from dist_swsp.tasks.graph.triples import Graph, NoRivals, orient
+from dist_swsp.tasks.graph.triples import CandidateFilter, Graph, orient
 
 CHUNK = 8192  # triples that one rank ranks in one pass over the candidates
 SUPPLIED_TILE = 8192  # supplied negatives that are scored at a time
@@ -70,7 +70,7 @@ def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], 
         oriented = orient(mine, np.arange(len(mine)) % DIRECTIONS)
         entities, relations, answers = to_device(oriented, group.device)
         ranker = Ranker(model, Bags(entities), relations, count, DIRECTIONS * -(-len(triples) // group.size))
-        ranks = ranker.ranks(answers, NoRivals(graph, entities, relations, known).mask)
+        ranks = ranker.ranks(answers, CandidateFilter(graph, entities, relations, known).mask)
         if graph.types:
             ranks.masked_fill_(to_device(~graph.types.fit(*oriented[1:]), group.device), count)
         yield relations, ranks

@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from dist_swsp.data import curvature
 from dist_swsp.data.database import count, database, parquet
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.inspection import LEAKS, describe, examine, format_curvature, suggest_signature, train_sample
+from dist_swsp.data.inspection import (
+    LEAKS,
+    describe,
+    estimate_curvature,
+    examine,
+    format_curvature,
+    suggest_signature,
+    train_sample,
+    undirected,
+)
 
 RELATIONS = 1000  # the most frequent get a curvature
 BREAK = re.compile(r"\r\n?|\n")
@@ -50,8 +58,8 @@ def _by_relation(dataset: Dataset, train: np.ndarray, seed: int) -> list[dict[st
     train = train[train[:, 1].argsort(kind="stable")]
     ids, starts, sizes = np.unique(train[:, 1], return_index=True, return_counts=True)
     top = np.argsort(-sizes, kind="stable")[:RELATIONS]
-    graphs = (curvature.undirected(train[starts[i] : starts[i] + sizes[i], ::2]) for i in top)
+    graphs = (undirected(train[starts[i] : starts[i] + sizes[i], ::2]) for i in top)
     return [
-        {"name": name, "triples": int(size), "curvature": curvature.estimate(graph, seed, apexes=32)}
+        {"name": name, "triples": int(size), "curvature": estimate_curvature(graph, seed, apexes=32)}
         for name, size, graph in zip(dataset.names("relations", ids[top].tolist()), sizes[top], graphs, strict=True)
     ]

@@ -15,7 +15,7 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Hidden
 from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
-from dist_swsp.tasks.graph.triples import Graph, NoRivals
+from dist_swsp.tasks.graph.triples import CandidateFilter, Graph
 from dist_swsp.tasks.labels import Labels
 from dist_swsp.tasks.questions import Listed, Questions, Targets, mark_unknown
 
@@ -49,7 +49,7 @@ class LinkQuestions(Questions):
 
         def hidden(rows: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
             chosen = sides[:, to_device(rows, self.group.device)]
-            return NoRivals(self.graph, chosen[0], chosen[1], () if include_known else SPLITS, among).mask
+            return CandidateFilter(self.graph, chosen[0], chosen[1], () if include_known else SPLITS, among).mask
 
         yield from [Posed(asked, Bags(sides[0]), sides[1], untrained, hidden)] * bool(asked)
 

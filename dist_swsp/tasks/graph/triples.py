@@ -75,7 +75,7 @@ class Types:
         return self.allowed[distinct].take(self.of_entity[entities], axis=1)[rows]
 
 
-class NoRivals:
+class CandidateFilter:
     """Masks the candidates that some queries are not ranked against: known answers, and entities of a wrong type.
 
     Candidates are ranked in rising order. If the known answers do not fit in memory, it holds those with the lowest ids

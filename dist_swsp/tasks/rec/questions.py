@@ -16,8 +16,8 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.ranking.history import History
 from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
-from dist_swsp.tasks.rec.batches import history_of, queries_for
 from dist_swsp.tasks.rec.dataset import RecDataset
+from dist_swsp.tasks.rec.users import history_of, queries_for
 
 
 class UserQuestions(Questions):

@@ -1,4 +1,4 @@
-"""Draws a query and a target from each line, and makes bags of them for the model."""
+"""KeyedRandom a query and a target from each line, and makes bags of them for the model."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from dist_swsp.tasks.text.examples import Examples
 from dist_swsp.tasks.text.tokens import within
 
 
-class Draws(NamedTuple):
+class KeyedRandom(NamedTuple):
     """Gives uniform random numbers from 0 to 1 that depend only on a key, their use and the lines' positions."""
 
     key: int
@@ -56,7 +56,7 @@ class Side:
         weights = self.examples.weights[self.chosen] * scales.repeat(self.sizes)
         return Bags.ragged(*(to_device(values, device) for values in (self.ids + shift, self.sizes, weights)))
 
-    def thinned(self, dropout: float, draws: Draws, use: str) -> "Side":
+    def with_dropout(self, dropout: float, draws: KeyedRandom, use: str) -> "Side":
         """Drop each feature with probability `dropout`. A bag that would lose all its features keeps them."""
         if not dropout:
             return self
@@ -79,7 +79,7 @@ def query_shift(model: ModelSettings, vocabulary: int) -> int:
     return 0 if model.shared_tables else vocabulary
 
 
-def draw(examples: Examples, settings: DataSettings, draws: Draws) -> tuple[Side, Side]:
+def draw(examples: Examples, settings: DataSettings, draws: KeyedRandom) -> tuple[Side, Side]:
     """Split each line into a query and a target, as `settings.pairing` says."""
     line, bags, others, pairing = examples.line, examples.bags, examples.others, settings.pairing
     if pairing == "keywords":
@@ -101,7 +101,7 @@ def draw(examples: Examples, settings: DataSettings, draws: Draws) -> tuple[Side
     return Side(examples, query), Side(examples, target)
 
 
-def _all_but_keywords(examples: Examples, keywords: int, draws: Draws) -> np.ndarray:
+def _all_but_keywords(examples: Examples, keywords: int, draws: KeyedRandom) -> np.ndarray:
     """Draw each line's keywords, and return a mask of the rest. One feature is always a keyword, and the next never."""
     sizes, place = examples.count()[examples.line], within(examples.line)
     sure = (draws.by_line("first")[examples.line] * sizes).astype(int)

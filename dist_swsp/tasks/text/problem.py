@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.batch import Bags, Batch, to_device
@@ -14,14 +15,18 @@ from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.data.sampling import Sampler, corrections, count_negatives
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
-from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_sums
+from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.text import pairs
 from dist_swsp.tasks.text.dataset import TextDataset
-from dist_swsp.tasks.text.evaluation import evaluate
 from dist_swsp.tasks.text.examples import Examples
-from dist_swsp.tasks.text.pairs import Draws, Side
+from dist_swsp.tasks.text.pairs import KeyedRandom, Side
 from dist_swsp.tasks.text.records import ExampleRecords
+from dist_swsp.tasks.text.vocabulary import KINDS, known_ids
+
+CHUNK = 10_000  # lines; a document's rivals are the other targets of these
+HITS = 1, 3, 10, 20
 
 
 class Texts(Problem):
@@ -42,7 +47,7 @@ class Texts(Problem):
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
         examples, train = Examples.of(samples.records), self.settings.train
-        draws = Draws(keyed.key(self.settings.seed, "pairs", step), samples.positions)
+        draws = KeyedRandom(keyed.key(self.settings.seed, "pairs", step), samples.positions)
         queries, targets = pairs.draw(examples, self.data, draws)
         if self.data.single_targets:
             sampler, own = self._sampler(self.data.ranked), targets.ids
@@ -51,7 +56,7 @@ class Texts(Problem):
             valid = Side(examples, examples.bags > 0).history(self.vocabulary).lacks(np.arange(len(examples)), drawn)
             odds = sampler.odds(own), sampler.odds(drawn)
         else:
-            wanted = targets.thinned(train.target_dropout, draws, "target").bags(self.settings.model, device)
+            wanted = targets.with_dropout(train.target_dropout, draws, "target").bags(self.settings.model, device)
             negatives, valid = self._targets_of_others(targets, step, device)
             odds = np.zeros(len(wanted), np.float32), np.zeros(len(negatives), np.float32)
         if self.data.word_weight and self.data.pairing != "words":  # each kind of sample has its own negatives
@@ -61,23 +66,49 @@ class Texts(Problem):
             negatives = Bags.joined([negatives, Bags(to_device(drawn, device))])
             valid = np.hstack([valid & ~window[:, None], (own[:, None] != drawn) & window[:, None]])
             odds = np.where(window, sampler.odds(own), odds[0]), np.append(odds[1], sampler.odds(drawn))
-        return Batch(
-            queries=queries.thinned(train.dropout, draws, "query").bags(self.settings.model, device, self.shift),
-            relations=torch.zeros(len(examples), dtype=torch.int64, device=device),
-            targets=wanted,
-            negatives=negatives,
-            valid=to_device(valid, device),
-            positions=to_device(samples.positions, device),
-            size=samples.size,
-            noise_key=keyed.key(self.settings.seed, "noise", step),
-            log_odds=corrections(self.settings, device, *odds),
-            weights=None if (examples.weight == 1).all() else to_device(examples.weight.copy(), device),
-        )
+        bags = queries.with_dropout(train.dropout, draws, "query").bags(self.settings.model, device, self.shift)
+        parts = {"targets": wanted, "negatives": negatives, "valid": to_device(valid, device)}
+        weights = None if (examples.weight == 1).all() else to_device(examples.weight.copy(), device)
+        log_odds = corrections(self.settings, device, *odds)
+        return self.new_batch(samples, step, bags, log_odds=log_odds, weights=weights, **parts)
 
+    @torch.no_grad()
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
     ) -> Metrics:
-        return Metrics(evaluate(model, self.dataset, split, samples, self.settings.seed, self.shift))
+        """Return the metrics of a split, or of its first `samples` lines.
+
+        The split is shuffled, so those lines are a random sample.
+        """
+        dataset, seed, shift = self.dataset, self.settings.seed, self.shift
+        records, group = ExampleRecords(dataset.ranked(split)), model.group
+        lines, totals = (
+            min(len(records), samples or len(records)),
+            torch.zeros(4 + len(HITS), device=group.device).double(),
+        )
+        is_trained = known_ids(
+            [dataset.counts[kind] for kind in KINDS], [dataset.facts.in_train[kind] for kind in KINDS]
+        )
+        for numbers in np.array_split(np.arange(lines), -(-lines // CHUNK)):
+            examples = Examples.of(records.body(numbers[:, None]))
+            queries, targets = pairs.draw(examples, dataset.settings, KeyedRandom(keyed.key(seed, "held out"), numbers))
+            mine, trained = np.arange(group.rank, len(numbers), group.size), is_trained[examples.features]
+            bags = Side(examples, queries.chosen & trained).bags(model.settings, group.device, shift)
+            asked = bags, bags.ids.new_zeros(len(bags))
+            if dataset.settings.single_targets:
+                candidates = dataset.facts.in_train[dataset.settings.ranked]
+                wanted = Side(examples, examples.bags > 0) if dataset.settings.pairing == "input" else targets
+                ranks, sizes = _label_ranks(Ranker.dealt(model, *asked, candidates), wanted, mine, len(is_trained))
+            else:
+                documents = Side(examples, targets.chosen & trained)
+                _, distinct, answers = np.unique(targets.digests(), return_index=True, return_inverse=True)
+                pool = documents.bags(model.settings, group.device).take(to_device(distinct, group.device))
+                ranks = Ranker.dealt(model, *asked, pool).ranks(to_device(answers[mine], group.device))
+                sizes = torch.ones(len(mine), dtype=torch.int64, device=group.device)
+            on_top = torch.repeat_interleave(sizes)[ranks <= 1].unique()
+            totals += torch.cat([rank_sums(ranks, HITS), ranks.new_tensor([len(on_top)])])
+        *sums, right = group.sum(totals).tolist()
+        return Metrics({"p@1": right / lines} | rank_metrics(sums, HITS) | {"queries": lines})
 
     def protocol(self, split: str) -> dict[str, Any]:
         if self.data.single_targets:
@@ -114,9 +145,21 @@ class Texts(Problem):
             self.others = self._negatives_loader.batches(step)
         samples, self.step = next(self.others), step
         others = Examples.of(samples.records)
-        draws = Draws(keyed.key(self.settings.seed, "others", step), samples.positions)
+        draws = KeyedRandom(keyed.key(self.settings.seed, "others", step), samples.positions)
         negatives = pairs.draw(others, self.data, draws)[1]
         other_line = targets.examples.digest[:, None] != others.digest
         valid = other_line & (targets.digests()[:, None] != negatives.digests())
-        thinned = negatives.thinned(self.settings.train.target_dropout, draws, "target")
+        thinned = negatives.with_dropout(self.settings.train.target_dropout, draws, "target")
         return thinned.bags(self.settings.model, device), valid
+
+
+def _label_ranks(ranker: Ranker, wanted: Side, mine: np.ndarray, features: int) -> tuple[Tensor, Tensor]:
+    """Return the ranks of the wanted labels, and how many each line has.
+
+    A line's other labels are hidden, and a label that train lacks comes last.
+    """
+    examples, answers = wanted.examples, wanted.history(features)
+    hidden = Side(examples, examples.bags > 0).history(features)
+    sizes, ids = (to_device(values, ranker.device) for values in (answers.sizes(mine), answers.of(mine)))
+    ranks = ranker.ranks_of_several(sizes, ids, lambda start, stop: hidden.mask(mine, ranker.device, start, stop))
+    return ranks.masked_fill(ids >= ranker.candidates, ranker.candidates + 1), sizes

@@ -20,8 +20,8 @@ from dist_swsp.ranking.history import History
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.defaults import load_settings
-from dist_swsp.tasks.rec import evaluation as recommendation
-from dist_swsp.tasks.rec.batches import history_of, queries_for
+from dist_swsp.tasks.rec import problem as recommendation
+from dist_swsp.tasks.rec.users import history_of, queries_for
 from dist_swsp.tasks.registry import problem_for
 
 SMALL = ["model.spaces=P8,D8,E8", "train.negatives=16", "train.epochs=12", "train.valid_every=6", "train.lr=0.2"]

@@ -1,4 +1,4 @@
-"""Turns interactions into samples.
+"""Turns users into queries.
 
 Items are the first features. After them come the users, or else the items again, as the members of users' bags.
 """
@@ -10,10 +10,7 @@ import numpy as np
 import torch
 
 from dist_swsp.config.settings import Settings
-from dist_swsp.core.batch import Bags, Batch, to_device
-from dist_swsp.data.loader import Samples
-from dist_swsp.data.sampling import Sampler, corrections
-from dist_swsp.ops import keyed
+from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.ops.compiler.jit import Array, kernel
 from dist_swsp.ranking.history import History
 from dist_swsp.tasks.rec.dataset import RecDataset
@@ -34,42 +31,17 @@ def queries_for(users: Array, history: History, settings: Settings, device: torc
     if 0 < trained < history.n_items:
         users, history = np.arange(len(users)), history.among(users, trained)
     sizes = history.sizes(users)
-    return _bags(history.n_items + history.of(users), sizes, sizes, settings, device)
+    return weighted_bags(history.n_items + history.of(users), sizes, sizes, settings, device)
 
 
-def to_batch(samples: Samples, step: int, history: History, sampler: Sampler, device: torch.device) -> Batch:
-    """Turn one rank's interactions into a batch, with negative items that all its samples share."""
-    (users, items), positions, settings = samples.records.T.copy(), samples.positions, sampler.settings
-    if settings.model.user == "id":
-        queries = queries_for(users, history, settings, device)
-    else:  # a bag never holds the item that it is asked for
-        others = history.sizes(users) - 1
-        taken = others.clip(max=settings.train.history)
-        draws = keyed.uniform(keyed.key(settings.seed, "bags", step), torch.from_numpy(positions), taken.max(initial=0))
-        members = _sample_others(history.starts, history.items, users, items, taken, draws.numpy())
-        queries = _bags(history.n_items + members, taken, others, settings, device)
-    negatives = sampler.draw(step)
-    return Batch(
-        queries=queries,
-        relations=torch.zeros(len(users), dtype=torch.int64, device=device),
-        targets=Bags(to_device(items, device)),
-        negatives=Bags(to_device(negatives, device)),
-        valid=to_device(history.lacks(users, negatives), device),
-        positions=to_device(positions, device),
-        size=samples.size,
-        noise_key=keyed.key(settings.seed, "noise", step),
-        log_odds=corrections(settings, device, sampler.odds(items), sampler.odds(negatives)),
-    )
-
-
-def _bags(ids: Array, taken: Array, sizes: Array, settings: Settings, device: torch.device) -> Bags:
+def weighted_bags(ids: Array, taken: Array, sizes: Array, settings: Settings, device: torch.device) -> Bags:
     """Build bags from `taken` of each user's `sizes` items, weighted so that their expected sum is the whole bag's."""
     weights = (sizes.clip(1) ** (1 - settings.model.bag_power) / taken.clip(1)).astype(np.float32).repeat(taken)
     return Bags.ragged(*(to_device(values, device) for values in (ids, taken, weights)))
 
 
 @kernel
-def _sample_others(starts: Array, items: Array, users: Array, left_out: Array, taken: Array, draws: Array) -> Array:
+def sample_others(starts: Array, items: Array, users: Array, left_out: Array, taken: Array, draws: Array) -> Array:
     """Sample each user's items other than `left_out`: cut them into `taken` stretches, and draw one from each."""
     members, count = np.empty(taken.sum(), np.int64), 0
     for i, user in enumerate(users):
