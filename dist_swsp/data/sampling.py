@@ -6,18 +6,19 @@ from torch import Tensor
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.batch import to_device
+from dist_swsp.model.losses import loss_named
 from dist_swsp.ops import keyed
 
 
 def count_negatives(candidates: int, settings: Settings) -> int:
     """Count the negatives of a step."""
-    return candidates if settings.train.loss == "full_softmax" else settings.train.negatives
+    return candidates if loss_named(settings.train.loss).exhaustive else settings.train.negatives
 
 
 def uniform_negatives(step: int, candidates: int, settings: Settings) -> np.ndarray:
     """Draw a step's negatives uniformly, without holding anything for each candidate."""
     draws = torch.arange(count_negatives(candidates, settings))
-    if settings.train.loss != "full_softmax":
+    if not loss_named(settings.train.loss).exhaustive:
         draws = keyed.integers(keyed.key(settings.seed, "negatives", step), draws, candidates)
     return draws.numpy()
 
@@ -29,7 +30,7 @@ class Sampler:
         """`first` is the id of the first candidate. Their `types` share the draws by the roots of their counts."""
         self.settings, self.first, train = settings, first, settings.train
         self.uniform = not train.popularity and types is None
-        self.exhaustive = train.loss == "full_softmax" or (not self.uniform and len(counts) <= train.negatives)
+        self.exhaustive = loss_named(train.loss).exhaustive or (not self.uniform and len(counts) <= train.negatives)
         weights = (counts + 1.0) ** (0 if self.exhaustive else train.popularity)
         if types is not None and not self.exhaustive:
             weights *= (np.bincount(types, counts + 1.0) ** 0.5 / np.bincount(types, weights))[types]
@@ -52,5 +53,5 @@ class Sampler:
 
 def corrections(settings: Settings, device: torch.device, *log_odds: np.ndarray) -> tuple[Tensor, ...]:
     """Return the log odds that a batch needs. Without them, a softmax would learn to avoid popular candidates."""
-    needed = settings.train.loss == "softmax" and any(odds.any() for odds in log_odds)
+    needed = loss_named(settings.train.loss).corrected and any(odds.any() for odds in log_odds)
     return tuple(to_device(odds, device) for odds in log_odds) if needed else ()

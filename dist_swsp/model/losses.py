@@ -28,6 +28,7 @@ class Loss:
     reads: tuple[str, ...] = ()  # the `train` settings that it uses; with "scale", the scores are multiplied by that
     pointwise: bool = False  # whether it compares scores with zero, and not with the target's score
     exhaustive: bool = False  # whether its negatives are all candidates, and not a sample of them
+    corrected: bool = False  # whether the log odds of being drawn are subtracted from the scores
 
     def __call__(self, target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
         return self.function(target_B, negatives_BC, valid_BC, settings)
@@ -75,7 +76,7 @@ LOSSES: dict[str, LossFunction] = {
     "hinge": Loss(hinge, reads=("margin",)),
     "margin": Loss(margin, reads=("margin",)),
     "bpr": bpr,
-    "softmax": Loss(softmax, reads=("scale",)),
+    "softmax": Loss(softmax, reads=("scale",), corrected=True),
     "full_softmax": Loss(softmax, reads=("scale",), exhaustive=True),
 }
 

@@ -77,5 +77,4 @@ def _suited_to_task(values: Values) -> Settings:
     for key, value in by_key(settings).items():
         if value != plain[key] and {key, f"{key}={value}"} & foreign:
             raise UserError(f"Invalid setting: {key} does not apply to --task {settings.task}.")
-    task.check(settings)
     return settings

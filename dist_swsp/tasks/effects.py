@@ -9,6 +9,8 @@ from dist_swsp.tasks.registry import task_named
 
 log = logging.getLogger(__name__)
 
+Needs = dict[str, tuple[object, str]]  # for some keys: whether this run has what they need, and what that is
+
 # What these need. Each task says which of them it `uses`.
 FOR_SOME_TASKS = {
     "data.split": "--task rec and one file, which is split for you",
@@ -20,20 +22,20 @@ FOR_SOME_TASKS = {
 
 def warn_of_unused(given: Iterable[str], settings: Settings, dataset: Dataset) -> None:
     """Name each of the settings that the user gave and that changes nothing."""
-    unused = {key: need for keys, (met, need) in _needs(settings, dataset).items() if not met for key in keys.split()}
+    keys = list(given)
+    needs = _data_needs(dataset) | (
+        {} if all(key.startswith("data.") for key in keys) else _model_needs(settings, dataset)
+    )
+    unused = {key: need for some, (met, need) in needs.items() if not met for key in some.split()}
     used = set(task_named(settings.task).uses(settings, dataset))
     unused |= {key: need for key, need in FOR_SOME_TASKS.items() if key not in used}
-    for key in given:
+    for key in keys:
         if key in unused:
             log.warning("%s has no effect here: it needs %s.", key, unused[key])
 
 
-def _needs(settings: Settings, dataset: Dataset) -> dict[str, tuple[object, str]]:
-    """For some keys, whether this run has what they need, and what that is."""
-    data, model, train, spaces = dataset.settings, settings.model, settings.train, settings.model.signature
-    curved, ours = any(space.kind != "E" for space in spaces), dataset.facts.split_by_us
-    by_relation = any(space.score not in ("distance", "dot", "cosine") for space in spaces)
-    validates, sampled = dataset.measured.get("valid"), train.loss != "full_softmax"
+def _data_needs(dataset: Dataset) -> Needs:
+    data, ours = dataset.settings, dataset.facts.split_by_us
     return {
         "data.holdout data.holdout_limit": (ours, "one file, which is split for you"),
         "data.rating_column": (data.min_rating is not None, "--task rec and data.min_rating"),
@@ -42,6 +44,20 @@ def _needs(settings: Settings, dataset: Dataset) -> dict[str, tuple[object, str]
         "data.keywords": (data.pairing == "keywords", "data.pairing=keywords"),
         "data.window": (data.pairing == "words" or data.word_weight, "data.pairing=words or data.word_weight"),
         "data.min_label_count data.label_separator": (data.pairs_bags and not data.documents, "labels"),
+    }
+
+
+def _model_needs(settings: Settings, dataset: Dataset) -> Needs:
+    from dist_swsp.model import losses, scores  # they import torch, which preparing data does without
+
+    data, model, train, spaces = dataset.settings, settings.model, settings.train, settings.model.signature
+    curved, validates, loss = (
+        any(s.kind != "E" for s in spaces),
+        dataset.measured.get("valid"),
+        losses.loss_named(train.loss),
+    )
+    by_relation, sampled = any(scores.score_of(s).relation_fields(s.dim, 0) for s in spaces), not loss.exhaustive
+    return {
         "model.score": (any(":" not in term for term in model.spaces.split(",")), "a space that names no score"),
         "model.curvature model.initial_curvature": (curved, "a P or D space"),
         "model.combine model.gate_weights": (model.k != 1, "model.k of 2 or more"),
@@ -50,9 +66,9 @@ def _needs(settings: Settings, dataset: Dataset) -> dict[str, tuple[object, str]
             model.gated and not model.trunk and model.gate_input in ("query", "relation"),
             "the default gate and model.trunk=false",
         ),
-        "train.margin": (train.loss in ("hinge", "margin"), "train.loss=hinge or margin"),
-        "train.temperature": (train.loss == "adversarial", "train.loss=adversarial"),
-        "train.scale": (train.loss.endswith("softmax"), "train.loss=softmax or full_softmax"),
+        "train.margin": ("margin" in loss.reads, "train.loss=hinge or margin"),
+        "train.temperature": ("temperature" in loss.reads, "train.loss=adversarial"),
+        "train.scale": ("scale" in loss.reads, "train.loss=softmax or full_softmax"),
         "train.negatives": (sampled, "a train.loss other than full_softmax"),
         "train.popularity": (sampled and data.single_targets, "negatives that are drawn from a vocabulary"),
         "train.norm": (train.regularization, "train.regularization"),

@@ -50,9 +50,6 @@ class Task(ABC):
         """Return a reader of example data, for a run that is given none."""
         raise UserError(f"--task {settings.task} needs --data. Only a graph is generated.")
 
-    def check(self, settings: Settings) -> None:  # noqa: B027
-        """Refuse settings that do not work together in this task."""
-
     def spaces_for(self, dataset: Any) -> Values:
         """Return the defaults by which the data chooses the spaces."""
         return {}

@@ -43,10 +43,6 @@ class TextTask(Task):
     def columns(self, settings: DataSettings) -> Columns:
         return Columns(("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags], (), settings)
 
-    def check(self, settings: Settings) -> None:
-        if settings.train.loss == "full_softmax" and not settings.data.single_targets:
-            raise UserError("Invalid setting: train.loss=full_softmax needs targets that are single labels or words.")
-
     def uses(self, settings: Settings, dataset: TextDataset) -> list[str]:
         return ["model.bag_power"]
 

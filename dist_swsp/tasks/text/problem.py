@@ -10,9 +10,11 @@ from torch import Tensor
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.batch import Bags, Batch, to_device
+from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.data.sampling import Sampler, corrections, count_negatives
+from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_sums
@@ -36,6 +38,8 @@ class Texts(Problem):
     records = ExampleRecords
 
     def __init__(self, settings: Settings, dataset: TextDataset, splits: Sequence[str]) -> None:
+        if loss_named(loss := settings.train.loss).exhaustive and not dataset.settings.single_targets:
+            raise UserError(f"Invalid setting: train.loss={loss} needs targets that are single labels or words.")
         tables = 1 if settings.model.shared_tables else 2
         super().__init__(settings, dataset, splits, [*dataset.vocabularies] * tables)
         self.data, self.vocabulary = dataset.settings, dataset.all_names
