@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from dist_swsp.config.settings import DataSettings, Settings
-from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.tasks.protocol import Task
