@@ -1,4 +1,4 @@
-"""PyTorch-BigGraph as a peer: the model of configs/complex.yaml, ranked by our evaluator."""
+"""Trains the model of configs/complex.yaml with PyTorch-BigGraph, and ranks with our evaluator."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class BigGraph:
         (folder / "raw").symlink_to(raw.resolve())
 
     def train(self, epochs, dataset, **changes):
-        """The files are converted once, and that time is added to every run's."""
+        """Train and measure a model. The files are converted only once, but that time is added to every run's."""
         shutil.rmtree(self.folder / "model", ignore_errors=True)
         config = {
             "entity_path": str(self.folder / "data"),

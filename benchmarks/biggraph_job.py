@@ -31,7 +31,7 @@ def fit(folder, config):
 
 
 def export(folder, config):
-    """The last checkpoint as plain arrays."""
+    """Write the last checkpoint as plain arrays."""
     model, version = Path(config.checkpoint_path), config.num_epochs
     with h5py.File(model / f"embeddings_all_0.v{version}.h5") as file:
         np.save(folder / "entities.npy", file["embeddings"])

@@ -1,4 +1,4 @@
-"""The time of each command and of a checkpoint: python benchmarks/commands.py FOLDER_OF_SPLITS [...]"""
+"""Times each command and a checkpoint: python benchmarks/commands.py FOLDER_OF_SPLITS [...]"""
 
 import subprocess
 import sys
@@ -17,7 +17,7 @@ QUERIES = 1000
 
 
 def first_step(data, out, **environment):
-    """The seconds from a launch to the end of a step, which is when its checkpoint begins."""
+    """Return the seconds from a launch to the end of the first step, when its checkpoint begins."""
     command = train_command(1, out, "--data", data, "adapt=false", "train.max_steps=2", "train.checkpoint_every=1")
     started = time.perf_counter()
     with subprocess.Popen(["env", *map("=".join, environment.items()), *command], stderr=subprocess.DEVNULL) as job:
@@ -42,7 +42,7 @@ def saving_and_loading(run, folder):
 
 
 def times(raw, run=None):
-    """For five spaces. `run` is one that was trained on this data."""
+    """Time each command with five spaces. `run` is a run that was already trained on this data, if there is one."""
     with tempfile.TemporaryDirectory() as name:
         scratch, swsp = Path(name), BIN / "swsp"
         found = {"`prepare`": measured(swsp, "prepare", raw, "--out", scratch / "data").seconds}

@@ -59,7 +59,7 @@ def train_command(ranks, out, *options):
 
 
 def train(ranks, out, *options, **environment):
-    """The metrics of a run, and the measures of the whole command."""
+    """Run `swsp train`, and return the run's metrics and what `measured` reports for the whole command."""
     done = measured(*train_command(ranks, out, *options), **environment)
     return json.loads((out / "metrics.json").read_text()), done
 
@@ -69,7 +69,7 @@ def mib(size):
 
 
 def print_table(rows, turned=False):
-    """A list of dicts as Markdown. If it is `turned`, each is a column."""
+    """Print a list of dicts as a Markdown table. Each dict is a row, or with `turned` a column."""
     lines = [list(rows[0]), *([row.get(key, "") for key in rows[0]] for row in rows)]
     head, *body = zip(*lines, strict=True) if turned else lines
     print(f"\n{table(head, body)}", flush=True)

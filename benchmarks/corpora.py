@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def lines(folder, name):
-    """Of a file that may be gzipped."""
+    """Read the lines of a file that may be gzipped."""
     path = Path(folder, name)
     data = path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes())
     return data.decode().removesuffix("\n").split("\n")
@@ -25,19 +25,19 @@ def shuffled(rows):
 
 
 def tokenised(rows):
-    """As fastText's tutorial does it, but labels stay whole: `__label__Sci/Tech` would leak the word `tech`."""
+    """Tokenise as fastText's tutorial does, but keep labels whole: `__label__Sci/Tech` would leak the word `tech`."""
     spaced = (re.sub(r"__label__\S+|[.!?,'/()]", r" \g<0> ", row) for row in rows)
     return [" ".join(row.lower().split()) for row in spaced]
 
 
 def facts(folder, split):
-    """Each triple in both directions, as StarSpace's example writes them."""
+    """Format each triple in both directions, as StarSpace's example does."""
     triples = [row.split("\t") for row in lines(folder, f"{split}.txt")]
     return [row for h, r, t in triples for row in (f"{h}\t{r}\t__label__{t}", f"{t}\treverse{r}\t__label__{h}")]
 
 
 def users(folder):
-    """A line of items for each user of MovieLens 100K."""
+    """Make a line of items for each user of MovieLens 100K."""
     items = defaultdict(list)
     for user, item, *_ in map(str.split, lines(folder, "u.data")):
         items[user].append(f"__label__{item}")
@@ -45,7 +45,7 @@ def users(folder):
 
 
 def articles(folder, split):
-    """The articles of WikiText, as lists of paragraphs, which are lists of lower-case sentences."""
+    """Read each article of WikiText as a list of paragraphs, and each paragraph as a list of lower-case sentences."""
     found = []
     for text in re.split(r"\n \n = [^=\n]* = \n \n", "\n" + "\n".join(lines(folder, f"{split}.txt")))[1:]:
         paragraphs = (row.lower().replace("<unk>", "") for row in text.split("\n") if not row.startswith(" = "))

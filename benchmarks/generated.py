@@ -10,7 +10,7 @@ TEXT = pacsv.WriteOptions(include_header=False, delimiter="\t", quoting_style="n
 
 
 def write_triples(path, triples, entities, relations=100, seed=0):
-    """A tab-separated file with string names. Heads go round in order, so that every entity occurs."""
+    """Write a tab-separated file with string names. The heads cycle through the entities, so that every one occurs."""
     rng = np.random.default_rng(seed)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
@@ -22,7 +22,7 @@ def write_triples(path, triples, entities, relations=100, seed=0):
 
 
 def write_graph(folder, entities, triples, held_out=500, relations=100):
-    """Splits with something to learn: names follow Zipf's law, and each relation has its own popular tails."""
+    """Write splits with something to learn: names follow Zipf's law, and each relation has its own popular tails."""
     rng, total = np.random.default_rng(0), triples + 2 * held_out
     relation, (head, tail) = rng.integers(relations, size=total), (entities ** rng.random((2, total))).astype(np.int64)
     head[rng.permutation(total)[:entities]] = np.arange(entities)  # so that every entity occurs

@@ -67,7 +67,7 @@ def quality(settings, dataset, model):
 
 
 def on_the_cpu(settings, dataset):
-    """The losses and the ranking to expect. The engine would move the gate to the GPU, so this does without it."""
+    """Return the CPU's losses and ranking. This avoids DeepSpeed's engine, which would move the gate to the GPU."""
     model, losses = problem_for(settings, dataset).new_model(Group(device=torch.device("cpu"))), []
     model.initialise()
     rows, dense = TableOptimizer(model.tables, settings.train), DenseAdam(model.parameters(), settings.train.gate_lr)
@@ -117,7 +117,7 @@ def timed(action, device):
 
 
 def rate(step, stream, device, steps):
-    """Samples a second with their loading, after as many steps to warm up."""
+    """Measure the samples per second, including their loading, after as many steps of warm-up."""
 
     def run():
         return sum((step(batch, number), batch.size)[1] for number, batch in islice(stream, steps))
@@ -128,7 +128,10 @@ def rate(step, stream, device, steps):
 
 
 def bandwidth_limit(settings, device):
-    """Samples a second if a step only read its rows twice and wrote them, and wrote and read its scores each way."""
+    """Return the samples per second that memory bandwidth would allow.
+
+    It assumes that a step only reads its rows twice and writes them, and writes and reads its scores in each pass.
+    """
     source = torch.ones(2**28 if device.type == "cuda" else 2**25, device=device)
     target = source.clone()
     bandwidth = 2 * source.nbytes / min(timed(lambda: target.copy_(source), device)[0] for _ in range(5))

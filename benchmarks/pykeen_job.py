@@ -22,7 +22,7 @@ PAIRS = 10**7  # of a query and a candidate, in a timing
 
 
 class Timed(RankBasedEvaluator):
-    """Notes when each batch is done, so that its setting up is left out."""
+    """Records when each batch is done, so that PyKEEN's setup is left out of the time."""
 
     def __init__(self):
         super().__init__()
@@ -34,7 +34,7 @@ class Timed(RankBasedEvaluator):
 
 
 def training(dataset, triples, batch_size):
-    """With inverse triples, one of its instances is one of our samples."""
+    """Measure PyKEEN's training speed. With inverse triples, one of its instances is one of our samples."""
     triples = triples[:TRIPLES]
     factory = CoreTriplesFactory(triples, dataset.entities, dataset.relations, create_inverse_triples=True)
     loop = SLCWATrainingLoop(

@@ -19,7 +19,7 @@ REPEATS = 5
 
 
 def loaded(run):
-    """With its tables in memory, as a training job has them."""
+    """Return a run's model with its tables in memory, as a training job has them."""
     model = run.problem().new_model(Group())
     model.allocate()
     run.measured().load(model.tables, dict(model.named_parameters()))

@@ -19,9 +19,9 @@ from threadpoolctl import threadpool_limits
 
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.parallel.group import Group
-from dist_swsp.ranking.history import History
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.rec.problem import METRICS, metric_sums
+from dist_swsp.tasks.rec.users import history_of
 
 
 def matrix(history):
@@ -45,7 +45,10 @@ def measure(scores, hidden, wanted):
 
 
 def ease(seen, weight):
-    """Steck (2019). With fewer users than items, the Woodbury identity gives the same from a smaller inverse."""
+    """Return the scores of EASE (Steck 2019).
+
+    With fewer users than items, the Woodbury identity gives the same scores from a smaller inverse.
+    """
     if seen.shape[0] < seen.shape[1]:
         solved = np.linalg.inv((seen @ seen.T).toarray() + weight * np.eye(seen.shape[0])) @ seen
         return seen.toarray() - weight * solved / (1 - np.asarray(seen.multiply(solved).sum(0)))
@@ -71,14 +74,14 @@ def row(name, seconds, both, train_only):
 
 
 def peer(name, fits, seen, valid, test):
-    """With the best of its settings on validation. The time is that of one fit."""
+    """Measure a peer with the settings that are best on validation. The time is that of one fit."""
     best = max(fits, key=lambda fit: measure(fit(seen), seen, valid)["map"])
     started, scores = time.perf_counter(), best(seen)
     return row(name, time.perf_counter() - started, measure(scores, seen + valid, test), measure(scores, seen, test))
 
 
 def serving(run, model, history):
-    """Ten items for every user, as ids and scores."""
+    """Time how long it takes to find the ids and scores of ten items for every user."""
     users, seen = np.arange(len(history.starts) - 1), matrix(history)
     active = model.k * model.spaces[0].dim
 
@@ -109,7 +112,7 @@ def main(scratch, data, *options):
     model.allocate()
     run.measured().load(model.tables, dict(model.named_parameters()))
     train_only = run.problem().evaluate(model, "test", known=["train"])
-    histories = [History(run.dataset, [split]) for split in SPLITS]
+    histories = [history_of(run.dataset, [split]) for split in SPLITS]
     splits = list(map(matrix, histories))
     print(run.dataset.summary())
     print_table(

@@ -36,7 +36,7 @@ LARGE = 10**6  # entities, from which there are fewer turns and epochs
 
 
 def product_limit():
-    """The most float32 operations a second that torch's libraries reach: MKL, or oneDNN by way of a convolution."""
+    """Return the most float32 operations per second that torch reaches, in MKL or in a convolution of oneDNN."""
     x, w, rates = torch.randn(4096, 512), torch.randn(512, 512), []
     images = x.view(16, -1, 1, 512).permute(0, 3, 1, 2)
     for product in [lambda: x @ w, lambda: torch.conv2d(images, w[:, :, None, None])] * 30:
@@ -47,7 +47,7 @@ def product_limit():
 
 
 class Contest:
-    """On one dataset. Each method gives a column of the table."""
+    """Compares the trainers on one dataset. Each method gives a column of the table."""
 
     def __init__(self, raw, scratch, biggraph, limit):
         self.raw, self.scratch, self.limit = raw, scratch, limit
@@ -82,7 +82,7 @@ class Contest:
         for name, runs in self.ours.items():
             reports = [metrics["train"] for metrics, _ in runs]
             rate = median(report["samples_per_s"] for report in reports)
-            share = rate * product_flops(Run(self.scratch / name.split()[0]).settings, self.dataset) / self.limit
+            share = rate * product_flops(Run(self.scratch / name.split()[0]).problem()) / self.limit
             waiting = median(report["data_seconds"] / report["seconds"] for report in reports)
             rows[f"**{name}**, samples/s"] = f"{rate:,.0f}" + (f" (**{rate / fastest:.2f}x**)" if fastest else "")
             rows[f"{name}: share of the limit, wait for data, peak MiB"] = (
@@ -91,7 +91,7 @@ class Contest:
         return rows | {"ComplEx, test MRR": f"{self.ours['ComplEx'][0][0]['test']['mrr']:.3f}"}
 
     def time_to_quality(self):
-        """Our shortest run that has the peer's best validation MRR, from raw files and with its final ranking."""
+        """Time our shortest run that reaches the peer's best validation MRR, from raw files to the final ranking."""
         best = max(self.theirs, key=lambda run: run.valid)
         for epochs in count(1):
             cache = tempfile.mkdtemp(dir=self.scratch)

@@ -27,12 +27,15 @@ FB15K = "-dim 50 -similarity dot -adagrad 0 -lr 0.1 -margin 0.05"  # as in the o
 
 
 def switched(dim, score):
-    """Four spaces of which two are active, with as many active dimensions as the single space."""
+    """Return the settings for four spaces, two of them active, with as many active dimensions as the single space."""
     return f"model.spaces=E{dim // 2}:{score}*4", "model.k=2"
 
 
 def classification(data, scratch, _):
-    """fastText gets tokenised text, and the best of some settings on the validation lines. Times are medians of 3."""
+    """Compare classification with fastText. Times are medians of 3.
+
+    fastText gets tokenised text, and the settings that are best on the validation lines.
+    """
     cooking, news = lines(data / "cooking", "train.txt"), shuffled(lines(data / "ag-news-7600", "all.txt"))
     corpus = {
         "cooking": (cooking[:-2000], cooking[-2000:], lines(data / "cooking", "valid.txt")),
@@ -74,7 +77,7 @@ def classification(data, scratch, _):
 
 
 def flags(data, scratch, original):
-    """The same commands through both programs. Figures are means of 3 turns."""
+    """Run the same commands through both programs. Figures are means of 3 turns."""
     cooking = [tokenised(lines(data / "cooking", f"{part}.txt")) for part in ("train", "valid")]
     news, users = tokenised(shuffled(lines(data / "ag-news-7600", "all.txt"))), corpora.users(data / "ml-100k")
     paragraphs = [[p for a in corpora.articles(data / "wikitext-2", s) for p in a if p[1:]] for s in ("valid", "test")]
@@ -110,7 +113,7 @@ def flags(data, scratch, original):
 
 
 def ranks_of(model, test, known):
-    """Raw and filtered, from a `.tsv` model."""
+    """Compute the raw and filtered ranks of the test triples from a `.tsv` model."""
     table = {token: np.array(numbers, np.float32) for token, *numbers in map(str.split, lines("", model))}
     place = {token: i for i, token in enumerate(token for token in table if token.startswith("__label__"))}
     labels, found = np.array([table[token] for token in place]), []
@@ -133,7 +136,7 @@ def ranks_of(model, test, known):
 
 
 def graph(data, scratch, original):
-    """The original gets its default of 10 threads, with which it is faster on 2 cores than with 2 or 3."""
+    """Compare both programs on a graph. The original keeps its 10 threads, which beat 2 or 3 even on 2 cores."""
     facts, known = {s: corpora.facts(data / "fb15k", s) for s in ("train", "valid", "test")}, defaultdict(set)
     for head, relation, answer in (row.split() for rows in facts.values() for row in rows):
         known[head, relation].add(answer)
@@ -154,7 +157,7 @@ def graph(data, scratch, original):
 
 
 def negatives(data, scratch, _, budget=15):
-    """The recipe for graphs. Each number of negatives gets the steps that it makes in the same time."""
+    """Vary the negatives in the recipe for graphs, and give each variant the same training time."""
     measured(BIN / "swsp", "prepare", data / "fb15k", "--out", scratch / "data")
     rows, common = [], ("--data", scratch / "data", "--config", "starspace/graph", "train.valid_every=1000")
     splits = json.loads((scratch / "data/dataset.json").read_text())["splits"]
@@ -174,7 +177,7 @@ def embedded(run, texts, side="query"):
 
 
 def searched(run, queries, documents):
-    """Scores [queries, documents], through `swsp predict`."""
+    """Return the scores [queries, documents] that `swsp predict` gives."""
     files = "--queries", write(run / "queries", queries), "--documents", write(run / "documents", documents)
     output = measured(BIN / "swsp", "predict", run, *files, "--json", "-k", len(documents)).output
     scores = np.full((len(queries), len(documents)), -np.inf)
@@ -185,7 +188,7 @@ def searched(run, queries, documents):
 
 
 def search(data, scratch, _):
-    """All learn from the articles of WikiText's validation part, and are asked about those of its test part."""
+    """Compare methods of search. All learn from WikiText's validation articles, and are asked about its test ones."""
     fit, test = (corpora.articles(data / "wikitext-2", split) for split in ("valid", "test"))
     fit, test = ([[s for paragraph in article for s in paragraph] for article in some] for some in (fit, test))
     pieces = [article[start : start + 8] for article in fit for start in range(0, len(article) - 1, 8)]
@@ -234,7 +237,7 @@ def search(data, scratch, _):
 
 
 def words(data, scratch, _):
-    """Spearman's correlation on the pairs whose words occur at least five times."""
+    """Compare word vectors by Spearman's correlation, on the pairs whose words occur at least five times."""
     text = [" ".join(p) for s in ("valid", "test") for a in corpora.articles(data / "wikitext-2", s) for p in a]
     write(scratch / "fit/train.txt", text)
     systems = {}

@@ -50,7 +50,7 @@ def tables(scratch):
 
 
 def hub(scratch):
-    """Two graphs of one size. In the second, half of the queries have a million known answers."""
+    """Time ranking on two graphs of one size. In the second, half of the queries have a million known answers."""
     rows = []
     for name, head in ("A chain", lambda i: i + 1), ("A hub", lambda i: "hub"):
         (raw := scratch / name).mkdir()

@@ -28,7 +28,7 @@ def run(*command):
 
 
 def start_hosts(folder, cleanup):
-    """Each gets an address, and an ssh server that accepts only a key made here."""
+    """Give each host an address, and an ssh server that accepts only a key made here."""
     for key in "host", "user":
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
     (folder / "known").write_text(f"{','.join(HOSTS.values())} {(folder / 'host.pub').read_text()}")

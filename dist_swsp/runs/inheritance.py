@@ -37,7 +37,7 @@ def inherit(run: Run) -> None:
         reduce(DuckDBPyRelation.union, parts).create("present")
         at_random = dataset.facts.split_by_us and not dataset.settings.split.endswith("time")
         condition, doubt = seen["measured"].compare(db, at_random)
-        counts = {split: _divide(db, dataset, split, condition, folder / split) for split in SPLITS[1:]}
+        counts = {split: _divide_by_seen(db, dataset, split, condition, folder / split) for split in SPLITS[1:]}
         for stage, some in seen.items():
             trained = db.sql("SELECT * EXCLUDE split FROM present WHERE split = 0")
             _write(folder / f"{stage}.parquet", some.records(db).distinct().except_(trained).to_arrow_reader())
@@ -46,24 +46,27 @@ def inherit(run: Run) -> None:
         write_json(folder / "origin.json", origin | {"splits": {name: some for name, some in counts.items() if some}})
 
 
-def _divide(db: DuckDBPyConnection, dataset: Dataset, split: str, condition: str, out: Path) -> dict[str, Any]:
-    """If the weights know some of a split, write that part and the rest, and count what is left to measure."""
+def _divide_by_seen(db: DuckDBPyConnection, dataset: Dataset, split: str, condition: str, out: Path) -> dict[str, Any]:
+    """Divide a held-out split into the records that the weights have seen and the rest, and return their counts.
+
+    If they have seen none, nothing is written.
+    """
     shards = dataset.shards([split])
-    if not shards or not (count := int(_meeting(db, dataset, shards, condition).sum())):
+    if not shards or not (count := int(_rows_where(db, dataset, shards, condition).sum())):
         return {}
     # Records that train repeats would be most of what is left, so they go too.
     condition = f"{condition} OR {dataset.is_among('present WHERE split = 0')}"
-    seen = _meeting(db, dataset, shards, condition)
+    seen = _rows_where(db, dataset, shards, condition)
     out.mkdir()
     _filter(shards, seen, out / "seen.parquet")
     _filter(shards, ~seen, out / "unseen.parquet")
     for name, file in dataset.companions(split).items():
-        _filter([file], ~_meeting(db, dataset, [file], condition), out / f"{name}.parquet")
+        _filter([file], ~_rows_where(db, dataset, [file], condition), out / f"{name}.parquet")
     return {"seen": count, "measured": dataset.count_measured(out / "unseen.parquet")}
 
 
-def _meeting(db: DuckDBPyConnection, dataset: Dataset, shards: list[Path], condition: str) -> np.ndarray:
-    """Tell for each row of the shards whether it meets an SQL condition on its names."""
+def _rows_where(db: DuckDBPyConnection, dataset: Dataset, shards: list[Path], condition: str) -> np.ndarray:
+    """Return a mask of the shards' rows whose names meet an SQL condition."""
     keys = pa.concat_tables(pq.ParquetFile(shard).read(list(dataset.columns)) for shard in shards)
     numbered = db.from_arrow(keys.append_column("number", pa.array(np.arange(len(keys)))))
     db.register("held_out", dataset.with_names(db, numbered, "number"))

@@ -27,7 +27,7 @@ from dist_swsp.tasks.registry import problem_for, task_named
 log = logging.getLogger(__name__)
 
 FORMAT = 2
-RESIDENT = 2**28  # numbers in the tables of a model that is held in memory, where they take three times the room
+RESIDENT = 2**28  # the most parameters of a model that is held in memory, where it takes three times their size
 
 
 class Run:
@@ -168,7 +168,7 @@ class Run:
         return self._seen_in_format_1(refit, ()) if self.settings.train.warm_start else Seen(self.dataset, splits)
 
     def _seen_in_format_1(self, refit: bool, later: tuple[Path, ...]) -> Seen:
-        """Format 1 did not list what a forerunner's refit had seen, so the forerunners themselves must say."""
+        """Work out what a model of format 1 has seen from the runs before it, since that format has no full list."""
         splits, listed = SPLITS if refit else SPLITS[:1], tuple(self.path.glob("inherited.parquet"))
         if not self.settings.train.warm_start:
             return Seen(self.dataset, splits)
@@ -193,7 +193,7 @@ class Run:
 
 
 def earlier_seen(settings: Settings) -> Seen | None:
-    """Return what the weights have seen from which a warm start's measured model begins."""
+    """Return the records that a warm start's measured model inherits as seen, or None without a warm start."""
     return Run(Path(settings.train.warm_start)).seen(refit=False) if settings.train.warm_start else None
 
 

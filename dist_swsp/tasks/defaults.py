@@ -30,7 +30,8 @@ def load_settings(
 ) -> Settings:
     """Layer the settings. `base` is a stored run's, and `task` counts if no layer names one.
 
-    With a `dataset`, the result leaves nothing open. With `only_data` the model is not checked, which spares torch.
+    With a `dataset`, the defaults that depend on the data are filled in too. With `only_data`, the scores and the loss
+    are not checked, so torch is not imported.
     """
     chosen = {"task": task} | (by_key(base) if base else {}) | given(recipe, overrides)
     own = task_named(chosen["task"])

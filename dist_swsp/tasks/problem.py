@@ -19,14 +19,17 @@ from dist_swsp.ranking.metrics import Metrics
 
 
 class Problem(ABC):
-    """Ranking targets for queries. Both are bags of features, and a query may also have a relation."""
+    """Defines how a task's records become batches, and how a model is measured on them.
+
+    Every task ranks targets for queries. Both are bags of features, and a query may also have a relation.
+    """
 
     metric = "mrr"  # chooses the best model
     records = Records  # reads the shards
-    relation_vocabulary: str | None = None  # each of its names has one relation for each sample of a record
+    relation_vocabulary: str | None = None  # names the relations; the model has one for each name and direction
 
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str], vocabularies: list[str]) -> None:
-        """The features are the names of the `vocabularies`, end to end. The first of those holds the candidates."""
+        """Number the features through the `vocabularies` in order. The first vocabulary holds the candidates."""
         self.settings, self.dataset, self.splits, self.vocabularies = settings, dataset, splits, vocabularies
         self.features = sum(dataset.counts[name] for name in vocabularies)
         self.candidates = dataset.counts[vocabularies[0]]
@@ -66,7 +69,7 @@ class Problem(ABC):
         raise UserError(f"The model was trained on {self.dataset.noun}, which have no relations.")
 
     def relation_names(self, relations: np.ndarray) -> list[tuple[str, int]]:
-        """Give some of the model's relations their names in the `relation_vocabulary`, and their directions."""
+        """Return the name and the direction of each of some relation ids."""
         ids, directions = np.divmod(relations, self.dataset.samples_per_record)
         return list(zip(self.dataset.names(self.relation_vocabulary or "", ids), directions.tolist(), strict=True))
 

@@ -1,4 +1,4 @@
-"""What a task provides. Preparing data must not wait for torch, so the parts that need it are imported on first use."""
+"""Defines what a task provides. Its parts that need torch are imported on first use, so preparing starts fast."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ class Task(ABC):
 
     @abstractmethod
     def problem(self, settings: Settings, dataset: Any, splits: Sequence[str] = SPLITS[:1]) -> "Problem":
-        """Return the samples and the metrics of a model that trains on `splits`."""
+        """Return the `Problem` that makes the batches and the metrics of a model that trains on `splits`."""
 
     @abstractmethod
     def questions(self) -> "type[Questions]":
@@ -51,11 +51,14 @@ class Task(ABC):
         raise UserError(f"--task {settings.task} needs --data. Only a graph is generated.")
 
     def spaces_for(self, dataset: Any) -> Values:
-        """Return the defaults by which the data chooses the spaces."""
+        """Return default settings for the spaces that suit this dataset."""
         return {}
 
     def training_for(self, settings: Settings, dataset: Any, given: Values) -> Values:
-        """Return the defaults by which the data chooses how a model without a gate is trained."""
+        """Return default training settings that suit this dataset. It is called only for a model without a gate.
+
+        `given` holds the settings that the user chose.
+        """
         return {}
 
     def uses(self, settings: Settings, dataset: Any) -> Iterable[str]:

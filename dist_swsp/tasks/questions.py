@@ -28,8 +28,8 @@ from dist_swsp.tasks.labels import Labels
 
 log = logging.getLogger(__name__)
 
-LABELLED = 4096  # answers at a time
-SCORED = 128  # pairs in a tile
+LABEL_BLOCK = 4096  # answers that get their labels in one lookup
+SCORE_BLOCK = 128  # query-target pairs that are scored together
 
 
 Listed: TypeAlias = Path | pa.Table | Sequence[Any]  # a file, or what it would hold
@@ -65,10 +65,10 @@ class Questions(ABC):
     labels: Labels | None = None
 
     kind: str = field(init=False)  # the vocabulary of the answers
-    roles: tuple[str, ...] = field(init=False)  # of the names in a record that is scored, the answer last
+    roles: tuple[str, ...] = field(init=False)  # the columns of a record to score, with the answer last
     forms: ClassVar[Sequence[set[str]]] = ()  # the sets of parts with which one query can be asked
-    usage: ClassVar[str] = "a list or a file of queries"
-    vocabulary_of: ClassVar[dict[str, str]] = {}  # for each part of a query that is a name
+    usage: ClassVar[str] = "a list or a file of queries"  # names the `forms` in error messages
+    vocabulary_of: ClassVar[dict[str, str]] = {}  # the vocabulary of each part of a query that is a name
     vector_kinds: ClassVar[Sequence[str]] = ()  # the vocabularies that have vectors, the usual one first
     embeds_texts: ClassVar[bool] = False
     retrieves: ClassVar[bool] = False  # whether its vectors can serve a retrieval index
@@ -79,14 +79,14 @@ class Questions(ABC):
 
     @abstractmethod
     def pose(self, queries: Listed) -> Iterator[Posed]:
-        """Turn queries into blocks of what the model takes."""
+        """Turn named queries into blocks of bags and relation ids, which the model can score."""
 
     @abstractmethod
     def query(self, parts: dict[str, Any]) -> Any:
         """Build one query from its parts, which are one of the `forms`."""
 
     def title(self, answer: Mapping[str, Any]) -> str:
-        """Show the query of an answer."""
+        """Return the heading that `swsp predict` prints above an answer."""
         return f"For {answer[self.roles[0]]}"
 
     def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
@@ -94,11 +94,11 @@ class Questions(ABC):
         return Bags(to_device(ids, self.group.device))
 
     def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
-        """Give blocks with a vector for each text, if the model `embeds_texts`."""
+        """Yield blocks with a vector for each text. Only a task that sets `embeds_texts` has this."""
         raise UserError(f"{self.path} was trained on {self.dataset.noun}, and only a text model embeds texts.")
 
     def examples(self, records: Any, count: int) -> list[Any]:
-        """Make a few queries of some training records, for the report. Without any it shows neighbours."""
+        """Make example queries for the report from training records. If there are none, it shows neighbours."""
         return []
 
     def plotted(self, targets: torch.Tensor) -> tuple[str, np.ndarray]:
@@ -123,9 +123,9 @@ class Questions(ABC):
         labels.add([result for answer in answers for result in answer["results"]])
 
     def labelled(self, answers: Iterable[Answer]) -> Iterator[Answer]:
-        """Give the answers, with labels if there are any."""
+        """Yield the answers, with labels added if there are any."""
         answers = iter(answers)
-        while self.labels and (block := list(islice(answers, LABELLED))):
+        while self.labels and (block := list(islice(answers, LABEL_BLOCK))):
             self.add_labels(block, self.labels)
             yield from block
         yield from answers
@@ -240,7 +240,7 @@ class Questions(ABC):
         for posed in self.pose([self.query(dict(zip(self.roles[:-1], record, strict=False))) for record in records]):
             rows = slice(done, done := done + len(posed.asked))
             targets = self.targets(posed, names := [as_name(record[-1]) for record in records[rows]])
-            ranker = Ranker(self.model, posed.bags, posed.relations, 0, len(posed.asked), SCORED)
+            ranker = Ranker(self.model, posed.bags, posed.relations, 0, len(posed.asked), SCORE_BLOCK)
             found = ranker.scores(targets.bags).cpu().numpy()
             scores[rows] = np.where(posed.untrained | targets.untrained, np.nan, found)
             for query, name, missing in zip(posed.asked, names, targets.unknown.tolist(), strict=True):
@@ -248,7 +248,7 @@ class Questions(ABC):
         return Scored(records, scores, unknown)
 
     def _require_known(self, query: dict[str, Any]) -> None:
-        """Raise the error that lists the nearest names."""
+        """Raise an error for a name that is not in the data, and suggest the nearest names."""
         for part, vocabulary in self.vocabulary_of.items():
             if (given := query.get(part)) is not None:
                 self.dataset.ids(vocabulary, given if isinstance(given, list) else [given])
@@ -260,7 +260,7 @@ class Questions(ABC):
 def mark_unknown(
     asked: Sequence[dict[str, Any]], owners: np.ndarray, names: Sequence[str], unknown: np.ndarray
 ) -> None:
-    """Note each unknown name in the query that it belongs to, whose place is in `owners`."""
+    """Record each unknown name in its query. `owners` gives each name's query."""
     for place in np.flatnonzero(unknown).tolist():
         asked[owners[place]].setdefault("unknown", []).append(names[place])
 

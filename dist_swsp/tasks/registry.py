@@ -24,5 +24,5 @@ def task_named(name: object) -> Task:
 
 
 def problem_for(settings: Settings, dataset: Dataset, splits: Sequence[str] = SPLITS[:1]) -> "Problem":
-    """Return the samples and the metrics of a model that trains on some splits of a dataset."""
+    """Return the task's `Problem`, which makes the batches and the metrics of a model that trains on `splits`."""
     return task_named(settings.task).problem(settings, dataset, splits)

@@ -62,11 +62,14 @@ class Loop(ABC):
 
     @abstractmethod
     def attend(self, late: bool) -> None:
-        """Validate, save, or set `progress.finished`. It is called when any of those is due, or at the deadline."""
+        """Validate, save, or set `progress.finished`. It is called when any of those is due.
+
+        `late` says that the deadline has passed.
+        """
 
     @abstractmethod
     def divergence(self) -> str:
-        """Say what to do about a loss that is no longer finite."""
+        """Return the error message for a loss that is no longer finite."""
 
     def close(self) -> None:
         self.dashboard.close()
@@ -92,7 +95,7 @@ class Loop(ABC):
         return f"epoch {epoch:.4g}, loss {progress.loss:.4f}, {speed:,.0f} samples/s"
 
     def _prepare(self, batches: Iterator[Samples]) -> Iterator[Samples]:
-        """Compile the step on the first batch, and hand that back."""
+        """Compile the step on the first batch, and return all the batches, including that one."""
         progress, settings, started = self.progress, self.settings, time.perf_counter()
         first, loaded, gpu = next(batches), time.perf_counter(), self.group.device.type == "cuda"
         long = self.last * self.loader.batch_size >= WORTH_COMPILING
@@ -113,7 +116,7 @@ class Loop(ABC):
         return self.problem.batch(samples, step, self.group.device)
 
     def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
-        """Train until there is something to attend to. Returns whether the deadline is past."""
+        """Train until a log, a validation or a checkpoint is due. Return whether the deadline has passed."""
         progress, settings, started = self.progress, self.settings, time.perf_counter()
         while True:
             rate = 1 - progress.step / self.decay_steps if settings.decay else 1.0

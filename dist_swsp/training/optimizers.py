@@ -43,7 +43,10 @@ def state_width(field: Field, settings: TrainSettings) -> int:
 
 
 def step_sizes(step: int, rate: float) -> tuple[float, float]:
-    """Return the share of the learning rates at update `step`, from 1, without and with Adam's bias correction."""
+    """Return the two factors on the learning rates at update `step`: without and with Adam's bias correction.
+
+    The first update is step 1.
+    """
     return rate, rate * (1 - updates.BETAS[1] ** step) ** 0.5 / (1 - updates.BETAS[0] ** step)
 
 

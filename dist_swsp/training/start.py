@@ -126,7 +126,7 @@ def _reopen(run: Run, settings: Settings) -> None:
 
 
 def _require_shared(out: Path, group: Group) -> None:
-    """Every rank writes a file in the run's folder, and must see those of all others."""
+    """Check that the ranks share the run's folder: each writes a file there, and must see those of all others."""
     token = group.once(lambda: uuid.uuid4().hex)
     probes = [out / f".probe-{token}-{rank}" for rank in range(group.size)]
 

@@ -32,9 +32,9 @@ class WarmStart:
         from_refit = run.origin["from_refit"] and (refit or not run.dataset.holds_out)
         self.source: Checkpoint = self.earlier.serving() if from_refit else self.earlier.measured()
         problem, relations = run.problem(), np.zeros(1, np.int64)
-        features, directions = self._matches(problem.vocabularies), run.dataset.samples_per_record
+        features, directions = self._match_names(problem.vocabularies), run.dataset.samples_per_record
         if problem.relation_vocabulary:
-            named = self._matches([problem.relation_vocabulary]).repeat(directions)
+            named = self._match_names([problem.relation_vocabulary]).repeat(directions)
             relations = np.where(named < 0, -1, directions * named + np.arange(len(named)) % directions)
         self.old_rows = {"entities": features, "relations": relations, "shape": np.zeros(1, np.int64)}
 
@@ -58,7 +58,7 @@ class WarmStart:
         for table in model.tables:
             for array in table.arrays if with_state else table.fields:
                 for part, values in table.shards(array):
-                    old_rows, step = self._held(part, table), max(BLOCK // values.shape[1], 1)
+                    old_rows, step = self._earlier_rows(part, table), max(BLOCK // values.shape[1], 1)
                     for start in range(0, len(old_rows), step):
                         known = start + np.flatnonzero(old_rows[start : start + step] >= 0)
                         rows = self.source.rows(old_parts[part.name], array, values.shape[1], old_rows[known])
@@ -72,16 +72,16 @@ class WarmStart:
     def _freeze(self, learner: Learner) -> None:
         learner.dense.defaults["lr"] = 0.0
         for table in learner.model.tables:
-            new = np.concatenate([self._held(part, table) < 0 for part in table.parts])
+            new = np.concatenate([self._earlier_rows(part, table) < 0 for part in table.parts])
             learner.rows.learning[table] = to_device(new, table.group.device).to(torch.float32)[:, None]
 
-    def _held(self, part: Part, table: Table) -> np.ndarray:
-        """Give for each row that this rank holds its number in the earlier model, or -1."""
+    def _earlier_rows(self, part: Part, table: Table) -> np.ndarray:
+        """Return the earlier model's row number for each row that this rank holds, or -1 for a new row."""
         held = part.held_by(table.group.rank)
         return self.old_rows[part.name.partition(".")[2]][held.start : held.stop : held.step]
 
-    def _matches(self, vocabularies: list[str]) -> np.ndarray:
-        """Give for each name of the vocabularies its earlier row, or -1 if it is new or was never trained."""
+    def _match_names(self, vocabularies: list[str]) -> np.ndarray:
+        """Return the earlier model's row number for each name in the vocabularies, or -1 if it was never trained."""
         found, first, trained = [], 0, self.earlier.trained(self.source)
         for vocabulary in vocabularies:
             old = self.earlier.dataset.column(vocabulary, "name")

@@ -1,4 +1,4 @@
-"""KeyedRandom learning curves from a run's TensorBoard events."""
+"""Draws learning curves from a run's TensorBoard events."""
 
 import base64
 import io
