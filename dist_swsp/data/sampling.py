@@ -24,7 +24,7 @@ def uniform_negatives(step: int, candidates: int, settings: Settings) -> np.ndar
 
 
 class Sampler:
-    """KeyedRandom candidates, on the host, by how often each is a target in training. If they are few, it takes all."""
+    """Draws candidates, on the host, by how often each is a target in training. If they are few, it takes all."""
 
     def __init__(self, counts: np.ndarray, settings: Settings, first: int = 0, types: np.ndarray | None = None) -> None:
         """`first` is the id of the first candidate. Their `types` share the draws by the roots of their counts."""

@@ -95,7 +95,7 @@ def _peak_memory(device: torch.device, idle: int) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     if sys.platform == "linux":  # its getrusage would start from the launcher's peak
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) - idle
+        return max(1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) - idle, 0)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle
 
 

@@ -1,4 +1,4 @@
-"""KeyedRandom a query and a target from each line, and makes bags of them for the model."""
+"""Draws a query and a target from each line, and makes bags of them for the model."""
 
 from dataclasses import dataclass
 from functools import cached_property
