@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from dist_swsp.config.signature import Space
 from dist_swsp.core import geometry
-from dist_swsp.core.errors import UserError
+from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.core.geometry import dot, square
 from dist_swsp.model.candidates import Groups, Shared, Targets
 from dist_swsp.ops.distance import shifted_closeness
@@ -241,7 +241,8 @@ SCORES: dict[str, Score] = {
 def score_named(name: object) -> Score:
     """Return the score of this name, or raise a UserError that lists the known ones."""
     if not isinstance(name, str) or name not in SCORES:
-        raise UserError(f"Invalid setting: the score {name!r} is not one of {', '.join(map(repr, SCORES))}.")
+        known = f"{', '.join(map(repr, SCORES))}.{suggest(str(name), SCORES)}"
+        raise UserError(f"Invalid setting: the score {name!r} is not one of {known}")
     return SCORES[name]
 
 
