@@ -25,7 +25,8 @@ from dist_swsp.tasks.defaults import load_settings
 from dist_swsp.tasks.graph.evaluation import evaluate
 from dist_swsp.tasks.graph.triples import Graph
 from dist_swsp.tasks.registry import problem_for
-from dist_swsp.training.learner import Learner, objective
+from dist_swsp.training.learner import Learner
+from dist_swsp.training.objective import objective
 from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, step_sizes
 
 FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256"]
@@ -36,6 +37,7 @@ FORMS = {
     "Eager": {},
     "Exchange through the process group": {"looped": True},
     "CUDA graph": {"recorded": True},
+    "CUDA graph with the exchange": {"recorded": True, "looped": True},
     "Compiled, in a CUDA graph": {"recorded": True, "compiled": True},
     "bfloat16 products": {"recorded": True, "engine": BF16},
 }
@@ -54,7 +56,7 @@ def learner_for(settings, dataset, group, engine=None, compiled=False, recorded=
     model.initialise()
     learner = Learner(model, settings.train, engine or EngineSettings())
     first = next(batches(settings, dataset, group.device))[1]
-    recorded &= group.device.type == "cuda" and learner.can_record(first)
+    recorded &= group.device.type == "cuda"
     learner.prepare(first, compiled, recorded)
     if (learner.compiled, learner.recorded) != (compiled, recorded):
         sys.exit("FAILED: the step could not be compiled or recorded.")
@@ -90,6 +92,8 @@ def check(settings, dataset, group):
             learner = learner_for(settings, dataset, group, **options)
             steps = islice(batches(settings, dataset, group.device), CHECKED)
             losses = torch.tensor([learner.step(batch, step, 1.0).loss.item() for step, batch in steps])
+            if learner.settle() or learner.recorded != (group.device.type == "cuda" and "recorded" in options):
+                sys.exit(f"FAILED: {form} overflowed a message, or could not be recorded.")
             ranking_gap = abs(quality(settings, dataset, learner.model) / ranking - 1)
         loss_gap, slack = (losses - expected).abs().max().item(), 50 if "engine" in options else 1
         verdict = "ok" if loss_gap < 1e-3 * slack and ranking_gap < 5e-3 * slack else "FAILED"
@@ -145,6 +149,7 @@ def benchmark(dataset, group, sizes, steps):
         "Eager": {},
         "CUDA graph": {"recorded": True},
         "Compiled too": {"recorded": True, "compiled": True},
+        "Compiled, exchange looped": {"recorded": True, "compiled": True, "looped": True},
         "bfloat16 too": {"recorded": True, "compiled": True, "engine": BF16},
     }
     for size in sizes:
@@ -158,6 +163,8 @@ def benchmark(dataset, group, sizes, steps):
             rates[form] = rate(
                 lambda batch, step, learner=learner: learner.step(batch, step, 1.0), stream, device, steps
             )
+            if learner.settle():  # void steps take as long as others
+                print(f"{form}: a message overflowed", file=sys.stderr)
         rates["Bandwidth limit"] = bandwidth_limit(settings, device)
         print(size, rates, file=sys.stderr)
         rows.append({"Samples/s at a batch of": f"{size:,}"} | {name: f"{found:,.0f}" for name, found in rates.items()})

@@ -88,7 +88,7 @@ def build(*overrides, group=None, entities=ENTITIES, relations=RELATIONS):
         for table in model.tables:
             for name in {"bias", "log_curvature"} & set(table.fields):
                 for part, values in table.shards(name):
-                    rows = torch.tensor(part.held_by(model.group.rank), dtype=torch.int64)
+                    rows = torch.tensor(part.held_by(model.group), dtype=torch.int64)
                     values += 0.5 * keyed.uniform(keyed.key(part.name), rows, values.shape[1])
         model.gate.weight += torch.randn(model.gate.weight.shape, generator=torch.Generator().manual_seed(0))
     return model, settings
@@ -127,9 +127,9 @@ def gradients(model):
             local = torch.zeros_like(table.arrays[name])
             if len(slots):
                 local.index_add_(0, slots, torch.cat(rows[name]))
-            for part, values in zip(table.parts, local.split(table.held), strict=True):
+            for part, values in table.shards(local):
                 found[f"{part.name}.{name}"] = torch.zeros(part.rows, field.width)
-                found[f"{part.name}.{name}"][list(part.held_by(model.group.rank))] = values
+                found[f"{part.name}.{name}"][list(part.held_by(model.group))] = values
     return found
 
 

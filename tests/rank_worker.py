@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from cuda_graph import capture
 from helpers import build, gradients, random_batch, with_dropout
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -14,42 +15,47 @@ from dist_swsp.config.engine import EngineSettings
 from dist_swsp.core.storage import remove_folder
 from dist_swsp.model import candidates
 from dist_swsp.ops import backend
-from dist_swsp.parallel import outboxes, placement
+from dist_swsp.parallel import outboxes, room
 from dist_swsp.parallel.launch import joined
 from dist_swsp.runs import checkpoint
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.graph.evaluation import evaluate
 from dist_swsp.tasks.graph.triples import Graph
+from dist_swsp.training import recording
 from dist_swsp.training.learner import Learner
 
 FIVE = "model.spaces=P8*2,D8*2,E8"
+ADAM = "train.optimizer=adam train.lr=0.003"
 RELATIONS = "model.score=complex train.relation_loss=1 train.norm=dura train.regularization=0.02 train.lr=0.03"
 SCENARIOS = {
     "five spaces": FIVE,
     "the paper's form": f"{FIVE} model.trunk=false model.combine=logsumexp train.loss=logistic train.lr=0.03",
-    "adam": f"{FIVE} train.optimizer=adam train.lr=0.003",
+    "adam": f"{FIVE} {ADAM}",
     "unequal dimensions": "model.spaces=D8,P4,E6,P8 model.k=1 model.curvature=space",
-    "large, with dropout": f"{FIVE} train.self_negative=0.1",
+    "with dropout": f"{FIVE} train.self_negative=0.1",
     "collapsed, with dropout": f"{FIVE} model.k=1 train.self_negative=0.1",
     "relations, with dropout": f"model.spaces=E8*5 {RELATIONS}",
-    "relations in a split space, with dropout": f"model.spaces=E8 {RELATIONS}",
+    "relations in one space, with dropout": f"model.spaces=E8 {RELATIONS}",
     "relations, collapsed, with dropout": f"model.spaces=E8*3 model.k=1 {RELATIONS}",
     "bags": FIVE,
-    "large: the odd space is split": FIVE,
-    "large: one space outweighs the rest, with bags": "model.spaces=P32,D4,E4,P4",
+    "unequal dimensions, with bags": "model.spaces=P32,D4,E4,P4",
     "one space": "model.spaces=E8 model.score=complex train.loss=softmax",
     "two spaces": "model.spaces=P8,D4 model.k=1",
     "product": "model.spaces=P8,D8,E8 model.k=3",
     "collapsed": f"{FIVE} model.k=1",
     "collapsed without a trunk": f"{FIVE} model.k=1 model.trunk=false",
     "one sample": FIVE,
-    "one sample in a split space": "model.spaces=P8",
+    "one sample in one space": "model.spaces=P8",
     "the paper's gate": f"{FIVE} model.trunk=false model.gate_input=spaces model.gate_layer=conv2d train.lr=0.03",
     "a gate for each pair, with bags": f"{FIVE} model.gate_input=pair model.score=distance train.lr=0.03",
     "mixed scores, regularised": "model.spaces=P8:mur,E8:complex,E8:rotate train.regularization=0.05 train.lr=0.03",
     "as between hosts, with bags": FIVE,
     "as between GPUs": FIVE,
-    "as between GPUs, large": FIVE,
+    "as between GPUs, one sample": FIVE,
+    "as between GPUs, one space, with bags": "model.spaces=E8:dot train.loss=softmax",
+    "as between GPUs, unequal dimensions, with bags": f"model.spaces=D8,P4,E6,P8 {ADAM}",
+    "as between GPUs, overflowing, with bags": f"{FIVE} {ADAM}",
+    "overflowing": f"{FIVE} {ADAM}",
     "as between GPUs, collapsed": f"{FIVE} model.k=1",
     "some messages too big for shared memory": FIVE,
 }
@@ -63,14 +69,15 @@ def learner_for(group, overrides, **sizes):
 def scenario(name, group):
     sockets = patch.object(group, "outboxes", None if "as between" in name else group.outboxes)
     cramped = patch.object(outboxes, "SIZE", 300 if "too big" in name else outboxes.SIZE)
-    with sockets, cramped, backend.kernels("GPUs" not in name or group.size == 1):
-        return trained(name, group)
+    tight = patch.multiple(room, **{"SLACK": 1, "DEVIATIONS": 0} if "overflowing" in name else {"SLACK": room.SLACK})
+    on_gpus = "GPUs" in name and group.size > 1
+    with sockets, cramped, tight, backend.kernels(not on_gpus), patch.object(recording, "capture", capture):
+        return trained(name, group, recorded=on_gpus)
 
 
-def trained(name, group):
+def trained(name, group, recorded):
     def start():
-        with patch.object(placement, "SMALL", 0 if "large" in name else placement.SMALL):
-            learner = learner_for(group, SCENARIOS[name])
+        learner = learner_for(group, SCENARIOS[name])
         if "collapsed" in name:
             learner.model.gate.bias.data[0] = 100
         return learner
@@ -82,12 +89,18 @@ def trained(name, group):
     learner = start()
     first = learner.backward(batch(0))
     result = {"gradients": gradients(learner.model), "spaces": first.routing.spaces_BK, "losses": []}
-    result["owners"] = [len(owners) for owners in learner.model.owners]
-    learner = start()
-    for step in range(20):
-        result["losses"].append(learner.backward(batch(step)).loss.item())
-        learner.update(step + 1, 1.0)
-    return result
+    learner, losses = start(), result["losses"]
+    learner.prepare(batch(0), compiled=False, recorded=recorded)
+    result |= {"collectives": 0, "replayed": 0, "reads": learner.device_reads}
+    while len(losses) < 20:
+        for step in range(len(losses), min(len(losses) + 4, 20)):  # as on a GPU, several steps pass before a look
+            outcome = learner.step(batch(step), step + 1, 1.0)
+            losses.append(outcome.loss.item())
+            result["collectives"] = max(result["collectives"], outcome.collectives)
+        void = learner.settle()
+        del losses[len(losses) - void :]
+        result["replayed"] += void
+    return result | {"recorded": bool(learner.recordings)}
 
 
 class Produced(TorchDispatchMode):
@@ -130,9 +143,8 @@ def memory(group, dataset, folder):
     checkpoint.Checkpoint(folder).load(model.tables, learner.replicated())
     group.each(lambda: None)
     group.once(lambda: remove_folder(folder))
-    held = {part.name for table in model.tables for array in table.arrays for part, _ in table.shards(array)}
     stored = sum(array.nbytes for table in model.tables for array in table.arrays.values())
-    return {"peak": resident("VmHWM") - idle, "stored": stored, "parts": held}
+    return {"peak": resident("VmHWM") - idle, "stored": stored}
 
 
 def main(out, small, large):

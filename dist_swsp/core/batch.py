@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.core.errors import UserError
+
+NOTHING = -(2**60)  # the id of padding. It stays negative when it is shifted
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,33 @@ class Bags:
         weights = [torch.ones_like(bags.ids).float() if bags.weights is None else bags.weights for bags in pieces]
         return cls.ragged(ids, torch.cat(lengths), torch.cat(weights))
 
-    def take(self, index: Tensor) -> "Bags":
-        """Return the bags at `index`, which may repeat."""
+    def take(self, index: Tensor, members: int | None = None, used: Tensor | None = None) -> "Bags":
+        """Return the bags at `index`, which may repeat. Those that are not `used` may come back empty.
+
+        Given a number of `members`, the result has exactly that many, so the host need not wait for a GPU to count
+        them. The last bag is padded with NOTHING. If there is too little room, the last bags are cut short.
+        """
         if self.offsets is None or self.weights is None:
             return Bags(self.ids.index_select(0, index))
-        lengths = self.offsets.diff()[index]
-        moved_by = (self.offsets[index] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
-        members = torch.arange(len(moved_by), device=index.device) + moved_by
-        return Bags.ragged(self.ids[members], lengths, self.weights[members])
+        lengths = self.offsets.diff()[index] if used is None else self.offsets.diff()[index] * used
+        stops = lengths.cumsum(0)
+        moved_by = self.offsets[index] - (stops - lengths)
+        if members is None:
+            moved_by = moved_by.repeat_interleave(lengths)
+            places = torch.arange(len(moved_by), device=index.device) + moved_by
+            return Bags.ragged(self.ids[places], lengths, self.weights[places])
+        if not len(index):
+            return Bags.ragged(self.ids[:0], lengths, self.weights[:0])
+        places = torch.arange(members, device=index.device)
+        bag = torch.searchsorted(stops, places, right=True)
+        places = torch.where(bag < len(index), places + F.pad(moved_by, (0, 1))[bag], len(self.ids))
+        offsets = F.pad(F.pad(stops[:-1].clamp_max(members), (1, 0)), (0, 1), value=members)
+        return Bags(F.pad(self.ids, (0, 1), value=NOTHING)[places], offsets, F.pad(self.weights, (0, 1))[places])
 
     def shift(self, amounts: Tensor) -> Self:
         """Add one amount to all ids of each bag."""
         if self.offsets is not None:
-            amounts = amounts.repeat_interleave(self.offsets.diff())
+            amounts = amounts.repeat_interleave(self.offsets.diff(), output_size=len(self.ids))
         return replace(self, ids=self.ids + amounts)
 
     def copies(self, amounts: Tensor) -> "Bags":
@@ -92,9 +108,33 @@ class Batch:
             raise UserError("The prepared data is damaged: not every sample has one query and one target.")
 
     @property
-    def of_single_ids(self) -> bool:
-        """Whether every query, target and negative is one id, so that the batch has fixed shapes."""
-        return all(bags.offsets is None for bags in (self.queries, self.targets, self.negatives))
+    def sides(self) -> tuple[Bags, Bags, Bags]:
+        """The queries, the targets and the negatives."""
+        return self.queries, self.targets, self.negatives
+
+    @property
+    def members(self) -> list[int]:
+        """The number of ids in each of the `sides` that has bags, and 0 for one that has single ids."""
+        return [0 if bags.offsets is None else len(bags.ids) for bags in self.sides]
+
+    def padded(self, members: Sequence[int]) -> "Batch":
+        """Return the same batch with these numbers of `members`, and with all the optional parts of bags."""
+        if all(bags.offsets is None for bags in self.sides):
+            return self
+        places = [torch.arange(len(bags), device=self.valid.device) for bags in self.sides]
+        queries, targets, negatives = map(Bags.take, self.sides, places, members)
+        even = [torch.zeros_like(some, dtype=torch.float32) for some in places[1:]]
+        more: dict[str, Any] = {"log_odds": self.log_odds or tuple(even)}
+        more["weights"] = even[0] + 1 if self.weights is None else self.weights
+        return replace(self, queries=queries, targets=targets, negatives=negatives, **more)
+
+    def first(self, count: int) -> "Batch":
+        """Return a batch of only the first few samples."""
+        index = torch.arange(min(count, len(self.relations)), device=self.valid.device)
+        names = "relations", "valid", "positions", "weights", "irreflexive"
+        parts: dict[str, Any] = {name: found[index] for name in names if (found := getattr(self, name)) is not None}
+        parts["log_odds"] = self.log_odds and (self.log_odds[0][index], self.log_odds[1])
+        return replace(self, queries=self.queries.take(index), targets=self.targets.take(index), **parts)
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:

@@ -123,6 +123,10 @@ class Loader:
         self.streams = range(rank, STREAMS, ranks)
         self.bounds = [0, *accumulate(len(range(stream, self.samples, STREAMS)) for stream in range(STREAMS))]
 
+    def sharing(self, step: int) -> int:
+        """Return a number that is equal for batches of one size which give each rank as many samples."""
+        return step % self.steps_per_epoch * self.batch_size % STREAMS * (len(self.streams) < STREAMS)
+
     def batches(self, step: int = 0) -> Generator[Samples, None, None]:
         """Give batches without end, skipping the first `step`. The next windows are read while the last are used."""
         windows = prefetched(self._rounds(step))

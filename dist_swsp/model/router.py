@@ -23,6 +23,7 @@ class Router:
     """
 
     def __init__(self, settings: ModelSettings, trunk: Trunk, stacks: Sequence[Stack], seed: int) -> None:
+        self.exchange = trunk.table.exchange
         self.stacks, self.n, self.k = stacks, len(settings.signature), settings.k or 1
         self.by_pair, self.device = settings.gated and settings.gate_input == "pair", trunk.table.group.device
         self.everywhere = cache(partial(Routing.everywhere, spaces=self.n, device=self.device))
@@ -46,7 +47,7 @@ class Router:
         result is their part of the gate's outputs.
         """
         if isinstance(self.gate, PaperGate):
-            outputs = self.gate(self.vectors(queries, relations))
+            outputs = self.gate(*self.vectors(queries, relations=relations))
         else:
             outputs = inputs and self.gate(inputs)
         if outputs is None or self.by_pair:
@@ -57,13 +58,13 @@ class Router:
     def route_pairs(self, of_queries: Tensor, targets: Side, negatives: Side, batch: Batch) -> tuple[Routing, Routing]:
         """Return a routing for each query with its target, and one for each query with each negative."""
         noise = keyed.normal(batch.noise_key, batch.positions, (1 + len(negatives.bags)) * self.n)
-        of_targets, of_negatives = (cast(Tensor, self.candidates(side)) for side in (targets, negatives))
+        of_targets, of_negatives = map(cast(PaperGate, self.gate).candidates, self.vectors(targets, negatives))
         of_paired = self.choose((of_queries + of_targets)[:, None], noise[:, : self.n])
         return of_paired, self.choose(of_queries[:, None] + of_negatives, noise[:, self.n :])
 
-    def candidates(self, side: Side) -> Tensor | None:
+    def candidates(self, side: Side, local: bool = False) -> Tensor | None:
         """Return the candidates' part [C, 2N] of the gate's outputs, or None unless the gate reads pairs."""
-        return self.gate.candidates(self.vectors(side)) if isinstance(self.gate, PaperGate) and self.by_pair else None
+        return cast(PaperGate, self.gate).candidates(*self.vectors(side, local=local)) if self.by_pair else None
 
     def choose(self, outputs_BC2N: Tensor, noise: Tensor | None = None) -> Routing:
         """Choose the top K spaces from the gate's outputs, for each of the B x C rows."""
@@ -71,7 +72,9 @@ class Router:
         noise = outputs.new_zeros(len(outputs), self.n) if noise is None else noise.reshape(-1, self.n)
         return Routing(*noisy_top_k(outputs, noise, self.k))
 
-    def vectors(self, side: Side, relations: Tensor | None = None) -> list[Tensor]:
-        """List the side's vectors in each space, each followed by the relations' vectors in that space."""
-        found = {space: rows for stack in self.stacks for space, rows in stack.vectors(side, relations).items()}
-        return [rows for space in range(self.n) for rows in found[space]]
+    def vectors(self, *sides: Side, relations: Tensor | None = None, local: bool = False) -> list[list[Tensor]]:
+        """Fetch each side's vectors in every space, each followed by the relations' vectors in that space."""
+        requested = [[stack.vectors(side, relations, local) for stack in self.stacks] for side in sides]
+        self.exchange.fetch()
+        found = [{space: rows for by_space in some for space, rows in by_space().items()} for some in requested]
+        return [[rows for space in range(self.n) for rows in one[space]] for one in found]

@@ -1,4 +1,4 @@
-"""The experts. Spaces of one dimension and score, all whole or all split, form a stack and are computed together.
+"""The experts. Spaces of one dimension and score form a stack and are computed together.
 
 Shapes are as in candidates.py. Within a stack, spaces are numbered from zero, and a query's key is its space times the
 number of relations, plus its relation.
@@ -15,8 +15,9 @@ from torch.nn import functional as F
 
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.config.signature import SIGNS, Space
-from dist_swsp.core.batch import Bags, Batch, Picked
+from dist_swsp.core.batch import Bags, Batch
 from dist_swsp.model.candidates import Groups, Shared, Targets
+from dist_swsp.model.dispatch import Share
 from dist_swsp.model.scores import score_of
 from dist_swsp.model.trunk import Side, Trunk
 from dist_swsp.ops import keyed
@@ -29,17 +30,26 @@ MASKS, FAR = 64, 2**40  # dropout masks in a step, and the first index of their 
 
 
 @dataclass(frozen=True)
-class Arrived:
-    """The queries or the targets of the samples that were sent to this rank, with their trunk vectors."""
+class Wanted:
+    """A stack's share of the queries, with the rows that were requested for them. Those are empty until fetched."""
 
-    bags: Bags
-    base: Picked | None
+    share: Share
+    spaces: Runs  # of the queries of one space
+    runs: Runs  # of those of one space and relation
+    ids_M: Tensor
+    heads: Rows
+    relations_G: Rows
+    shapes_G: Rows  # holds the curvatures, if they are learned
 
-    def slice(self, start: int, stop: int) -> "Arrived":
-        if stop - start == len(self.bags):
-            return self
-        bags = self.bags.take(torch.arange(start, stop, device=self.bags.ids.device))
-        return Arrived(bags, self.base and Picked(self.base.rows, self.base.index[start:stop]))
+
+@dataclass(frozen=True)
+class Step:
+    """All that a stack has requested for a training step."""
+
+    queries: Wanted
+    targets: Rows
+    negatives: Rows
+    all_relations: Rows | None  # if the relations are predicted too
 
 
 @dataclass(frozen=True)
@@ -63,19 +73,18 @@ class Scored:
 class Stack:
     """Holds the tables of spaces that are alike, and scores in all of them at once.
 
-    Any rank can score in any space by looking up its rows, so all ranks must call the methods together. Only `compare`
-    needs no other rank.
+    The rows of every space are dealt out to all ranks. Each use of them has two parts: one method requests rows, and
+    after `Exchange.fetch` another computes with them. All ranks must make the requests together.
     """
 
-    def __init__(self, spaces: Mapping[int, Space], owners: Sequence[range], trunk: Trunk) -> None:
+    def __init__(self, spaces: Mapping[int, Space], trunk: Trunk) -> None:
         settings, features, relations, group = trunk.settings, trunk.features, trunk.relations, trunk.table.group
 
         def table(name: str, rows: int, fields: Mapping[str, Field]) -> Table:
-            return Table([Part(f"space{i}.{name}", rows, owners[i]) for i in spaces], fields, group)
+            return Table([Part(f"space{i}.{name}", rows) for i in spaces], fields, trunk.table.exchange)
 
         self.ids, self.features, self.n_relations = list(spaces), features, relations
         self.dim, self.score = spaces[self.ids[0]].dim, score_of(spaces[self.ids[0]])
-        self.whole = all(len(owners[i]) == 1 for i in spaces)
         spread = settings.init_scale * 3**0.5
         vector = Field(self.dim, "residual" if settings.trunk else "entity", spread)
         self.entities = table("entities", features, {"vector": vector})
@@ -87,56 +96,70 @@ class Stack:
         learned = {"log_curvature": Field(1, "relation", center=math.log(settings.initial_curvature))}
         fields = self.score.relation_fields(self.dim, spread)
         self.gate_widths = {name: field.width for name, field in fields.items() if name not in self.score.not_for_gate}
-        # Which spaces share a stack depends on the layout, so what is stored must not depend on the stack.
         curvature = settings.curvature if any(SIGNS[space.kind] for space in settings.signature) else "fixed"
         self.relations = table("relations", relations, fields | learned if curvature == "relation" else fields)
         self.shape = table("shape", 1, learned) if curvature == "space" else None
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
-    def train_scores(self, keys_M: Tensor, heads: Arrived, targets: Arrived, negatives: Side, batch: Batch) -> Scored:
-        """Score each query that was sent to this rank against its target and the shared negatives."""
-        space_M, alone = keys_M // self.n_relations, self.entities.group.alone
-        spaces = runs_of(space_M, most=len(self.ids) if alone else None)  # a rank reads only spaces that it holds
-        first_M = space_M * self.features  # the id of each space's first row
-        heads_MD, targets_MD, negatives_rows = self._rows(
-            heads.bags.shift(first_M),
-            targets.bags.shift(first_M),
-            negatives.bags.copies(spaces.keys * self.features),
-            local=self.whole,
-        )
-        heads_MD = _add_base(heads_MD, heads.base)
-        kept_MD = heads_MD * self._mask(keys_M, heads.bags.ids, batch) if batch.dropout else heads_MD
-        queries = self._encode(keys_M, spaces, kept_MD, local=self.whole)
-        factors_SRD = self._factors(spaces.keys) if batch.asks_relations and self.score.bilinear else None
-        with_self = batch.irreflexive is not None
-        if queries is None:
-            return Scored(heads_MD.new_zeros(0, 1 + with_self), heads_MD.new_zeros(0, len(negatives.bags)))
-        tails_MD, shared = _add_base(targets_MD, targets.base), self._shared(spaces.keys, negatives_rows, negatives)
+    def request(self, share: Share, queries: Side) -> Wanted:
+        """Request the rows of this stack's queries and of their relations."""
+        space_M, bags = share.keys_M // self.n_relations, share.take(queries.bags)
+        spaces = runs_of(space_M, most=len(self.ids))
+        runs = runs_of(share.keys_M, most=len(spaces.keys) * self.n_relations, longest=RUN)
+        (heads,) = self.entities.request(share.needed(bags.shift(space_M * self.features)))
+        (relations,) = self.relations.request(share.needed(Bags(runs.keys)))
+        (shapes,) = self.shape.request(share.needed(Bags(runs.keys // self.n_relations))) if self.shape else [relations]
+        return Wanted(share, spaces, runs, bags.ids, heads, relations, shapes)
+
+    def request_step(self, share: Share, sides: Sequence[Side], batch: Batch) -> Step:
+        """Request all rows of a training step. Only the spaces that have a query get the negatives' rows."""
+        wanted, all_relations = self.request(share, sides[0]), None
+        first_S = wanted.spaces.keys * self.features  # the id of each space's first row
+        targets = share.take(batch.targets).shift(wanted.spaces.spread(first_S))
+        rows = self.entities.request(share.needed(targets), share.needed(batch.negatives.copies(first_S)))
+        if batch.asks_relations and self.score.bilinear:
+            every = Bags(torch.arange(self.n_relations, device=first_S.device))
+            (all_relations,) = self.relations.request(share.needed(every.copies(wanted.spaces.keys * self.n_relations)))
+        return Step(wanted, rows[0], rows[1], all_relations)
+
+    def train_scores(self, step: Step, sides: Sequence[Side], batch: Batch) -> Scored:
+        """Score each of this stack's queries against its target and the shared negatives."""
+        wanted, share, with_self = step.queries, step.queries.share, batch.irreflexive is not None
+        heads_MD = _with_base(wanted.heads, sides[0], share)
+        if not len(heads_MD):
+            return Scored(heads_MD.new_zeros(0, 1 + with_self), heads_MD.new_zeros(0, len(batch.negatives)))
+        kept_MD = heads_MD * self._mask(share.keys_M, wanted.ids_M, batch) if batch.dropout else heads_MD
+        queries, tails_MD = self._encode(wanted, kept_MD), _with_base(step.targets, sides[1], share)
+        shared = self._shared(wanted.spaces.keys, step.negatives, sides[2])
         paired = self.compare(queries, Targets(tails_MD))
         if with_self:
             paired = torch.cat([paired, self.compare(queries, Targets(heads_MD))], dim=1)
-        penalty = partial(self._penalty, heads_MD, tails_MD, queries, factors_SRD)
-        return Scored(paired, self.compare(queries, shared), penalty)
+        return Scored(paired, self.compare(queries, shared), partial(self._penalty, heads_MD, tails_MD, queries, step))
 
-    def vectors(self, side: Side, relations: Tensor | None) -> dict[int, list[Tensor]]:
-        """Return, for each space, the side's vectors and then its relations'. The paper's gates read them."""
+    def encode(self, wanted: Wanted, queries: Side) -> Queries | None:
+        """Apply the relations to the queries, whose rows have been fetched. Return None if there are no queries."""
+        return (
+            self._encode(wanted, _with_base(wanted.heads, queries, wanted.share)) if len(wanted.share.keys_M) else None
+        )
+
+    def candidates(self, spaces_S: Tensor, side: Side, local: bool = False) -> Callable[[], Shared]:
+        """Request the candidates' rows in some spaces. Return a function that gives their vectors, once fetched."""
+        (rows,) = self.entities.request(side.bags.copies(spaces_S * self.features), local=local)
+        return partial(self._shared, spaces_S, rows, side)
+
+    def vectors(self, side: Side, relations: Tensor | None, local: bool) -> Callable[[], dict[int, list[Tensor]]]:
+        """Request what the paper's gates read: in each space, the side's vectors and then its relations'."""
         spaces_S = torch.arange(len(self.ids), device=self.signs_S1.device)
-        columns = [self.candidates(spaces_S, side).vectors_SCD]
-        if relations is not None and self.gate_widths:
-            (rows,) = self.relations.lookup(Bags(relations).copies(spaces_S * self.n_relations))
-            columns += [rows[name].unflatten(0, columns[0].shape[:2]) for name in self.gate_widths]
-        return dict(zip(self.ids, map(list, zip(*columns, strict=True)), strict=True))
+        shared, names = self.candidates(spaces_S, side, local), [] if relations is None else list(self.gate_widths)
+        if relations is not None and names:
+            (rows,) = self.relations.request(Bags(relations).copies(spaces_S * self.n_relations))
 
-    def encode(self, keys_M: Tensor, heads: Arrived) -> Queries | None:
-        """Bring the queries' rows to this rank and apply their relations. Return None if there are no queries."""
-        space_M = keys_M // self.n_relations
-        (heads_MD,) = self._rows(heads.bags.shift(space_M * self.features))
-        return self._encode(keys_M, runs_of(space_M), _add_base(heads_MD, heads.base), local=False)
+        def by_space() -> dict[int, list[Tensor]]:
+            vectors_SCD = shared().vectors_SCD
+            columns = [vectors_SCD, *(rows[name].unflatten(0, vectors_SCD.shape[:2]) for name in names)]
+            return dict(zip(self.ids, map(list, zip(*columns, strict=True)), strict=True))
 
-    def candidates(self, spaces_S: Tensor, side: Side) -> Shared:
-        """Bring the candidates' vectors in the given spaces to this rank."""
-        (rows,) = self._rows(side.bags.copies(spaces_S * self.features))
-        return self._shared(spaces_S, rows, side)
+        return by_space
 
     def compare(self, queries: Queries, candidates: Targets | Shared) -> Tensor:
         """Return the scores [M, C] of encoded queries against candidates."""
@@ -149,22 +172,17 @@ class Stack:
         if "log_curvature" not in table.fields:
             return self.signs_S1[:, 0] * self.initial_curvature
         if table.read:  # it holds no rows
-            stored = table.read("log_curvature", torch.arange(sum(table.held), device=sizes.device))
+            stored = table.read("log_curvature", torch.arange(table.rows, device=sizes.device))
             return self.signs_S1[:, 0] * stored.exp().view(len(sizes), -1).mean(1)
         for part, values in table.shards("log_curvature"):
             sizes[table.parts.index(part)] = values.exp().sum() / part.rows
         return self.signs_S1[:, 0] * table.group.sum(sizes)
 
-    def _encode(self, keys_M: Tensor, spaces: Runs, heads_MD: Tensor, local: bool) -> Queries | None:
-        runs = runs_of(keys_M, most=len(spaces.keys) * self.n_relations, longest=RUN)
-        space_G = runs.keys // self.n_relations
-        (relations_G,) = self.relations.lookup(Bags(runs.keys), local=local)
-        rows = self.shape.lookup(Bags(space_G), local=local)[0] if self.shape else relations_G
-        if not len(keys_M):  # only now, since other ranks may have needed this one's rows
-            return None
-        size = rows["log_curvature"].exp() if "log_curvature" in rows else self.initial_curvature
-        groups = Groups(runs, spaces, space_G, self.signs_S1, size)
-        return Queries(self.score.encode(heads_MD, relations_G, groups), groups, relations_G)
+    def _encode(self, wanted: Wanted, heads_MD: Tensor) -> Queries:
+        learned = wanted.shapes_G.get("log_curvature")
+        size = self.initial_curvature if learned is None else learned.exp()
+        groups = Groups(wanted.runs, wanted.spaces, wanted.runs.keys // self.n_relations, self.signs_S1, size)
+        return Queries(self.score.encode(heads_MD, wanted.relations_G, groups), groups, wanted.relations_G)
 
     def _mask(self, keys_M: Tensor, ids_M: Tensor, batch: Batch) -> Tensor:
         """Return the dropout factors. A query's entity and relation choose its mask, so the layout does not matter."""
@@ -172,41 +190,35 @@ class Stack:
         masks = (draws > 2 * batch.dropout - 1).float() / (1 - batch.dropout)
         return pick(masks, keyed.integers(batch.noise_key, ids_M * self.n_relations + keys_M % self.n_relations, MASKS))
 
-    def _factors(self, spaces_S: Tensor) -> Tensor:
-        """Return the factors [S, R, D] of all relations in the given spaces."""
-        every = Bags(torch.arange(self.n_relations, device=spaces_S.device)).copies(spaces_S * self.n_relations)
-        (factors,) = self.score.factors(self.relations.lookup(every, local=self.whole)[0])
-        return factors.view(len(spaces_S), self.n_relations, self.dim)
-
     def _penalty(
-        self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, factors_SRD: Tensor | None, train: TrainSettings
+        self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, step: Step, train: TrainSettings
     ) -> Tensor | float:
         """Return the regularisation term plus the loss of predicting each sample's relation."""
-        total = train.regularization and train.regularization * self._norms(heads_MD, tails_MD, queries, train.norm)
-        if factors_SRD is None:
+        groups, share, weight = queries.groups, step.queries.share, train.regularization
+        total = weight and weight * share.sum(self._norms(heads_MD, tails_MD, queries, train.norm))
+        if step.all_relations is None:
             return total
-        groups = queries.groups
+        factors_SRD = self.score.factors(step.all_relations)[0].view(-1, self.n_relations, self.dim)
         scores_MR = Shared(groups.spaces.keys, factors_SRD).inner(self.score.between(heads_MD, tails_MD), groups)
-        relations_M = groups.runs.spread(groups.runs.keys) % self.n_relations
-        return total + train.relation_loss * F.cross_entropy(scores_MR, relations_M, reduction="sum")
+        losses_M = F.cross_entropy(scores_MR, share.keys_M % self.n_relations, reduction="none")
+        return total + train.relation_loss * share.sum(losses_M)
 
     def _norms(self, heads_MD: Tensor, tails_MD: Tensor, queries: Queries, norm: int | str) -> Tensor:
-        size, uses_G = partial(self.score.size, power=3 if norm == 3 else 2), queries.groups.runs.starts.diff()
-        ends = (size(heads_MD) + size(tails_MD)).sum()
+        """Return the size [M] of the vectors that each query uses."""
+        size = partial(self.score.size, power=3 if norm == 3 else 2)
+        ends_M = size(heads_MD) + size(tails_MD)
         if norm == "dura" and not self.score.distance:  # the inverse sample has the other half of its terms
-            return 3 * size(queries.terms[0]).sum() + ends / 2
-        return sum(((size(factor) * uses_G).sum() for factor in self.score.factors(queries.relations_G)), ends)
+            return 3 * size(queries.terms[0]) + ends_M / 2
+        return sum((queries.groups.runs.spread(size(rows)) for rows in self.score.factors(queries.relations_G)), ends_M)
 
-    def _rows(self, *requests: Bags, local: bool = False) -> list[Tensor]:
-        return [rows["vector"] for rows in self.entities.lookup(*requests, local=local)]
-
-    def _shared(self, spaces_S: Tensor, rows: Tensor, side: Side) -> Shared:
-        vectors_SCD = rows.view(len(spaces_S), len(side.bags), self.dim)
+    def _shared(self, spaces_S: Tensor, rows: Rows, side: Side) -> Shared:
+        vectors_SCD = rows["vector"].view(len(spaces_S), len(side.bags), self.dim)
         if side.base is None:
             return Shared(spaces_S, vectors_SCD)
         add = vectors_SCD.add if torch.is_grad_enabled() else vectors_SCD.add_  # the rows are a copy of the table's
         return Shared(spaces_S, add(side.base[:, : self.dim]))
 
 
-def _add_base(rows_MD: Tensor, base: Picked | None) -> Tensor:
-    return add_picked(rows_MD, base.rows, base.index) if base else rows_MD
+def _with_base(rows: Rows, side: Side, share: Share) -> Tensor:
+    """Return the copies' vectors [M, D]: their spaces' own rows, plus their samples' base vectors."""
+    return rows["vector"] if side.base is None else add_picked(rows["vector"], side.base, share.samples_M)

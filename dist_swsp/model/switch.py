@@ -3,9 +3,8 @@
 Shapes: B samples on this rank, K active spaces, N spaces, C candidates, M (sample, space) pairs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -16,14 +15,14 @@ from dist_swsp.core.allocator import keep_freed_memory
 from dist_swsp.core.batch import Bags, Batch
 from dist_swsp.model import combination
 from dist_swsp.model.candidates import Shared
+from dist_swsp.model.dispatch import Dispatch
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.router import Router
-from dist_swsp.model.spaces import Arrived, Queries, Stack
+from dist_swsp.model.spaces import Queries, Stack
 from dist_swsp.model.trunk import Side, Trunk
 from dist_swsp.ops.rows import joined, mix
-from dist_swsp.parallel.dispatch import Dispatch
+from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.placement import Placement, place
 
 Bias = Tensor | None
 
@@ -35,8 +34,7 @@ class Scores:
     target_B: Tensor
     negatives_BC: Tensor
     routing: Routing
-    ranks_BK: Tensor  # the ranks that did the scoring
-    penalties: list[Callable[[TrainSettings], Tensor | float]]  # of this rank's spaces
+    penalties: list[Callable[[TrainSettings], Tensor | float]]  # one for each stack
     self_score_B: Tensor | None = None  # of each query as its own answer
 
 
@@ -63,8 +61,7 @@ class Candidates:
 class SwitchSpaces(nn.Module):
     """A mixture of embedding spaces, of which a gate chooses K for each sample.
 
-    `forward` is for training, where samples travel to their spaces. `encode`, `candidates` and `compare` are for
-    ranking, where rows travel to the queries. Both score with the same functions.
+    `forward` is for training. `encode`, `candidates` and `compare` are for ranking. Both score with the same functions.
 
     Only the gate is a parameter of the module. The tables are split over the ranks, and DeepSpeed does not see them.
     """
@@ -75,74 +72,80 @@ class SwitchSpaces(nn.Module):
         self.settings, self.group, self.seed, self.spaces = settings, group, seed, settings.signature
         self.n, self.k, self.n_relations = len(self.spaces), settings.k or 1, relations
         self.gated = settings.gated
-        self.owners = place([4 * features * space.dim for space in self.spaces], group.size)
-        self.placement = Placement(self.owners, group.device)
-        self.trunk = Trunk(settings, features, relations, group)
-        alike: dict[tuple[int, str, bool], dict[int, Space]] = {}
+        self.exchange = Exchange(group)
+        self.trunk = Trunk(settings, features, relations, self.exchange)
+        alike: dict[tuple[int, str], dict[int, Space]] = {}
         for index, space in enumerate(self.spaces):
-            alike.setdefault((space.dim, space.score, len(self.owners[index]) > 1), {})[index] = space
-        self.stacks = [Stack(spaces, self.owners, self.trunk) for spaces in alike.values()]
+            alike.setdefault((space.dim, space.score), {})[index] = space
+        self.stacks = [Stack(spaces, self.trunk) for spaces in alike.values()]
         self.router = Router(settings, self.trunk, self.stacks, seed)
         self.gate = self.router.gate
         self.tables = [self.trunk.table, *(table for stack in self.stacks for table in stack.tables)]
         # Samples are sorted by their space's place in the stacks, so that each stack gets one run of them.
         self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids]).argsort().to(group.device)
-        self.first_keys = [0, *accumulate(len(stack.ids) * relations for stack in self.stacks[:-1])]
 
     def forward(self, batch: Batch) -> Scores:
         """Score each query against its target and the shared negatives. All ranks must call it together."""
         # Trunk: look up what all spaces share.
+        self.exchange.room.restart()
         gate_inputs, sides = self.trunk.read(batch.queries, batch.relations, batch.targets, batch.negatives)
         queries, targets, negatives = sides
 
         # Gate: choose K spaces for each sample.
         routing, for_gate = self.router.route(gate_inputs, queries, batch.relations, batch)
 
-        # Dispatch: send each sample to the ranks that hold its spaces.
-        ranks_BK = self.placement.rank(routing.spaces_BK, batch.positions[:, None])
-        dispatch = self._dispatch(self.group, routing, batch.relations, ranks_BK)
-        arrived = self._deliver(dispatch, queries, targets)
-
-        # Score: each stack of spaces scores the samples that it was sent, and the scores travel back.
-        scored = [stack.train_scores(keys, heads, tails, negatives, batch) for stack, keys, (heads, tails) in arrived]
-        paired = dispatch.reply(joined([part.paired for part in scored]))
-        shared_MC = dispatch.reply(joined([part.shared_MC for part in scored]))
-
-        # Combine: make one score of each sample's K, and add the biases.
+        # Dispatch: hand each sample to its spaces, and fetch the rows that those need from their owners.
+        dispatch = self._dispatch(routing, batch.relations, fixed=True)
+        steps = [
+            stack.request_step(share, sides, batch) for stack, share in zip(self.stacks, dispatch.shares, strict=True)
+        ]
         target_routing = negative_routing = routing
         if for_gate is not None:  # the gate chooses spaces for each pair of a query and a candidate
             target_routing, negative_routing = self.router.route_pairs(for_gate, targets, negatives, batch)
             routing = replace(routing, totals_2N=target_routing.totals_2N + negative_routing.totals_2N)
+        self.exchange.fetch()
+
+        # Score: each stack of spaces scores the samples that it was handed.
+        scored = [stack.train_scores(step, sides, batch) for stack, step in zip(self.stacks, steps, strict=True)]
+        paired = dispatch.joined([part.paired for part in scored])
+        shared_MC = dispatch.joined([part.shared_MC for part in scored])
+
+        # Combine: make one score of each sample's K, and add the biases.
         target_B, self_score_B = self._combine_paired(dispatch, paired[:, :1], target_routing, queries, targets), None
         if batch.irreflexive is not None:
             self_score_B = self._combine_paired(dispatch, paired[:, 1:], target_routing, queries, queries)
         negatives_BC = self._combine(dispatch, shared_MC, negative_routing, queries.query_bias, negatives.answer_bias)
-        return Scores(target_B, negatives_BC, routing, ranks_BK, [p.penalty for p in scored if p.penalty], self_score_B)
+        return Scores(target_B, negatives_BC, routing, [p.penalty for p in scored if p.penalty], self_score_B)
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Choose the queries' spaces, without noise. All ranks must call it together."""
         gate_inputs, (side,) = self.trunk.read(queries, relations)
-        return self.router.route(gate_inputs, side, relations)[0]
+        routing, _ = self.router.route(gate_inputs, side, relations)
+        self.exchange.fetch()
+        return routing
 
     def encode(self, queries: Bags, relations: Tensor) -> Encoded:
         """Route queries, without noise, and bring their rows to this rank. All ranks must call it together."""
         gate_inputs, (side,) = self.trunk.read(queries, relations)
         routing, for_gate = self.router.route(gate_inputs, side, relations)
-        dispatch = self._dispatch(Group(device=self.group.device), routing, relations, 0 * routing.spaces_BK)
-        stacks = [stack.encode(keys, heads) for stack, keys, (heads,) in self._deliver(dispatch, side)]
+        dispatch = self._dispatch(routing, relations, fixed=False)
+        wanted = [stack.request(share, side) for stack, share in zip(self.stacks, dispatch.shares, strict=True)]
+        self.exchange.fetch()
+        stacks = [stack.encode(some, side) for stack, some in zip(self.stacks, wanted, strict=True)]
         return Encoded(routing, dispatch, stacks, side.query_bias, for_gate)
 
-    def candidates(self, bags: Bags, users: Sequence[Encoded] | None = None) -> Candidates:
+    def candidates(self, bags: Bags, users: Sequence[Encoded] | None = None, local: bool = False) -> Candidates:
         """Bring candidates to this rank, in the spaces that `users` were routed to, or else in all spaces.
 
-        All ranks must call it together.
+        All ranks must call it together, unless the candidates are `local`: features that this rank holds.
         """
-        side, none, stacks = self.trunk.read_candidates(bags), bags.ids[:0], []
+        side, none, stacks = self.trunk.request(bags, local), bags.ids[:0], []
         for index, stack in enumerate(self.stacks):
             used = [queries.groups.spaces.keys for user in users or [] if (queries := user.stacks[index])]
             used = [torch.arange(len(stack.ids), device=none.device)] if users is None else used
-            stacks.append(stack.candidates(torch.cat([none, *used]).unique(), side))
-        return Candidates(stacks, side.answer_bias, self.router.candidates(side))
+            stacks.append(stack.candidates(torch.cat([none, *used]).unique(), side, local))
+        self.exchange.fetch()
+        return Candidates([shared() for shared in stacks], side.answer_bias, self.router.candidates(side, local))
 
     def compare(self, encoded: Encoded, candidates: Candidates) -> Tensor:
         """Return the scores [B, C] of encoded queries against candidates. It needs no other rank."""
@@ -165,7 +168,7 @@ class SwitchSpaces(nn.Module):
 
         In a curved space they are tangent vectors at the origin.
         """
-        return self.router.vectors(self.trunk.read_candidates(bags))
+        return self.router.vectors(self.trunk.request(bags))[0]
 
     def curvatures(self) -> list[Tensor]:
         """Return each space's curvature, averaged over the relations. All ranks must call it together."""
@@ -186,18 +189,10 @@ class SwitchSpaces(nn.Module):
         """Count the parameters that this rank holds."""
         return sum(table.parameters for table in self.tables) + sum(p.numel() for p in self.parameters())
 
-    def _dispatch(self, group: Group, routing: Routing, relations: Tensor, ranks_BK: Tensor) -> Dispatch:
+    def _dispatch(self, routing: Routing, relations: Tensor, fixed: bool) -> Dispatch:
         places_BK = self.place_N[routing.spaces_BK] if len(self.stacks) > 1 else routing.spaces_BK
         keys_BK = relations[:, None].add(places_BK, alpha=self.n_relations)
-        return Dispatch(group, keys_BK, ranks_BK, self.n * self.n_relations)
-
-    def _deliver(self, dispatch: Dispatch, *sides: Side) -> Iterator[tuple[Stack, Tensor, list[Arrived]]]:
-        """Send the samples, and give each stack the keys and sides of those that arrive for it."""
-        keys_M, later = dispatch.keys, self.first_keys[1:]
-        bounds = [0, *(torch.searchsorted(keys_M, keys_M.new_tensor(later)).tolist() if later else []), len(keys_M)]
-        sent = [Arrived(dispatch.send_bags(s.bags), None if s.base is None else dispatch.send(s.base)) for s in sides]
-        for stack, first, (start, stop) in zip(self.stacks, self.first_keys, pairwise(bounds), strict=True):
-            yield stack, keys_M[start:stop] - first if later else keys_M, [side.slice(start, stop) for side in sent]
+        return Dispatch(keys_BK, [len(stack.ids) for stack in self.stacks], self.n_relations, fixed)
 
     def _combine_paired(
         self, dispatch: Dispatch, scores_M1: Tensor, routing: Routing, queries: Side, answers: Side

@@ -8,7 +8,7 @@ from dist_swsp.config.settings import ModelSettings
 from dist_swsp.core.batch import Bags
 from dist_swsp.model.gate import GateInputs
 from dist_swsp.ops.runs import distinct
-from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.table import Field, Part, Rows, Table
 
 
@@ -17,8 +17,18 @@ class Side:
     """Queries or candidates, with their base vectors and biases."""
 
     bags: Bags
-    base: Tensor | None  # each space adds its own rows to the leading columns
-    biases: Tensor | None  # as a query, and as an answer
+    rows: Rows  # of the trunk's table; they may not have been fetched yet
+    settings: ModelSettings
+
+    @property
+    def base(self) -> Tensor | None:
+        """The base vectors. Each space adds its own rows to their leading columns."""
+        return self.rows["vector"] if self.settings.trunk else None
+
+    @property
+    def biases(self) -> Tensor | None:
+        """Two biases for each bag: as a query, and as an answer."""
+        return self.rows["bias"] if self.settings.biases else None
 
     @property
     def query_bias(self) -> Tensor | None:
@@ -32,7 +42,7 @@ class Side:
 class Trunk:
     """The table of base vectors and biases, split over all ranks. It also has relation vectors, for the gate only."""
 
-    def __init__(self, settings: ModelSettings, features: int, relations: int, group: Group) -> None:
+    def __init__(self, settings: ModelSettings, features: int, relations: int, exchange: Exchange) -> None:
         gated = settings.gated and settings.gate_input in ("query", "relation")  # the paper's gates read the spaces
         self.settings, self.features, self.relations, self.gated = settings, features, relations, gated
         self.width = max(s.dim for s in settings.signature) if settings.trunk else settings.gate_dim
@@ -41,29 +51,26 @@ class Trunk:
             fields["vector"] = Field(self.width, "entity", settings.init_scale * 3**0.5)
         if settings.biases:
             fields["bias"] = Field(2, "relation")  # as a query, and as a candidate
-        everyone = range(group.size)
-        parts = [Part("trunk.entities", features, everyone), Part("trunk.relations", relations * gated, everyone)]
-        self.table = Table(parts, fields, group)
+        parts = [Part("trunk.entities", features), Part("trunk.relations", relations * gated)]
+        self.table = Table(parts, fields, exchange)
 
     def read(self, queries: Bags, relations: Tensor, *candidates: Bags) -> tuple[GateInputs | None, list[Side]]:
-        """Look up the gate's inputs, and a Side for the queries and for each set of candidates.
+        """Return the gate's inputs, and a Side for the queries and for each set of candidates.
 
-        All ranks must call it together.
+        All ranks must call it together. The rows are fetched at once only if the gate needs them. Otherwise they travel
+        with the spaces' rows.
         """
-        sides = [queries, *candidates]
-        if not self.table.fields:
-            return None, [self._side(bags, {}) for bags in sides]
-        used, relation_B = distinct(relations if self.gated else relations[:0], most=self.relations)
-        relation_rows, *rows = self.table.lookup(Bags(used + self.features), *sides)
-        gate_inputs = None
-        if self.gated:  # base vectors serve the scores, which suffer if the gate moves them to balance its load
-            query_vectors = rows[0]["vector"].detach() if self.settings.trunk else rows[0]["vector"]
-            gate_inputs = GateInputs(relation_rows["vector"], relation_B, query_vectors)
-        return gate_inputs, list(map(self._side, sides, rows))
+        sides = [self.request(bags) for bags in (queries, *candidates)]
+        if not self.gated:
+            return None, sides
+        used, relation_B = distinct(relations, most=self.relations)
+        (relation_rows,) = self.table.request(Bags(used + self.features))
+        self.table.exchange.fetch()
+        # Base vectors serve the scores, which suffer if the gate moves them to balance its load.
+        vectors = sides[0].rows["vector"].detach() if self.settings.trunk else sides[0].rows["vector"]
+        return GateInputs(relation_rows["vector"], relation_B, vectors), sides
 
-    def read_candidates(self, bags: Bags) -> Side:
-        """Look up candidates without any queries. All ranks must call it together."""
-        return self.read(Bags(bags.ids[:0]), bags.ids[:0], bags)[1][1]
-
-    def _side(self, bags: Bags, rows: Rows) -> Side:
-        return Side(bags, rows["vector"] if self.settings.trunk else None, rows.get("bias"))
+    def request(self, bags: Bags, local: bool = False) -> Side:
+        """Ask for some bags' rows, as `Table.request` does."""
+        rows = self.table.request(bags, local=local)[0] if self.table.fields else {}
+        return Side(bags, rows, self.settings)

@@ -1,13 +1,13 @@
 """Picks, mixes and moves rows. Shapes: M rows out of N, B samples with K rows each, D or C columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dist_swsp.ops.backend import operation
-from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.backend import has_kernels, operation
+from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, lanes, prange, zeros
 from dist_swsp.ops.compiler.prefetch import AHEAD, prefetch
 
 
@@ -62,6 +62,29 @@ def _pick(source: Array, index: Array) -> tuple[Array, Pullback]:
 def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
     """Return source[index]."""
     return source_ND.index_select(0, index_M)
+
+
+@kernel
+def _add_at(rows: Array, index: Array, out: Array, lanes: int) -> None:
+    for lane in prange(lanes):  # each thread has its own rows of the output
+        start, stop = len(out) * lane // lanes, len(out) * (lane + 1) // lanes
+        for m in range(len(index)):
+            row = index[m]
+            prefetch(out, index[min(m + AHEAD, len(index) - 1)])
+            if start <= row < stop:
+                for d in range(rows.shape[1]):
+                    out[row, d] += rows[m, d]
+
+
+def sum_by_row(pieces: Sequence[Tensor], indices: Sequence[Tensor], count: int) -> Tensor:
+    """Return `count` rows, to which each row of each piece has been added at its index."""
+    total = pieces[0].new_zeros(count, pieces[0].shape[1])
+    for piece, index in zip(pieces, indices, strict=True):
+        if has_kernels(total):
+            _add_at(array(piece), array(index), total.numpy(), lanes())
+        else:
+            total.index_add_(0, index, piece)
+    return total
 
 
 def _add_picked(rows: Array, source: Array, index: Array) -> tuple[Array, Pullback]:
@@ -123,20 +146,17 @@ def mix(rows_MC: Tensor, weights_BK: Tensor, bias_B: Tensor, bias_C: Tensor, pla
     return (rows_BKC * weights_BK[:, :, None]).sum(1) + (bias_B[:, None] + bias_C)
 
 
-class _MoveRows(torch.autograd.Function):
+class _Permute(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, there: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor]) -> Tensor:
-        ctx.back = back
-        return there(rows)
+    def forward(ctx: Any, rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        ctx.inverse = inverse
+        return pick(rows, order)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.back(grad), None, None
-
-
-move_rows = _MoveRows.apply  # `there` rearranges rows into a new tensor, and its inverse `back` returns their gradient
+        return pick(grad, ctx.inverse), None, None
 
 
 def permute(rows: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
     """Return rows[order] for a permutation. Its gradient is a gather too, which is faster than the sum of `pick`."""
-    return move_rows(rows, lambda values: pick(values, order), lambda grad: pick(grad, inverse))
+    return _Permute.apply(rows, order, inverse)

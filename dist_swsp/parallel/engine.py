@@ -63,8 +63,8 @@ def available_memory(device: torch.device) -> int:
     return deepspeed.get_accelerator().available_memory(device.index)
 
 
-def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings, reduces: bool) -> Any:
-    """Return the engine that runs the model and updates the gate. With `reduces` it sums the ranks' gradients."""
+def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: EngineSettings) -> Any:
+    """Return the engine that runs the model and updates the gate."""
     config = {
         "train_micro_batch_size_per_gpu": 1,  # nominal: the loader deals out the global batch, evenly or not
         "gradient_clipping": 0.0,
@@ -73,6 +73,5 @@ def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: Eng
         **settings.model_dump(include={"steps_per_print", "wall_clock_breakdown"}, exclude_none=True),
     }
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
-    engine.gradient_average = False  # each rank's loss is its term of the global one, so all gradients are sums
-    engine.enable_backward_allreduce = reduces
+    engine.enable_backward_allreduce = False  # the gate's gradients travel with the loss, in one sum
     return engine

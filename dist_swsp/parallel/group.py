@@ -34,6 +34,7 @@ class Group:
     timeout: float = math.inf  # seconds
     progress_at: float = 0.0
     bytes_sent: int = 0  # to other ranks, by all_to_all
+    collectives: int = 0  # that this rank has taken part in
     outboxes: Outboxes | None = None
     looped: bool = False  # has a group of one send everything to itself, to check the exchange on one device
 
@@ -54,20 +55,28 @@ class Group:
             self.outboxes = outboxes
         outboxes.withdraw()
 
-    def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        """Send the next sent[r] rows to rank r, and return the rows that arrive, in the order of the ranks."""
-        self.bytes_sent += rows.nbytes * (len(rows) - sent[self.rank]) // max(len(rows), 1)
-        return self._all_to_all(rows.contiguous(), sent, received)
+    def all_to_all(self, messages: list[Tensor]) -> list[Tensor]:
+        """Send row r of each message to rank r, and return the messages with row r from rank r.
+
+        The messages travel as one. They must have one type, and the same shapes on all ranks. They may be overwritten.
+        """
+        self.bytes_sent += sum(message.nbytes for message in messages) * (self.size - 1) // self.size
+        return self._all_to_all(messages)
 
     def sum(self, values: Tensor) -> Tensor:
         """Return the sum over all ranks. Its gradient reaches this rank's term."""
-        if self.size == 1:
+        if self.alone:
             return values
         if self.outboxes:
-            total = self._gather(values.detach()).sum(0)
+            total = self.gather(values.detach()).sum(0)
         else:
+            self.collectives += 1
             self.comm.all_reduce(total := values.detach().clone(), group=self.experts)
         return total + (values - values.detach()) if values.requires_grad else total
+
+    def gather(self, values: Tensor) -> Tensor:
+        """Return the values of all ranks, stacked. They must have the same shape everywhere."""
+        return values[None] if self.size == 1 else self._all_to_all([torch.stack([values] * self.size)])[0]
 
     def max(self, *numbers: int) -> list[int]:
         """Return the largest of each number over all ranks. It does not wait for a GPU."""
@@ -75,7 +84,8 @@ class Group:
             return list(numbers)
         largest = torch.tensor(numbers, dtype=torch.int64)
         if self.outboxes:
-            return self._gather(largest).amax(0).tolist()
+            return self.gather(largest).amax(0).tolist()
+        self.collectives += 1
         distributed.all_reduce(largest, distributed.ReduceOp.MAX, self.control)
         return largest.tolist()
 
@@ -129,11 +139,13 @@ class Group:
             if stalled >= 0:
                 raise UserError(f"Rank {stalled} stalled: its work made no progress for --timeout {timeout:g} seconds.")
 
-    def _all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        arrived = rows.new_empty(sum(received), *rows.shape[1:])
-        if not (self.outboxes and self.outboxes.exchange(rows, arrived, sent, received)):
-            self.comm.all_to_all_single(arrived, rows, received, sent, group=self.experts)
-        return arrived
-
-    def _gather(self, values: Tensor) -> Tensor:
-        return self._all_to_all(torch.stack([values] * self.size), [1] * self.size, [1] * self.size)
+    def _all_to_all(self, messages: list[Tensor]) -> list[Tensor]:
+        self.collectives += 1
+        if self.outboxes and self.outboxes.exchange(messages):
+            return messages
+        sizes = [message.numel() // self.size for message in messages]
+        packed = torch.cat([message.view(self.size, size) for message, size in zip(messages, sizes, strict=True)], 1)
+        self.comm.all_to_all_single(arrived := torch.empty_like(packed), packed, group=self.experts)
+        return [
+            part.reshape(one.shape).contiguous() for part, one in zip(arrived.split(sizes, 1), messages, strict=True)
+        ]

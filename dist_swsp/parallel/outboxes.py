@@ -1,6 +1,6 @@
 """An all-to-all through shared memory, for CPU ranks on one host. Gloo's sockets and threads take several times longer.
 
-A rank writes its rows to its own outbox, and tells each other rank through a pipe where to read them.
+A rank writes its rows to its own outbox, and tells each other rank through a pipe that they are there.
 """
 
 import ctypes
@@ -17,10 +17,9 @@ import numpy as np
 from torch import Tensor
 from torch.distributed import DistError
 
-SIZE = 2**26  # bytes that a rank can send at once; only the pages that get used take memory
+SIZE = 2**28  # bytes that a rank can send at once; only the pages that get used take memory
 SPINS = 2000  # tries, of a microsecond each, before a rank that waits goes to sleep and lets its caches cool
 CLOSE_ON_EXEC = 1
-NUMBER = 8  # bytes in a message
 
 
 class Address(NamedTuple):
@@ -63,26 +62,31 @@ class Outboxes:
         for descriptor in [self.address.outbox, *self.address.pipes]:
             os.close(descriptor)
 
-    def exchange(self, rows: Tensor, arrived: Tensor, sent: list[int], received: list[int]) -> bool:
-        """Fill `arrived`, or return False if some rank's rows do not fit. All ranks must call it together."""
-        outgoing, incoming, self.turn = _pieces(rows, sent), _pieces(arrived, received), 1 - self.turn
-        starts = [0, *accumulate(len(outgoing[other]) for other in self.others)]
-        fits = starts[-1] <= SIZE
+    def exchange(self, messages: Sequence[Tensor]) -> bool:
+        """Replace row r of each message by what rank r has for this rank, or return False if they do not fit.
+
+        All ranks must call it together, with contiguous messages of the same shapes.
+        """
+        ranks = len(self.boxes)
+        rows = [message.numpy().reshape(ranks, message.numel() // ranks).view(np.uint8) for message in messages]
+        bounds = [0, *accumulate(row.shape[1] for row in rows)]
+        if ranks * bounds[-1] > SIZE:
+            return False
+        self.turn = 1 - self.turn
+        boxes = [box[self.turn, : ranks * bounds[-1]].reshape(ranks, bounds[-1]) for box in self.boxes]
         try:
-            for other, (start, stop) in zip(self.others, pairwise(starts), strict=True):
-                if fits:
-                    self.boxes[self.rank][self.turn, start:stop] = outgoing[other]
-                os.write(self.write_ends[other], (start if fits else SIZE + 1).to_bytes(NUMBER))
+            for other in self.others:
+                np.concatenate([row[other] for row in rows], out=boxes[self.rank][other])
+                os.write(self.write_ends[other], b".")
         except BrokenPipeError:
             raise DistError(f"rank {other} has gone") from None
-        incoming[self.rank][:] = outgoing[self.rank]
         for other in self.others:
-            if (start := self._receive_offset(other)) <= SIZE:
-                incoming[other][:] = self.boxes[other][self.turn, start : start + len(incoming[other])]
-            fits &= start <= SIZE
-        return fits
+            self._wait_for(other)
+            for row, (start, stop) in zip(rows, pairwise(bounds), strict=True):
+                row[other] = boxes[other][self.rank, start:stop]
+        return True
 
-    def _receive_offset(self, rank: int) -> int:
+    def _wait_for(self, rank: int) -> None:
         waiting = select.poll()
         waiting.register(self.read_ends[rank], select.POLLIN)
         for _ in range(SPINS):
@@ -91,12 +95,5 @@ class Outboxes:
             os.sched_yield()
         if not waiting.poll(min(1000 * self.timeout, 2**31 - 1)):
             raise DistError(f"rank {rank} is silent")
-        if not (message := os.read(self.read_ends[rank], NUMBER)):
+        if not os.read(self.read_ends[rank], 1):
             raise DistError(f"rank {rank} has gone")
-        return int.from_bytes(message)
-
-
-def _pieces(rows: Tensor, counts: list[int]) -> list[np.ndarray]:
-    """Split rows into the bytes for each rank."""
-    values = rows.numpy(force=True)
-    return [values[start:stop].reshape(-1).view(np.uint8) for start, stop in pairwise([0, *accumulate(counts)])]

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dist_swsp.core.batch import Bags
 from dist_swsp.ops import keyed
+from dist_swsp.ops.backend import has_kernels
 from dist_swsp.ops.pooling import pool
 from dist_swsp.ops.rows import joined, pick
-from dist_swsp.ops.runs import Sorted, distinct, sort
+from dist_swsp.ops.runs import distinct
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.placement import Placement
 
 BLOCK = 2**18  # numbers initialised at a time
 
@@ -35,41 +35,56 @@ class Field:
 
 @dataclass(frozen=True)
 class Part:
-    """A run of rows, such as one space's entities. Row i lives on owners[i % len(owners)]."""
+    """A run of rows, such as one space's entities. Row i lives on rank i % ranks."""
 
     name: str  # the same in every layout; keys the initial values and the checkpoint
     rows: int
-    owners: range
 
-    def held_by(self, rank: int) -> range:
+    def held_by(self, group: Group) -> range:
         """Return the rows of this part that a rank holds."""
-        return range(self.owners.index(rank), self.rows, len(self.owners)) if rank in self.owners else range(0)
+        return range(group.rank, self.rows, group.size)
 
 
-@dataclass(frozen=True)
-class _Lookup:
-    """What it takes to bring a lookup's gradients to the rows that it read."""
+class Lookup:
+    """A request for the rows of some bags. Its `rows` are empty until they have been fetched."""
 
-    slots: Tensor  # the rows that this rank served
-    leaves: list[Rows]  # the rows that this rank was given
-    route: tuple[Sorted, Exchange] | None  # how the ids travelled to their owners, if they did
+    def __init__(self, bags: Bags, table_rows: int) -> None:
+        self.bags, self.ids = bags, bags.ids
+        if bags.offsets is not None:  # the members of bags repeat a great deal
+            self.ids, self.members = distinct(bags.ids, most=table_rows + 1)
+        self.leaves: Rows = {}  # a row for each of `ids`, as leaves of the autograd graph
+        self.rows: Rows = {}  # a row for each bag
+
+    def fill(self, rows: Rows) -> None:
+        """Take the rows of `ids`, and pool those of each bag."""
+        offsets, weights, learning = self.bags.offsets, self.bags.weights, torch.is_grad_enabled()
+        for name, values in rows.items():
+            leaf = self.leaves[name] = values.detach().requires_grad_(learning)
+            self.rows[name] = leaf if offsets is None or weights is None else pool(leaf, self.members, offsets, weights)
+
+    def gradient(self, field: str) -> Tensor:
+        """Return the gradient of each of `ids`, after the backward pass."""
+        leaf = self.leaves[field]
+        return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
 
 
 class Table:
-    """A sharded embedding table: parts with the same fields, stored end to end.
+    """An embedding table whose rows are dealt out to all ranks. It has parts with the same fields, stored end to end.
 
-    An id counts rows through all parts, whoever owns them. A slot is a row's index in its owner's arrays.
+    An id counts rows through all parts, whoever owns them. A slot is a row's index in its owner's arrays. Those have
+    the same length on every rank, and end with a spare row. It stands in for negative ids and for padding.
     """
 
-    def __init__(self, parts: Sequence[Part], fields: Mapping[str, Field], group: Group) -> None:
-        self.parts, self.fields, self.group = parts, fields, group
-        self.placement = Placement([part.owners for part in parts], group.device)
-        self.held = [len(part.held_by(group.rank)) for part in parts]
-        self.first_id = torch.tensor([0, *accumulate(part.rows for part in parts)], device=group.device)
-        self.first_slot = torch.tensor([0, *accumulate(self.held)], device=group.device)
+    def __init__(self, parts: Sequence[Part], fields: Mapping[str, Field], exchange: Exchange) -> None:
+        self.parts, self.fields, self.exchange, self.group = parts, fields, exchange, exchange.group
+        self.starts = [0, *accumulate(-(-part.rows // self.group.size) for part in parts)]  # each part's first slot
+        self.rows, self.spare, self.slots = sum(part.rows for part in parts), self.starts[-1], self.starts[-1] + 1
+        self.first_id = torch.tensor([0, *accumulate(part.rows for part in parts)], device=self.group.device)
+        self.first_slot = torch.tensor(self.starts, device=self.group.device)
         self.arrays: dict[str, Tensor] = {}  # one for each field, to which an optimizer adds its own
         self.read: Callable[[str, Tensor], Tensor] | None = None  # set to take rows from elsewhere, such as a file
-        self._lookups: list[_Lookup] = []
+        self.returned: list[tuple[Tensor, Rows]] = []  # slots, and the gradients that the ranks sent for them
+        self._at_home: list[tuple[Tensor, Lookup]] = []  # slots that were read without any exchange
 
     def allocate(self) -> None:
         """Make this rank's rows, filled with zeros."""
@@ -77,17 +92,17 @@ class Table:
             self.arrays[name] = self.zeros(field.width)
 
     def zeros(self, width: int) -> Tensor:
-        """Return an array of zeros, with a row for each that this rank holds."""
+        """Return an array of zeros, with a row for each slot."""
         if self.group.device.type == "cpu":  # numpy asks for huge pages, which make random rows of a large table faster
-            return torch.from_numpy(np.zeros((sum(self.held), width), np.float32))
-        return torch.zeros(sum(self.held), width, dtype=torch.float32, device=self.group.device)
+            return torch.from_numpy(np.zeros((self.slots, width), np.float32))
+        return torch.zeros(self.slots, width, dtype=torch.float32, device=self.group.device)
 
     def initialise(self, seed: int) -> None:
         """Give this rank's rows their starting values, which do not depend on the layout."""
         self.allocate()
         for name, field in self.fields.items():
             for part, values in self.shards(name):
-                self._initialise(values, field, part.held_by(self.group.rank), keyed.key(seed, part.name, name))
+                self._initialise(values, field, part.held_by(self.group), keyed.key(seed, part.name, name))
 
     def _initialise(self, values: Tensor, field: Field, rows: range, key: int) -> None:
         step = max(BLOCK // field.width, 1)
@@ -96,11 +111,11 @@ class Table:
             values[start : start + step] = field.center + field.spread * keyed.uniform(key, ids, field.width)
             self.group.tick()
 
-    def shards(self, array: str) -> Iterator[tuple[Part, Tensor]]:
-        """Yield each part that this rank owns, with a view of its rows in the named array."""
-        for part, values in zip(self.parts, self.arrays[array].split(self.held), strict=True):
-            if self.group.rank in part.owners:
-                yield part, values
+    def shards(self, array: str | Tensor) -> Iterator[tuple[Part, Tensor]]:
+        """Yield each part with a view of this rank's rows of it, in an array or in the array of that name."""
+        values = self.arrays[array] if isinstance(array, str) else array
+        for part, start in zip(self.parts, self.starts, strict=False):
+            yield part, values[start : start + len(part.held_by(self.group))]
 
     @property
     def width(self) -> int:
@@ -110,77 +125,54 @@ class Table:
     @property
     def parameters(self) -> int:
         """The number of parameters that this rank holds."""
-        return sum(self.held) * self.width
+        return sum(len(part.held_by(self.group)) for part in self.parts) * self.width
 
-    def lookup(self, *requests: Bags, local: bool = False) -> list[Rows]:
-        """Return each request's pooled rows. All ranks must call it together, unless all ask only for `local` rows.
+    def request(self, *requests: Bags, local: bool = False) -> list[Rows]:
+        """Ask for each request's pooled rows. The results stay empty until `exchange.fetch` is called.
 
-        The rows are leaves of the autograd graph. `take_gradients` collects their gradients after the backward pass.
+        All ranks must make the same requests, unless all ask only for `local` rows, which they hold themselves.
+        `take_gradients` collects the rows' gradients after the backward pass.
         """
-        wanted = [_wanted(bags) for bags in requests]
-        ids = joined([some for some, _ in wanted])
+        lookups = [Lookup(bags, self.rows) for bags in requests]
         if local or self.group.alone:
-            slots, route = self._slots(ids), None
-            rows = self._read(slots)
-        else:
-            by_owner = sort(self.placement.rank(*self.locate(ids)))
-            exchange = Exchange(self.group, by_owner.keys)
-            slots, route = self._slots(exchange.send(ids[by_owner.order])), (by_owner, exchange)
-            rows = {name: pick(exchange.reply(served), by_owner.inverse) for name, served in self._read(slots).items()}
-        pieces = {name: values.split([len(some) for some, _ in wanted]) for name, values in rows.items()}
-        learning = torch.is_grad_enabled()
-        leaves = [
-            {name: pieces[name][index].detach().requires_grad_(learning) for name in rows}
-            for index in range(len(requests))
-        ]
-        if learning:
-            self._lookups.append(_Lookup(slots, leaves, route))
-        return [
-            {name: pool(values, *members) for name, values in leaf.items()} if members else leaf
-            for (_, members), leaf in zip(wanted, leaves, strict=True)
-        ]
+            for lookup in lookups if self.fields else []:
+                slots = self._own_slots(lookup.ids)
+                lookup.fill(self.read_slots(slots))
+                self._at_home += [(slots, lookup)] * torch.is_grad_enabled()
+        elif self.fields:
+            self.exchange.waiting.setdefault(self, []).extend(lookups)
+        return [lookup.rows for lookup in lookups]
 
     def take_gradients(self) -> tuple[Tensor, dict[str, list[Tensor]]]:
-        """Send the gradients of all lookups to the rows' owners. All ranks must call it together.
+        """Return the slots that this rank served in a step, and each field's gradients as a list of pieces.
 
-        Return the slot of each row that this rank served, and each field's gradients as a list of pieces.
+        All ranks must call it together.
         """
-        lookups, self._lookups = self._lookups, []
-        pieces = [piece for lookup in lookups for piece in self._send_to_owners(lookup)]
-        slots = joined([lookup.slots for lookup in lookups] or [self.first_slot[:0]])
-        return slots, {name: [piece[name] for piece in pieces] for name in self.fields}
-
-    def _send_to_owners(self, lookup: _Lookup) -> list[Rows]:
-        gradients = [
-            {name: torch.zeros_like(rows) if rows.grad is None else rows.grad for name, rows in leaf.items()}
-            for leaf in lookup.leaves
-        ]
-        if lookup.route is None:
-            return gradients
-        by_owner, exchange = lookup.route
-        whole = {name: joined([rows[name] for rows in gradients]) for name in self.fields}
-        return [{name: exchange.send(pick(values, by_owner.order)) for name, values in whole.items()}]
+        self.exchange.return_gradients()
+        found = self.returned + [(s, {name: one.gradient(name) for name in self.fields}) for s, one in self._at_home]
+        self.returned, self._at_home = [], []
+        slots = joined([slots for slots, _ in found] or [self.first_slot[:0]])
+        return slots, {name: [gradients[name] for _, gradients in found] for name in self.fields}
 
     def locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Return each id's part, and its row there."""
         part = torch.bucketize(ids, self.first_id[1:], right=True)
-        return part, ids - self.first_id[part]
+        return part, ids - self.first_id.take(part)
 
-    def _slots(self, ids: Tensor) -> Tensor:
-        if self.group.size == 1:
-            return ids
+    def addresses(self, ids: Tensor) -> Tensor:
+        """Return where each id is stored: its owner times the number of slots, plus its slot there."""
         part, row = self.locate(ids)
-        return self.first_slot[part] + self.placement.place_on_rank(part, row)
+        place = row // self.group.size
+        found = (self.first_slot.take(part) + place).add(row.sub(place, alpha=self.group.size), alpha=self.slots)
+        return found.masked_fill(ids < 0, self.group.rank * self.slots + self.spare)
 
-    def _read(self, slots: Tensor) -> Rows:
+    def read_slots(self, slots: Tensor) -> Rows:
+        """Return copies of this rank's rows at some slots."""
         if self.read:
             return {name: self.read(name, slots) for name in self.fields}
         return {name: pick(self.arrays[name], slots) for name in self.fields}
 
-
-def _wanted(bags: Bags) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor] | None]:
-    """Return the distinct ids to read and how to pool them, or the ids and None if each is a bag of one."""
-    if bags.offsets is None or bags.weights is None:
-        return bags.ids, None
-    ids, members = distinct(bags.ids)
-    return ids, (members, bags.offsets, bags.weights)
+    def _own_slots(self, ids: Tensor) -> Tensor:
+        if self.group.size > 1:
+            return self.addresses(ids) - self.group.rank * self.slots
+        return ids if has_kernels(ids) else ids.masked_fill(ids < 0, self.spare)  # kernels never need padding

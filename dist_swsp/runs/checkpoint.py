@@ -61,7 +61,7 @@ def save(
         return {name: _write(scratch / f"{name}.npy", values.detach(), group) for name, values in arrays}
 
     def finish() -> None:
-        shards = {part.name: len(part.owners) for table in tables for part in table.parts}
+        shards = {part.name: group.size for table in tables for part in table.parts}
         write_json(scratch / "state.json", state | {"shards": shards, "crc32": checksums})
         sync(scratch)
         sync(scratch.rename(target).parent)
@@ -107,7 +107,7 @@ class Checkpoint:
         for table in tables:
             for array in table.arrays:
                 for part, values in table.shards(array):
-                    held, step = part.held_by(table.group.rank), max(BLOCK // values.shape[1], 1)
+                    held, step = part.held_by(table.group), max(BLOCK // values.shape[1], 1)
                     for start in range(0, len(held), step):
                         span = held[start : start + step]
                         rows = np.arange(span.start, span.stop, span.step)
@@ -168,7 +168,7 @@ def _share(tables: Sequence[Table], replicated: Mapping[str, Tensor], rank: int)
     for table in tables:
         for array in table.arrays:
             for part, values in table.shards(array):
-                yield f"{part.name}.{array}.{part.owners.index(rank)}-of-{len(part.owners)}", values
+                yield f"{part.name}.{array}.{rank}-of-{table.group.size}", values
 
 
 def _write(path: Path, values: Tensor, group: Group) -> int:

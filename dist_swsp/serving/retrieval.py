@@ -23,8 +23,9 @@ def vectors(model: SwitchSpaces, bags: Bags, as_query: bool) -> Tensor:
     A row has the coordinates in all spaces, then one column for each space's squared length, and two for the biases.
     """
     rows, relations = model.vectors(bags), bags.ids.new_zeros(len(bags))
-    _, (query, target) = model.trunk.read(bags, relations, bags)
-    ones, bias = rows[0].new_ones(len(bags), 1), query.query_bias if as_query else target.answer_bias
+    side = model.trunk.request(bags)
+    model.exchange.fetch()
+    ones, bias = rows[0].new_ones(len(bags), 1), side.query_bias if as_query else side.answer_bias
     bias_B1 = 0 * ones if bias is None else bias[:, None]
     squares_BN = torch.cat(list(map(square, rows)), dim=1)
     if not as_query:

@@ -139,4 +139,4 @@ def _read_tsv(path: Path, flags: Flags) -> Stored:
 
 def _tables(model: TextModel) -> Tensor:
     """Return a view of the model's vectors, shaped as `Stored.tables`."""
-    return model.spaces.stacks[0].entities.arrays["vector"].unflatten(0, (-1, model.vocabulary.size))
+    return model.spaces.stacks[0].entities.arrays["vector"][:-1].unflatten(0, (-1, model.vocabulary.size))

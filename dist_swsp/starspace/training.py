@@ -26,8 +26,9 @@ from dist_swsp.tasks.text.model import TextModel
 from dist_swsp.tasks.text.preparing import prepare
 from dist_swsp.tasks.text.problem import Texts
 from dist_swsp.tasks.text.vocabulary import Vocabulary
-from dist_swsp.training.learner import Learner, objective
+from dist_swsp.training.learner import Learner
 from dist_swsp.training.loop import Loop, Progress
+from dist_swsp.training.objective import objective
 
 log = logging.getLogger(__name__)
 

@@ -31,16 +31,19 @@ class Dashboard:
             self.writer = SummaryWriter(folder, purge_step=step + 1)  # hides what a killed run wrote after `step`
         self.labels = [f"{index}_{space}" for index, space in enumerate(model.spaces)]
         self.routes_RN = torch.zeros(model.n_relations, model.n, dtype=torch.int64, device=self.group.device)
-        self.totals = torch.zeros(model.n + self.group.size + 2, dtype=torch.float64)  # for the summary
+        self.collectives = self.device_reads = self.replayed = 0
+        self.totals = torch.zeros(model.n + self.group.size + 3, dtype=torch.float64)  # for the summary
         self.pending: list[tuple[Tensor, ...]] = []
+        self.padding: Tensor | float
         self._restart(seconds)
 
     def add(self, batch: Batch, outcome: Outcome) -> None:
         """Count one training step."""
         routing = outcome.routing
-        self.pending.append(
-            (batch.relations, routing.spaces_BK, outcome.ranks_BK, routing.totals_2N, outcome.loss, outcome.balance)
-        )
+        self.pending.append((batch.relations, routing.spaces_BK, routing.totals_2N, outcome.loss, outcome.balance))
+        self.collectives = max(self.collectives, outcome.collectives)
+        self.bytes_sent += outcome.bytes_sent
+        self.padding = self.padding + outcome.padding
         self.steps += 1
         self.samples += batch.size
         # A CPU counts many small steps together, which is faster. A GPU's next step may overwrite this one's outcome.
@@ -56,11 +59,11 @@ class Dashboard:
         if not self.pending:
             return
         columns, self.pending = list(zip(*self.pending, strict=True)), []
-        relations, spaces_BK, ranks_BK = map(joined, columns[:3])
-        totals_2N, *losses = (torch.stack(column).sum(0) for column in columns[3:])
+        relations, spaces_BK = map(joined, columns[:2])
+        totals_2N, *losses = (torch.stack(column).sum(0) for column in columns[2:])
         ones = self.routes_RN.new_ones(spaces_BK.numel())
         self.routes_RN.view(-1).scatter_add_(0, spaces_BK.add(relations[:, None], alpha=self.model.n).flatten(), ones)
-        self.loads.view(-1).scatter_add_(0, spaces_BK.add(ranks_BK, alpha=self.model.n).flatten(), ones)
+        self.loads.view(-1).scatter_add_(0, spaces_BK.flatten() + self.group.rank * self.model.n, ones)
         self.importance_N += totals_2N[0]
         self.losses += torch.stack(losses)
 
@@ -68,7 +71,7 @@ class Dashboard:
     def write_training(self, step: int, rate: float, seconds: float, last: Routing) -> None:
         """Write the means since the last call, and the entropy of the `last` routing. `seconds` is the time so far."""
         self._count()
-        sent = self.losses.new_tensor([self.group.bytes_sent - self.bytes_before])
+        sent = self.losses.new_tensor([self.bytes_sent, float(self.padding) / self.group.size])
         entropy = torch.stack([torch.special.entr(last.probabilities()).sum(), sent.new_tensor(len(last.spaces_BK))])
         counters = [self.loads.sum(0).float(), self.importance_N, self.loads.sum(1).float(), entropy, sent]
         load, importance, by_rank, entropy, sent = self.group.sum(torch.cat(counters)).split(list(map(len, counters)))
@@ -78,7 +81,9 @@ class Dashboard:
             "train/balance_loss": self.losses[1] / self.steps,
             "train/learning_rate_share": rate,
             "train/samples_per_s": self.samples / (seconds - self.seconds_before),
-            "train/bytes_exchanged_per_step": sent / self.steps,
+            "train/bytes_exchanged_per_step": sent[0] / self.steps,
+            "train/padding": sent[1] / self.steps,
+            **{f"train/{name}": count for name, count in self._counts().items()},
             "balance/max_to_mean_per_space": _max_to_mean(load),
             "balance/max_to_mean_per_rank": _max_to_mean(by_rank),
             "balance/gate_entropy": entropy[0] / entropy[1],
@@ -92,11 +97,6 @@ class Dashboard:
 
     def write_metrics(self, split: str, metrics: Mapping[str, float], step: int) -> None:
         self._write({f"{split}/{name}": value for name, value in metrics.items() if name != "queries"}, step)
-        self.skip_traffic()
-
-    def skip_traffic(self) -> None:
-        """Leave the bytes sent since the last point out of the steps' traffic, as after an evaluation."""
-        self.bytes_before = self.group.bytes_sent
 
     def write_routes(self, step: int) -> None:
         """Draw which spaces each relation's samples went to since the last picture."""
@@ -110,17 +110,25 @@ class Dashboard:
 
     def summary(self) -> dict[str, float]:
         """Return the balance and the traffic of all the steps that this job made."""
-        load, by_rank, sent, steps = self.totals.split([self.model.n, self.group.size, 1, 1])
+        load, by_rank, sent, padding, steps = self.totals.split([self.model.n, self.group.size, 1, 1, 1])
         figures = {
             "max_to_mean_per_space": _max_to_mean(load),
             "max_to_mean_per_rank": _max_to_mean(by_rank),
             "bytes_exchanged_per_step": sent / steps,
+            "padding": padding / steps,
         }
-        return {name: float(value) for name, value in figures.items()} if steps else {}
+        return {name: float(value) for name, value in figures.items()} | self._counts() if steps else {}
 
     def close(self) -> None:
         if self.writer:
             self.writer.close()
+
+    def _counts(self) -> dict[str, int]:
+        return {
+            "collectives_per_step": self.collectives,
+            "device_reads_per_step": self.device_reads,
+            "replayed_steps": self.replayed,
+        }
 
     def _write(self, points: Mapping[str, Tensor | float], step: int) -> None:
         if self.writer:
@@ -131,8 +139,9 @@ class Dashboard:
         self.loads = self.routes_RN.new_zeros(self.group.size, self.model.n)  # samples by rank and space
         sums = torch.zeros(self.model.n + 2, dtype=torch.float32, device=self.group.device)
         self.importance_N, self.losses = sums.split([self.model.n, 2])
-        self.steps = self.samples = 0
-        self.seconds_before, self.bytes_before = seconds, self.group.bytes_sent
+        self.steps = self.samples = self.bytes_sent = 0
+        self.padding = 0.0
+        self.seconds_before = seconds
 
 
 def _max_to_mean(loads: Tensor) -> Tensor:

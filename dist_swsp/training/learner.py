@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import gt
 from typing import cast
 
 import numpy as np
@@ -14,15 +15,21 @@ from torch import Tensor
 from dist_swsp.config.engine import EngineSettings
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.batch import Batch, to_device
-from dist_swsp.model.gate import Routing, imbalance
-from dist_swsp.model.losses import loss_named
-from dist_swsp.model.switch import Scores, SwitchSpaces
+from dist_swsp.model.gate import Routing
+from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import backend, updates
 from dist_swsp.parallel import engine
+from dist_swsp.parallel.room import grown
+from dist_swsp.training.objective import objective
 from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, step_sizes
+from dist_swsp.training.reads import DeviceReads
 from dist_swsp.training.recording import Recording
 
 log = logging.getLogger(__name__)
+
+
+TRIAL = 8  # samples on each rank in the step whose reads from the device are counted
+RECORDINGS = 8  # shapes of batches that get a CUDA graph
 
 
 @dataclass(frozen=True)
@@ -32,84 +39,93 @@ class Outcome:
     loss: Tensor  # of the global batch, with the balance term
     balance: Tensor  # before its weight
     routing: Routing  # of this rank's samples
-    ranks_BK: Tensor
-
-    def detach(self) -> "Outcome":
-        return Outcome(self.loss.detach(), self.balance.detach(), self.routing.detach(), self.ranks_BK)
-
-
-def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Outcome:
-    """Compute the global loss, whose gradient on a rank is that of its samples. All ranks must call it together."""
-    routing, group, criterion = scores.routing, model.group, loss_named(settings.loss)
-    target_B, negatives_BC = scores.target_B, scores.negatives_BC
-    if settings.scale != 1 and "scale" in criterion.reads:
-        target_B, negatives_BC = settings.scale * target_B, settings.scale * negatives_BC
-    if batch.log_odds:
-        target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
-    losses_B = criterion(target_B, negatives_BC, batch.valid, settings)
-    if scores.self_score_B is not None and batch.irreflexive is not None:
-        weights_B = settings.self_negative * batch.irreflexive.float()
-        losses_B = losses_B + weights_B * criterion.of_self(scores.target_B, scores.self_score_B)
-    loss = (losses_B if batch.weights is None else losses_B * batch.weights).sum()
-    if settings.regularization or batch.asks_relations:
-        loss = loss + sum(penalty(settings) for penalty in scores.penalties)
-    loss = loss / batch.size
-    if not model.gated:
-        return Outcome(group.sum(loss), loss.new_zeros(()), routing, scores.ranks_BK)
-    balance = imbalance(group.sum(routing.totals_2N)).sum()
-    return Outcome(group.sum(loss).add(balance, alpha=settings.balance), balance, routing, scores.ranks_BK)
+    padding: Tensor | float  # the share of the rows sent to this rank that it did not need
+    bytes_sent: int = 0
+    collectives: int = 0  # or 0 if the step was not an ordinary one, but measured its messages
 
 
 class Learner:
-    """A model with its engine and its optimizers. All ranks must call the methods that run a step together."""
+    """A model with its engine and its optimizers. All ranks must call the methods that run a step together.
+
+    An ordinary step reads nothing from the device, so its messages have fixed capacities. If one overflows, that step
+    and all later ones are void: they change nothing. `settle` tells how many must be made again.
+    """
 
     def __init__(self, model: SwitchSpaces, settings: TrainSettings, engine_settings: EngineSettings) -> None:
-        self.model, self.settings, group = model, settings, model.group
+        self.model, self.settings, self.group, self.room = model, settings, model.group, model.exchange.room
         self.rows = TableOptimizer(model.tables, settings)
         self.dense = DenseAdam(model.parameters(), settings.gate_lr)
-        self.step_sizes = torch.zeros(2, dtype=torch.float32, device=group.device)
-        reduces = group.size > 1 and not group.outboxes  # with shared memory, `backward` sums the gradients instead
-        self.engine = engine.initialize(model, self.dense, engine_settings, reduces)
+        self.engine = engine.initialize(model, self.dense, engine_settings)
         self.reports = engine_settings.reports
+        # From the host: the two step sizes, whether the bags did not fit, and whether this rank has an alarm.
+        self.inputs = torch.zeros(4, dtype=torch.float32, device=self.group.device)
+        # Since the last `settle`, over all ranks: the void steps, and the alarms.
+        self.troubles = torch.zeros(2, dtype=torch.float32, device=self.group.device)
         self.compiled = self.recorded = False
-        self.recordings: dict[int, Recording[Outcome]] = {}  # by batch size: the usual one, and an epoch's last
-        self.compile_seconds = 0.0
+        self.recordings: dict[Hashable, Recording[Outcome]] = {}
+        self.members = [0, 0, 0]  # the capacities of a recorded batch's bags
+        self.compile_seconds, self.device_reads = 0.0, 0
 
     def prepare(self, batch: Batch, compiled: bool, recorded: bool) -> None:
-        """Compile all that a step needs, and learn nothing. A GPU can use torch.compile, and record a CUDA graph."""
-        self.compiled, self.recorded = compiled, recorded and self.can_record(batch)
-        if not self._recording(batch):
-            with self._timing_compilation():
-                self._warm_up(batch)
-        if compiled and self.model.group.max(not self.compiled)[0]:  # a step takes as long as its slowest rank
-            self.compiled = False
+        """Measure and compile all that a step needs, and learn nothing.
 
-    def can_record(self, batch: Batch) -> bool:
-        """Whether the step has fixed shapes, which a CUDA graph needs. Several ranks, stacks or bags vary them."""
-        return self.model.group.alone and len(self.model.stacks) == 1 and batch.of_single_ids and not self.reports
+        A GPU can use torch.compile, and record the step as a CUDA graph.
+        """
+        with self._timing_compilation():
+            self.compiled = compiled
+            self._warm_up(batch)
+            compiled, self.compiled, self.room.measuring = self.compiled, False, False
+            trial = batch.first(TRIAL)
+            with backend.kernels(False), DeviceReads() as reads:  # the code of a GPU, on any device
+                self._warm_up(trial)
+        # A step takes as long as its slowest rank, so all compile or none does.
+        self.device_reads, failed = self.group.max(reads.count, not compiled)
+        self.compiled, self.recorded = not failed, recorded and not self.reports
+        self._fit_bags(batch)
+        self.troubles.zero_()
 
-    def step(self, batch: Batch, number: int, rate: float) -> Outcome:
-        """Make step `number`, counted from 1, at a share `rate` of the learning rates."""
-        if recording := self._recording(batch):
-            self.step_sizes.copy_(to_device(np.array(step_sizes(number, rate), np.float32), self.step_sizes.device))
-            return recording(batch)
-        outcome = self.backward(batch)
-        self.update(number, rate)
-        return outcome
+    def step(self, batch: Batch, number: int, rate: float, alarm: bool = False, shape: Hashable = 0) -> Outcome:
+        """Make step `number`, counted from 1, at a share `rate` of the learning rates.
+
+        An `alarm` on any rank makes `is_troubled` true on all. `shape` must be the same on all ranks, and tell apart
+        any batches of one size that are shared out differently among them.
+        """
+        sizes, measuring = step_sizes(number, rate), self.room.measuring
+        if measuring or self.group.size == 1:
+            self._fit_bags(batch)
+        recording = None if measuring else self._recording(batch, shape)
+        if recording or not self.group.alone:
+            too_full = bool(recording) and any(map(gt, batch.members, self.members))
+            self.inputs.copy_(to_device(np.array([*sizes, too_full, alarm], np.float32), self.inputs.device))
+        outcome = recording(batch.padded(self.members)) if recording else self._whole_step(batch, sizes)
+        self.room.measuring = False
+        return replace(outcome, collectives=0) if measuring else outcome
+
+    def is_troubled(self) -> bool:
+        """Tell whether there has been a void step or an alarm since `settle`. It waits for the device."""
+        return bool(self.troubles.any())
+
+    def settle(self) -> int:
+        """Return how many of the last steps were void. If any were, the next step makes more room."""
+        void = 0 if self.group.alone else int(self.troubles[0])
+        self.troubles.zero_()
+        if void:
+            self.room.measuring, self.recordings = True, {}
+        return void
 
     @torch.enable_grad()
     def backward(self, batch: Batch) -> Outcome:
         """Run the forward and the backward pass, and leave the gradients for `update`."""
         with backend.compiling(self.compiled):
-            outcome = objective(self.engine(batch), batch, self.model, self.settings)
+            scores = self.engine(batch)
+            loss, balance = objective(scores, batch, self.model, self.settings)
             self.compiled = backend.is_compiling()
         if self.model.gated:  # else the engine has nothing that learns
-            self.engine.backward(outcome.loss, scale_wrt_gas=False)
-            for parameter in self.model.parameters() if self.model.group.outboxes else []:
-                parameter.grad = self.model.group.sum(cast(Tensor, parameter.grad))
-        else:
-            outcome.loss.backward()
-        return outcome.detach()
+            self.engine.backward(loss, scale_wrt_gas=False)
+        elif loss.requires_grad:  # else this rank has no samples
+            loss.backward()
+        total = loss.detach() if self.group.alone else self._sum_over_ranks(loss.detach())
+        return Outcome(total, balance, scores.routing.detach(), self.model.exchange.padding())
 
     def update(self, number: int, rate: float) -> None:
         """Apply the gradients of step `number`, at a share `rate` of the learning rates."""
@@ -121,23 +137,45 @@ class Learner:
         state = {f"{name}.{key}": value for name, p in parameters.items() for key, value in self.dense.state[p].items()}
         return {**parameters, **state}
 
-    def _apply(self, plain: updates.Size, corrected: updates.Size) -> None:
-        if self.model.gated:
-            self.dense.step_size = corrected
-            self.engine.step()
-        self.rows.step(plain, corrected)
+    def _sum_over_ranks(self, loss: Tensor) -> Tensor:
+        """Sum the loss, the gate's gradients and the troubles in one collective, and return the loss."""
+        gradients = [cast(Tensor, p.grad) for p in self.model.parameters()] if self.model.gated else []
+        own = torch.stack([loss, self.inputs[2] + self.room.overflows, self.inputs[3]])
+        parts = [own, *(gradient.flatten() for gradient in gradients)]
+        (loss, overflows, alarms), *sums = self.group.sum(torch.cat(parts)).split(list(map(len, parts)))
+        for gradient, total in zip(gradients, sums, strict=True):
+            gradient.copy_(total.view_as(gradient))
+        self.troubles += torch.stack([(overflows + self.troubles[0]).sign(), alarms])
+        return loss
 
-    def _recording(self, batch: Batch) -> Recording[Outcome] | None:
-        """Return the CUDA graph for batches of this size, recording it if needed, or None if steps are not recorded."""
-        if self.recorded and batch.size not in self.recordings:
+    def _apply(self, plain: updates.Size, corrected: updates.Size) -> None:
+        void = None if self.group.alone else self.troubles[0] > 0
+        if self.model.gated:
+            self.dense.step_size, self.dense.void = corrected, void
+            self.engine.step()
+        self.rows.step(plain, corrected, void)
+
+    def _fit_bags(self, batch: Batch) -> None:
+        """Make the recorded bags large enough for this batch on every rank."""
+        if self.recorded and any(map(gt, needed := self.group.max(*batch.members), self.members)):
+            self.members, self.recordings = list(map(grown, self.members, needed)), {}
+
+    def _recording(self, batch: Batch, shape: Hashable) -> Recording[Outcome] | None:
+        """Return the CUDA graph for batches like this one, if steps are recorded. All ranks record theirs together."""
+        key = batch.size, len(batch.negatives), shape
+        if self.recorded and key not in self.recordings and len(self.recordings) < RECORDINGS:
+            troubles, step = self.troubles.clone(), lambda kept: self._whole_step(kept, self.inputs[:2])
             try:
                 with self._timing_compilation():
-                    self.recordings[batch.size] = Recording(self._whole_step, self._warm_up, batch)
+                    self.recordings[key] = Recording(step, self._warm_up, batch.padded(self.members))
             except RuntimeError as error:
                 log.warning("The step could not be compiled or recorded, so it will be slower: %s", error)
-                self.compiled = self.recorded = False
+                self.model.exchange.forget()
                 self._discard_gradients()
-        return self.recordings.get(batch.size)
+            self.troubles.copy_(troubles)
+            if self.group.max(key not in self.recordings)[0]:
+                self.compiled, self.recorded, self.recordings = False, False, {}
+        return self.recordings.get(key)
 
     @contextmanager
     def _timing_compilation(self) -> Iterator[None]:
@@ -145,10 +183,13 @@ class Learner:
         yield
         self.compile_seconds += time.perf_counter() - started
 
-    def _whole_step(self, batch: Batch) -> Outcome:
+    def _whole_step(self, batch: Batch, sizes: Iterable[updates.Size]) -> Outcome:
+        sent, collectives = self.group.bytes_sent, self.group.collectives
         outcome = self.backward(batch)
-        self._apply(*self.step_sizes)
-        return outcome
+        self._apply(*sizes)
+        return replace(
+            outcome, bytes_sent=self.group.bytes_sent - sent, collectives=self.group.collectives - collectives
+        )
 
     def _warm_up(self, batch: Batch) -> None:
         self.backward(batch)

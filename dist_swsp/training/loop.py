@@ -19,11 +19,12 @@ from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.parallel.interrupts import Stopped
 from dist_swsp.tasks.problem import Problem
 from dist_swsp.training.dashboard import Dashboard
-from dist_swsp.training.learner import Learner
+from dist_swsp.training.learner import Learner, Outcome
 
 log = logging.getLogger(__name__)
 
 WORTH_COMPILING = 2 * 10**8  # samples in a run on a GPU
+SETTLE_EVERY = 50  # steps, after which the ranks look for void steps and for a request to stop
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Loop(ABC):
         self.decay_steps: float = max(self.last, self.settings.epochs * loader.steps_per_epoch)
         self.valid_every = (self.settings.valid_every or 1) * loader.steps_per_epoch
         self.deadline = math.inf  # on time.monotonic's clock. `attend` is called after the step that passes it
+        self.again: list[Samples] = []  # of void steps, the earliest last
         self.mean_loss = 0.0  # since `attend` was last called
         self.dashboard = Dashboard(board, self.model, problem, progress.step, progress.seconds)
 
@@ -104,7 +106,7 @@ class Loop(ABC):
         progress.seconds += loaded - started
         progress.data_seconds += loaded - started
         self._note_compiling()
-        self.dashboard.skip_traffic()
+        self.dashboard.device_reads = self.learner.device_reads
         return chain([first], batches)
 
     def _note_compiling(self) -> float:
@@ -115,29 +117,62 @@ class Loop(ABC):
     def _batch(self, samples: Samples, step: int) -> Batch:
         return self.problem.batch(samples, step, self.group.device)
 
+    def _load(self, batches: Iterator[Samples]) -> Samples:
+        started, samples = time.perf_counter(), next(batches)
+        self.progress.data_seconds += time.perf_counter() - started
+        return samples
+
+    def _alarm(self) -> bool:
+        """Tell whether this rank has been asked to stop, or has passed the deadline."""
+        return bool(self.group.interrupts.received) or time.monotonic() > self.deadline
+
+    def _rate(self, done: int) -> float:
+        """Return the share of the learning rates after some steps."""
+        return 1 - done / self.decay_steps if self.settings.decay else 1.0
+
+    def _step(self, samples: Samples) -> tuple[Batch, Outcome]:
+        progress = self.progress
+        rate, shape = self._rate(progress.step), self.loader.sharing(progress.step)
+        progress.step += 1
+        progress.samples += samples.size
+        batch = self._batch(samples, progress.step)
+        return batch, self.learner.step(batch, progress.step, rate, self._alarm(), shape)
+
+    def _go_back(self, void: list[Samples]) -> None:
+        """Arrange to make the last steps again, since they changed nothing."""
+        self.again += reversed(void)
+        self.progress.step -= len(void)
+        self.progress.samples -= sum(samples.size for samples in void)
+        self.dashboard.replayed += len(void)
+
     def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
         """Train until a log, a validation or a checkpoint is due. Return whether the deadline has passed."""
         progress, settings, started = self.progress, self.settings, time.perf_counter()
+        unsettled: list[Samples] = []  # of the steps that may turn out to be void
         while True:
-            rate = 1 - progress.step / self.decay_steps if settings.decay else 1.0
-            progress.step += 1
-            asked = time.perf_counter()
-            samples = next(batches)
-            progress.data_seconds += time.perf_counter() - asked
-            batch = self._batch(samples, progress.step)
-            outcome = self.learner.step(batch, progress.step, rate)
+            unsettled.append(self.again.pop() if self.again else self._load(batches))
+            batch, outcome = self._step(unsettled[-1])
+            due = self.due(settings.log_every, self.valid_every, settings.checkpoint_every)
+            # A CPU can look for trouble after every step. On a GPU, the host would have to wait.
+            looks = due or self.due(SETTLE_EVERY) or (self.group.size == 1 and self._alarm())
+            looks = looks or (batch.valid.is_cpu and not self.group.alone and self.learner.is_troubled())
+            if looks and (void := self.learner.settle()):
+                self._go_back(unsettled[-void:])
+                unsettled = []
+                continue
             self.dashboard.add(batch, outcome)
-            progress.samples += batch.size
-            bar.update()
-            stop, late = self.group.max(self.group.interrupts.received, time.monotonic() > self.deadline)
-            if stop or late or self.due(settings.log_every, self.valid_every, settings.checkpoint_every):
-                break
+            bar.update(progress.step - bar.n)
+            if looks:
+                stop, late = self.group.max(self.group.interrupts.received, time.monotonic() > self.deadline)
+                if stop or late or due:
+                    break
+                unsettled = []
         self.mean_loss = self.dashboard.mean_loss()
         if not math.isfinite(self.mean_loss):
             raise UserError(self.divergence())
         progress.loss = outcome.loss.item()
         progress.seconds += time.perf_counter() - started - self._note_compiling()
-        self.dashboard.write_training(progress.step, rate, progress.seconds, outcome.routing)
+        self.dashboard.write_training(progress.step, self._rate(progress.step - 1), progress.seconds, outcome.routing)
         bar.set_postfix_str(self.status(), refresh=False)
         if stop:
             raise Stopped(stop)

@@ -60,13 +60,17 @@ class TableOptimizer:
             for name, rule in rules.items():
                 table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
 
-    def step(self, plain: Size, corrected: Size) -> None:
-        """Apply the tables' gradients at the two `step_sizes`. All ranks must call it together."""
+    def step(self, plain: Size, corrected: Size, void: Tensor | None = None) -> None:
+        """Apply the tables' gradients at the two `step_sizes`. All ranks must call it together.
+
+        If `void` is true, only the spare rows change.
+        """
         for table, rules in self.rules.items():
             slots, gradients = table.take_gradients()
             if not len(slots):
                 continue
-            touched = Touched.of(slots, sum(table.held))
+            slots = slots if void is None else slots.masked_fill(void, table.spare)
+            touched = Touched.of(slots, table.slots)
             rows = touched.rows.keys
             if table in self.learning:  # so that frozen rows gather no optimizer state
                 gradients = {name: [torch.cat(rows) * self.learning[table][slots]] for name, rows in gradients.items()}
@@ -93,6 +97,7 @@ class DenseAdam(torch.optim.Optimizer):
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
         self.step_size: Size = 0.0  # with the bias correction; set before each step
+        self.void: Tensor | None = None  # if it is true, a step changes nothing
         self.whole = {}  # for each parameter, the `Touched` that stands for its one row
         for parameter in self.param_groups[0]["params"]:
             self.whole[parameter] = Touched.of(parameter.new_zeros(1, dtype=torch.int64), 1)
@@ -105,4 +110,7 @@ class DenseAdam(torch.optim.Optimizer):
         for parameter, touched in self.whole.items():
             arrays = parameter.data, *self.state[parameter].values(), parameter.grad
             weights, means, squares, grad = (values.view(1, -1) for values in arrays)
+            before = [] if self.void is None else [(now, now.clone(), self.void) for now in (weights, means, squares)]
             updates.adam(weights, means, squares, touched, [grad], self.defaults["lr"] * self.step_size)
+            for now, old, void in before:
+                now.copy_(torch.where(void, old, now))

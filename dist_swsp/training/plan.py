@@ -13,12 +13,14 @@ from dist_swsp.data.sampling import count_negatives
 from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.room import SLACK
 from dist_swsp.parallel.table import Table
 from dist_swsp.tasks.problem import Problem
 from dist_swsp.tasks.registry import problem_for
 from dist_swsp.training.optimizers import state_width
 
-FLOAT, ID = 4, 8  # bytes
+FLOAT = 4  # bytes
+MESSAGE_COPIES = 4  # of the rows that a rank fetches, and then of their gradients
 # How many float32 copies of its scores and of its vectors a step holds for each sample in a space, and what the
 # loader and the ranker take besides. These round up what was measured on a CPU.
 SCORE_COPIES, VECTOR_COPIES, BUFFERS = 20, 24, 2**27
@@ -31,7 +33,6 @@ SHAPES_ONLY = torch.device("meta")  # its tensors take no memory
 class Share:
     """The memory and the traffic of one rank."""
 
-    spaces: dict[int, int]  # each space that the rank holds, and the number of ranks that share it
     tables: int  # bytes, with their optimizer state
     working: int  # bytes
     sent: int  # bytes per step
@@ -61,51 +62,46 @@ def product_flops(problem: Problem) -> float:
 
 
 def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:
-    def lookup_bytes(table: Table, rows: float, owners: int) -> float:
-        """Ids and gradients go to other owners, and as many rows are served to them."""
-        return rows * (owners - 1) / owners * (ID + 2 * FLOAT * table.width)
-
     assert settings.batch_size, "the settings are resolved"
-    k = model.n if model.router.by_pair else model.k
-    ranks, pairs = model.group.size, settings.batch_size * k  # of a sample and a space
-    local, relations, trunk = settings.batch_size / ranks, model.n_relations, model.trunk
-    spaces = {space: len(owners) for space, owners in enumerate(model.owners) if rank in owners}
-    scored = {space: pairs / model.n / owners for space, owners in spaces.items()}
+    k, ranks, trunk = model.n if model.router.by_pair else model.k, model.group.size, model.trunk
+    local, relations = settings.batch_size / ranks, model.n_relations
+    scored = local * k / model.n  # in each space
 
-    carried = FLOAT * (2 * trunk.width * bool(model.settings.trunk) + 1 + negatives)  # bases and scores
-    leaving = local * k * (1 - sum(scored.values()) / pairs)
-    sent = leaving * (4 * ID + carried) + sum(scored.values()) * (ranks - 1) / ranks * carried
-    if trunk.table.fields:
-        sent += lookup_bytes(trunk.table, 2 * local + negatives + min(relations, local) * trunk.gated, ranks)
+    def fetched(table: Table, rows: float) -> float:
+        """Count the numbers in some distinct rows of a table, with their padding."""
+        return SLACK * min(rows, table.rows) * table.width
+
+    numbers = fetched(trunk.table, 2 * local + negatives + min(relations, local) * trunk.gated)
     score_copies = SCORE_COPIES if model.router.by_pair else 2
     floats = local * (negatives * score_copies * k + trunk.width * 4 + model.n * SCORE_COPIES)
     for stack in model.stacks:
-        for space in set(stack.ids) & set(spaces):
-            sent += lookup_bytes(stack.entities, 2 * scored[space] + negatives, spaces[space])
-            sent += lookup_bytes(stack.relations, min(relations, scored[space]), spaces[space])
-            floats += scored[space] * (SCORE_COPIES * negatives + VECTOR_COPIES * stack.dim) + 8 * negatives * stack.dim
+        spaces = len(stack.ids)
+        numbers += fetched(stack.entities, spaces * (2 * scored + negatives)) + fetched(
+            stack.relations, spaces * scored
+        )
+        floats += spaces * (scored * (SCORE_COPIES * negatives + VECTOR_COPIES * stack.dim) + 8 * negatives * stack.dim)
+    floats += MESSAGE_COPIES * numbers * (ranks > 1)
+    sent = 2 * FLOAT * numbers * (ranks - 1) / ranks  # rows, and their gradients
 
     stored = sum(
-        len(part.held_by(rank)) * sum(field.width + state_width(field, settings) for field in table.fields.values())
+        len(range(rank, part.rows, ranks))
+        * sum(field.width + state_width(field, settings) for field in table.fields.values())
         for table in model.tables
         for part in table.parts
     )
     gate = FLOAT * GATE_WEIGHT_COPIES * max(sum(weights.numel() for weights in model.parameters()), model.gate.work)
-    return Share(spaces, FLOAT * stored, round(FLOAT * floats) + gate + BUFFERS, round(sent), gate)
+    return Share(FLOAT * stored, round(FLOAT * floats) + gate + BUFFERS, round(sent), gate)
 
 
 def describe(settings: Settings, shares: list[Share]) -> str:
     """Return the plan as the table that `--dry-run` prints."""
-    names = settings.model.signature
-    rows: list[tuple[str, ...]] = [("rank", "    tables", "   working", "    memory", "sent per step", "spaces")]
-    for rank, share in enumerate(shares):
-        spaces = [f"{i}_{names[i]}" + (f"/{owners}" if owners > 1 else "") for i, owners in share.spaces.items()]
-        rows.append((str(rank), *map(size, (share.tables, share.working, share.memory, share.sent)), " ".join(spaces)))
+    rows: list[tuple[str, ...]] = [("rank", "    tables", "   working", "    memory", "sent per step")]
+    rows += [(str(rank), *map(size, (s.tables, s.working, s.memory, s.sent))) for rank, s in enumerate(shares)]
     # The headings are an ordinary row, so that their spaces set the columns' widths.
     table = tabulate(rows, tablefmt="plain", colalign=["right"] * 5, disable_numparse=True, preserve_whitespace=True)
     checkpoint = size(sum(share.tables for share in shares))
     return (
-        f"{table}\nTables include optimizer state and an equal share of the trunk. /n marks a space split over n ranks."
+        f"{table}\nEach rank holds an equal share of every table, with its optimizer state."
         f"\nThe batch is {settings.train.batch_size:,} samples, and a checkpoint takes {checkpoint}."
     )
 

@@ -31,7 +31,7 @@ def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
 
 
 class Recording(Generic[T]):
-    """A recorded step, for batches of single ids shaped like the first. The step must not read values on the host."""
+    """A recorded step, for batches shaped like the first. The step must not read values on the host."""
 
     def __init__(self, step: Callable[[Batch], T], warm_up: Callable[[Batch], None], first: Batch) -> None:
         batch, self.noise_key = copy.deepcopy(first), first.positions.new_zeros(())

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
-import torch
 
 from dist_swsp.core.batch import to_device
 from dist_swsp.core.errors import UserError
@@ -72,12 +71,13 @@ class WarmStart:
     def _freeze(self, learner: Learner) -> None:
         learner.dense.defaults["lr"] = 0.0
         for table in learner.model.tables:
-            new = np.concatenate([self._earlier_rows(part, table) < 0 for part in table.parts])
-            learner.rows.learning[table] = to_device(new, table.group.device).to(torch.float32)[:, None]
+            learner.rows.learning[table] = table.zeros(1)
+            for part, learns in table.shards(learner.rows.learning[table]):
+                learns[:, 0] = to_device(self._earlier_rows(part, table) < 0, table.group.device)
 
     def _earlier_rows(self, part: Part, table: Table) -> np.ndarray:
         """Return the earlier model's row number for each row that this rank holds, or -1 for a new row."""
-        held = part.held_by(table.group.rank)
+        held = part.held_by(table.group)
         return self.old_rows[part.name.partition(".")[2]][held.start : held.stop : held.step]
 
     def _match_names(self, vocabularies: list[str]) -> np.ndarray:

@@ -9,7 +9,7 @@ from helpers import ENTITIES, build, gradients, random_batch, weights
 from dist_swsp.core.batch import Bags
 from dist_swsp.model.losses import LOSSES
 from dist_swsp.ops import keyed
-from dist_swsp.training.learner import objective
+from dist_swsp.training.objective import objective
 
 MIXED = "model.spaces=P6,D6,E6,P6"
 VARIANTS = [

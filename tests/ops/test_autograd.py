@@ -12,7 +12,7 @@ from dist_swsp.ops.gating import noisy_top_k
 from dist_swsp.ops.products import squares, unit
 from dist_swsp.ops.rows import add_picked, mix
 from dist_swsp.ops.runs import singles
-from dist_swsp.training.learner import objective
+from dist_swsp.training.objective import objective
 
 INDEX = torch.arange(4)
 

@@ -9,6 +9,7 @@ from rank_worker import SCENARIOS
 
 from dist_swsp.parallel.group import Group
 from dist_swsp.runs import checkpoint
+from dist_swsp.tasks.defaults import load_settings
 
 LAYOUTS = [1, 2, 3, 4]
 
@@ -64,8 +65,8 @@ def test_ranking_and_checkpoints_do_not_depend_on_the_layout(results, folder, gr
 def test_invariant_3_no_sample_is_dropped_when_one_space_gets_all(results, name, ranks):
     shares = [result[name] for result in results[ranks]]
     assert torch.cat([share["spaces"] for share in shares]).tolist() == [[0]] * 50
-    for rank, share in enumerate(shares):
-        assert any(g.any() for key, g in share["gradients"].items() if key.startswith("space")) == (rank == 0)
+    for share in shares:
+        assert {key[:6] for key, g in share["gradients"].items() if key.startswith("space") and g.any()} == {"space0"}
         assert share["losses"] == pytest.approx(results[1][0][name]["losses"], abs=1e-4)
 
 
@@ -83,17 +84,20 @@ def test_invariant_5_a_rank_holds_only_its_share(results, ranks):
     whole, memories = results[1][0]["memory"]["stored"], [result["memory"] for result in results[ranks]]
     assert whole > 600e6
     for memory in memories:
-        assert memory["stored"] <= whole / ranks + 2**26
+        assert memory["stored"] == pytest.approx(whole / ranks, rel=1e-3)
         assert memory["peak"] < memory["stored"] + 0.2 * whole
-    assert sum(memory["stored"] for memory in memories) == whole
-    holders = [sum(f"space{space}.entities" in memory["parts"] for memory in memories) for space in range(5)]
-    assert holders.count(1) >= 3
 
 
-def test_the_scenarios_cover_every_kind_of_placement(results):
-    assert all(results[ranks][0]["shares memory"] for ranks in LAYOUTS[1:])
-    assert results[2][0]["one space"]["owners"] == [2]
-    assert results[4][0]["two spaces"]["owners"] == [3, 1]
-    assert results[4][0]["five spaces"]["owners"] == [1] * 5
-    assert sorted(results[4][0]["large: the odd space is split"]["owners"]) == [1, 1, 1, 1, 4]
-    assert results[2][0]["large: one space outweighs the rest, with bags"]["owners"][0] == 2
+@pytest.mark.parametrize("ranks", LAYOUTS[1:])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_step_makes_few_collectives_and_never_reads_the_device(results, name, ranks):
+    gated = load_settings(None, SCENARIOS[name].split()).model.gated
+    for found in (result[name] for result in results[ranks]):
+        assert (found["collectives"], found["reads"]) == (7 if gated else 4, 0)
+        assert found["recorded"] == ("GPUs" in name)
+
+
+@pytest.mark.parametrize("ranks", LAYOUTS[1:])
+def test_the_scenarios_cover_shared_memory_and_overflows(results, ranks):
+    assert results[ranks][0]["shares memory"]
+    assert all(results[ranks][0][name]["replayed"] for name in SCENARIOS if "overflowing" in name)

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from cuda_graph import capture
 from helpers import build, random_batch, weights, with_dropout
 from torch._dynamo.backends.common import aot_autograd
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from dist_swsp.config.engine import EngineSettings
+from dist_swsp.model.scores import SCORES, Score
 from dist_swsp.ops import backend
 from dist_swsp.parallel.launch import joined
 from dist_swsp.training import recording
@@ -23,65 +22,20 @@ MODELS = [
     "model.spaces=E8 model.score=complex train.loss=softmax",
     "model.spaces=P8 train.self_negative=0.1 train.optimizer=adam train.lr=0.003",
     "model.spaces=E8:complex*3 train.self_negative=0.1 train.relation_loss=1 train.norm=dura train.regularization=0.02",
+    "model.spaces=P8,D4*2,E8:complex model.k=1 train.regularization=0.02 train.optimizer=adam train.lr=0.003",
+    "model.spaces=P8,D4,E6:dot model.k=3",
 ]
 
 
-class NoReading(TorchFunctionMode):
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        assert func.__name__ not in ("tolist", "numpy", "cpu", "new_tensor", "tensor"), f"{func} waits for a GPU"
-        return func(*args, **(kwargs or {}))
-
-
-class Graph(TorchDispatchMode):
-    """A model of a CUDA graph: it repeats the operations that it saw, on the same memory and Python numbers."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.overwritten = [], []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
-        if func is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on values
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        assert not waits, f"{func} waits for a GPU"
-        if func.is_view or func.namespace != "aten" or torch.Tag.inplace_view in func.tags:
-            return func(*args, **(kwargs or {}))
-        for argument, value in zip(func._schema.arguments, args, strict=False):
-            if argument.alias_info and argument.alias_info.is_write:
-                self.overwritten += [(tensor.detach(), tensor.clone()) for tensor in tree_leaves(value)]
-        result = func(*args, **(kwargs or {}))
-        self.calls.append((func, *map(frozen, (args, kwargs or {}, result))))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        for func, args, kwargs, result in self.calls:
-            for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
-                if isinstance(old, torch.Tensor):
-                    old.data.copy_(new)
-
-
-def frozen(values):
-    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, values)
-
-
-def capture(action, warm_up):
-    warm_up()
-    with NoReading(), Graph() as graph:
-        result = action()
-    for tensor, before in reversed(graph.overwritten):  # a real capture does none of the work
-        tensor.data.copy_(before)
-    return graph.replay, result
-
-
-def trained(group, overrides, **options):
+def trained(group, overrides, ragged=False, **options):
     model, settings = build(*overrides.split(), group=group)
     learner = Learner(model, settings.train, EngineSettings())
     more = with_dropout if settings.train.self_negative else lambda batch: batch
-    learner.prepare(more(random_batch()), **{"compiled": False, "recorded": False} | options)
+    learner.prepare(more(random_batch(ragged=ragged)), **{"compiled": False, "recorded": False} | options)
     sizes = enumerate([24, 24, 5, 24, 24], 1)  # an epoch ends with a short batch
-    losses = [learner.step(more(random_batch(size, step)), step, 1 / step).loss.item() for step, size in sizes]
-    assert set(learner.recordings) == ({5, 24} if options.get("recorded") else set())
+    losses = [learner.step(more(random_batch(size, step, ragged)), step, 1 / step).loss.item() for step, size in sizes]
+    assert {size for size, *_ in learner.recordings} == ({5, 24} if options.get("recorded") else set())
+    assert learner.device_reads == learner.settle() == 0
     return losses, weights(model)
 
 
@@ -97,6 +51,26 @@ def test_a_recorded_step_never_reads_the_device_and_trains_as_the_kernels_do(gro
     expected = trained(group, overrides)
     with backend.kernels(False):
         torch.testing.assert_close(trained(group, overrides, recorded=True), expected, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("overrides", [MODELS[0], MODELS[3], *MODELS[-2:]])
+def test_bags_are_recorded_too(group, overrides, monkeypatch):
+    monkeypatch.setattr(recording, "capture", capture)
+    expected = trained(group, overrides, ragged=True)
+    with backend.kernels(False):
+        torch.testing.assert_close(trained(group, overrides, True, recorded=True), expected, atol=2e-4, rtol=1e-4)
+
+
+def test_a_score_that_reads_the_device_is_counted(group, monkeypatch):
+    class Reading(Score):
+        def encode(self, heads_MD, relations_G, groups):
+            return (heads_MD / heads_MD.abs().max().item(),)
+
+    monkeypatch.setitem(SCORES, "reading", Reading())
+    model, settings = build("model.spaces=E4:reading", group=group)
+    learner = Learner(model, settings.train, EngineSettings())
+    learner.prepare(random_batch(), compiled=False, recorded=False)
+    assert learner.device_reads == 1
 
 
 def test_a_recorded_step_is_given_every_tensor_of_a_batch(monkeypatch):

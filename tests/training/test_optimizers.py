@@ -5,6 +5,7 @@ from helpers import CPU
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.batch import Bags
 from dist_swsp.ops.updates import EPS
+from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.table import Field, Part, Table
 from dist_swsp.training.optimizers import TableOptimizer, step_sizes
@@ -18,49 +19,49 @@ pytestmark = pytest.mark.usefixtures("either_form")
     # at width 1, row-wise is element-wise
 )
 def test_updates_match_torch(name, oracle, width):
-    table = Table([Part("rows", 30, range(1))], {"w": Field(width, "entity", 1.0)}, Group(device=CPU))
+    table = Table([Part("rows", 30)], {"w": Field(width, "entity", 1.0)}, Exchange(Group(device=CPU)))
     table.initialise(seed=0)
     ours = TableOptimizer([table], TrainSettings(optimizer=name, lr=0.1))
-    embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"].clone(), freeze=False, sparse=name == "adam")
+    embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"][:-1].clone(), freeze=False, sparse=name == "adam")
     theirs = oracle(embedding.parameters(), lr=0.1, **{} if name == "sgd" else {"eps": EPS})
     generator = torch.Generator().manual_seed(0)
     for step in range(1, 11):
         ids = torch.randint(30, (12,), generator=generator)  # some repeat, and most rows rest
-        table.lookup(Bags(ids))[0]["w"].sin().sum().backward()
+        table.request(Bags(ids))[0]["w"].sin().sum().backward()
         ours.step(*step_sizes(step, 1.0))
         theirs.zero_grad()
         embedding(ids).sin().sum().backward()
         theirs.step()
-    torch.testing.assert_close(table.arrays["w"], embedding.weight.detach())
+    torch.testing.assert_close(table.arrays["w"][:-1], embedding.weight.detach())
 
 
 def test_adagrad_keeps_one_number_for_each_row():
-    table = Table([Part("rows", 3, range(1))], {"w": Field(2, "entity")}, Group(device=CPU))
+    table = Table([Part("rows", 3)], {"w": Field(2, "entity")}, Exchange(Group(device=CPU)))
     table.initialise(seed=0)
     optimizer = TableOptimizer([table], TrainSettings(lr=1.0))
-    (table.lookup(Bags(torch.tensor([1])))[0]["w"] * torch.tensor([1.0, 7.0])).sum().backward()
+    (table.request(Bags(torch.tensor([1])))[0]["w"] * torch.tensor([1.0, 7.0])).sum().backward()
     optimizer.step(*step_sizes(1, 0.5))
-    torch.testing.assert_close(table.arrays["w.squares"], torch.tensor([[0.0], [25.0], [0.0]]))
-    torch.testing.assert_close(table.arrays["w"], torch.tensor([[0, 0], [-0.1, -0.7], [0, 0]]))
+    torch.testing.assert_close(table.arrays["w.squares"][:-1], torch.tensor([[0.0], [25.0], [0.0]]))
+    torch.testing.assert_close(table.arrays["w"][:-1], torch.tensor([[0, 0], [-0.1, -0.7], [0, 0]]))
 
 
 def test_the_norm_limit_shortens_only_long_rows_that_the_step_touched():
-    table = Table([Part("rows", 3, range(1))], {"w": Field(2, "entity")}, Group(device=CPU))
+    table = Table([Part("rows", 3)], {"w": Field(2, "entity")}, Exchange(Group(device=CPU)))
     table.initialise(seed=0)
-    table.arrays["w"] += torch.tensor([[3.0, 4.0], [0.3, 0.4], [6.0, 8.0]])
+    table.arrays["w"][:-1] += torch.tensor([[3.0, 4.0], [0.3, 0.4], [6.0, 8.0]])
     optimizer = TableOptimizer([table], TrainSettings(max_norm=2))
-    (0 * table.lookup(Bags(torch.tensor([0, 1])))[0]["w"]).sum().backward()
+    (0 * table.request(Bags(torch.tensor([0, 1])))[0]["w"]).sum().backward()
     optimizer.step(*step_sizes(1, 1.0))
-    torch.testing.assert_close(table.arrays["w"], torch.tensor([[1.2, 1.6], [0.3, 0.4], [6.0, 8.0]]))
+    torch.testing.assert_close(table.arrays["w"][:-1], torch.tensor([[1.2, 1.6], [0.3, 0.4], [6.0, 8.0]]))
 
 
 @pytest.mark.parametrize("name", ["adam", "adagrad", "sgd"])
 def test_frozen_rows_neither_learn_nor_are_shortened(name):
-    table = Table([Part("rows", 2, range(1))], {"w": Field(2, "entity", center=5.0)}, Group(device=CPU))
+    table = Table([Part("rows", 2)], {"w": Field(2, "entity", center=5.0)}, Exchange(Group(device=CPU)))
     table.initialise(seed=0)
     optimizer = TableOptimizer([table], TrainSettings(optimizer=name, max_norm=1))
-    optimizer.learning[table] = torch.tensor([[0.0], [1.0]])
-    table.lookup(Bags(torch.tensor([0, 1, 0])))[0]["w"].sum().backward()
+    optimizer.learning[table] = torch.tensor([[0.0], [1.0], [0.0]])
+    table.request(Bags(torch.tensor([0, 1, 0])))[0]["w"].sum().backward()
     optimizer.step(*step_sizes(1, 1.0))
     assert table.arrays["w"][0].tolist() == [5, 5]
     assert table.arrays["w"][1].norm().item() == pytest.approx(1)
