@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 # They bring values to the host, or have results whose shapes depend on values.
-READING = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__"}
+READING = {"item", "tolist", "cpu", "__bool__", "__int__", "__float__", "__index__"}
 READING |= {"nonzero", "unique", "unique_consecutive", "masked_select", "bincount"}
 
 
