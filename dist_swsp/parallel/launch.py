@@ -33,11 +33,14 @@ def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
 
 @contextmanager
 def joined_by_script() -> Iterator["Group"]:
-    """Join as `joined` does, for a script that goes on afterwards. An error, such as a lost rank, is an exception."""
+    """Join as `joined` does, for a script that goes on afterwards. An error, such as a lost rank, is an exception.
+
+    No exception can reach a rank that is blocked on its GPU, so that process is ended with a message.
+    """
     _discover_mpi()
     atexit.unregister(_limit_farewell)
     try:
-        with _connected(TIMEOUT, engine=True) as group:
+        with _connected(TIMEOUT, engine=True, script=True) as group:
             yield group
     except BaseException:
         if _launched():
@@ -50,28 +53,29 @@ def _launched() -> bool:
 
 
 @contextmanager
-def _connected(timeout: float, engine: bool) -> Iterator["Group"]:
-    """Yield the group while listening for signals, and turn the error of a lost rank into a plain message."""
+def _connected(timeout: float, engine: bool, script: bool = False) -> Iterator["Group"]:
+    """Yield the group while watching for signals and lost ranks, and turn their errors into plain messages."""
     interrupts = Interrupts()
     try:
         with interrupts.listening():
             follow_launcher()  # before the slow imports
             if engine or _launched():
-                from dist_swsp.parallel.engine import connect
+                from dist_swsp.parallel.engine import connect, watched
 
-                yield connect(timeout, interrupts)
+                group = connect(timeout, interrupts)
+                with watched(group, script):
+                    yield group
             else:
                 from dist_swsp.parallel.group import Group
 
                 yield Group(interrupts=interrupts)
     except RuntimeError as error:
-        if not _launched() or ("gloo" not in str(error).lower() and not type(error).__name__.startswith("Dist")):
-            raise
-        raise UserError(
-            f"Rank {os.environ['RANK']} on {socket.gethostname()} lost another rank: it died, or did not answer "
-            f"within --timeout {timeout:g} seconds. --resume continues from the last checkpoint. "
-            f"({str(error).splitlines()[0][-200:]})"
-        ) from None
+        if _launched():
+            from dist_swsp.parallel.watchdog import explain
+
+            if message := explain(error, timeout):
+                raise UserError(message) from None
+        raise
 
 
 def _limit_farewell() -> None:

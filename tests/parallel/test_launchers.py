@@ -10,8 +10,12 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
+import torch
 from helpers import ROOT, SMALL, free_port, launch, launcher, metrics, swsp
+from torch.distributed import DistBackendError, DistError
 
+from dist_swsp.parallel import engine
+from dist_swsp.parallel.watchdog import explain
 from dist_swsp.runs import checkpoint
 from dist_swsp.runs.run import Run
 from dist_swsp.training.plan import plan
@@ -98,6 +102,71 @@ def test_long_work_is_not_a_stall_but_work_without_progress_is(tmp_path):
     assert done.returncode
     assert done.stdout.count("survived") == 2
     assert "Rank 0 stalled" in done.stderr
+
+
+BLOCKED = """
+import os, signal, sys, time
+import torch
+from dist_swsp.parallel import launch
+
+def work(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)
+
+fault, launch.TIMEOUT = sys.argv[1], 2
+if fault == "script":
+    with launch.joined_by_script() as group:
+        assert torch.get_num_threads() == max(1, sys.modules["dist_swsp.parallel.engine"].THREADS // 2)
+        work(3)
+        group.once(lambda: time.sleep(3), patient=True)
+        exec("time.sleep(3)", {"__name__": "numba.core.compiler", "time": time})
+    time.sleep(3)
+    print("survived", flush=True)
+with launch.joined_by_script() if fault == "script" else launch.joined(2) as group:
+    group.check()
+    if group.rank == 1 and fault.startswith("SIG"):
+        os.kill(os.getpid(), getattr(signal, fault))
+    if group.rank == 1 and fault == "spinning":
+        work(999)
+    time.sleep(999)  # like a read from a GPU whose collective never ends
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("SIGKILL", "lost another"), ("SIGSTOP", "lost another"), ("spinning", "job stalled"), ("script", "job stalled")],
+)
+def test_a_rank_that_no_timeout_can_wake_is_ended_but_healthy_work_is_not(fault, message):
+    env = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    env.pop("OMP_NUM_THREADS", None)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    ranks = [subprocess.Popen([sys.executable, "-c", BLOCKED, fault], env=env | {"RANK": r}, **options) for r in "01"]
+    try:
+        for process in ranks[: 1 if fault.startswith("SIG") else 2]:
+            printed, errors = process.communicate(timeout=90)
+            assert process.returncode == 1
+            assert message in errors
+            assert ("survived" in printed) == (fault == "script")
+    finally:
+        for process in ranks:
+            process.kill()
+            process.communicate()
+
+
+def test_an_error_of_nccl_is_not_taken_for_a_lost_rank(monkeypatch):
+    monkeypatch.setenv("RANK", "3")
+    message = explain(DistBackendError("NCCL error in: NCCLUtils.cpp:77\nLast error:\nDuplicate GPU detected"), 5)
+    assert "Duplicate GPU" in message
+    assert "lost" not in message
+    assert "lost another rank" in explain(DistError("rank 1 has gone"), 5)
+    assert explain(RuntimeError("CUDA out of memory"), 5) is None
+
+
+def test_the_free_memory_of_a_gpu_includes_what_torch_has_cached(monkeypatch):
+    for name, value in {"mem_get_info": (30, 80), "memory_reserved": 12, "memory_allocated": 5}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
+    assert engine.available_memory(torch.device("cuda:0")) == 37
 
 
 def test_mpirun_continues_a_one_process_run_as_if_unbroken(tmp_path):
