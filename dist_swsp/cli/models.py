@@ -23,8 +23,9 @@ Names = tuple[str, ...]
 @click.option("--deepspeed_config", type=PATH, help="The engine's settings. Default: the shipped ds.json.")
 @click.option("--resume", is_flag=True, help="Start, continue or finish the run in --out.")
 @click.option("--warm-start", metavar="RUN", help="Start from this run's model and settings, matching rows by name.")
-@click.option("--dry-run", is_flag=True, help="Print each rank's tables, memory and traffic, and do not train.")
+@click.option("--dry-run", is_flag=True, help="Print each rank's memory and traffic, estimate a step's time, and stop.")
 @click.option("--ranks", type=click.IntRange(1, 4096), help="The ranks that --dry-run plans for. Default: this job's.")
+@click.option("--link-speed", type=click.FloatRange(min=0.001), help="The GB/s between GPUs that --dry-run assumes.")
 @options.launcher
 def train(
     data: str | None,
@@ -35,6 +36,7 @@ def train(
     warm_start: str | None,
     dry_run: bool,
     ranks: int | None,
+    link_speed: float | None,
     timeout: float,
     overrides: tuple[str, ...],
 ) -> None:
@@ -43,9 +45,11 @@ def train(
         raise click.UsageError("--resume needs --out, the run to continue.")
     if ranks and not dry_run:
         raise click.UsageError("--ranks goes with --dry-run. To train on several, use a launcher: see docs/scaling.md.")
+    if link_speed and not dry_run:
+        raise click.UsageError("--link-speed goes with --dry-run.")
     with joined(timeout, engine=not dry_run) as group:
         from dist_swsp.config.recipes import load_engine_settings
-        from dist_swsp.training import plan
+        from dist_swsp.training import estimate, plan
         from dist_swsp.training.request import Request
 
         earlier = () if warm_start is None else (("train.warm_start", warm_start),)
@@ -54,6 +58,7 @@ def train(
             settings, dataset = group.once(lambda: request.resolve(ranks or group.size), patient=True)
             request.warn_of_unused(settings, dataset)
             lines = [plan.describe(settings, plan.plan(settings, dataset, ranks or group.size))]
+            lines += ["", estimate.describe(settings, dataset, ranks or group.size, link_speed)]
         else:
             from dist_swsp.training import job
 

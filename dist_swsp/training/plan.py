@@ -1,5 +1,6 @@
 """Estimates what each rank will hold and send, before anything is allocated. It assumes that routing is even."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from dist_swsp.data.sampling import count_negatives
 from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
-from dist_swsp.parallel.room import SLACK
+from dist_swsp.parallel.room import grown
 from dist_swsp.parallel.table import Table
 from dist_swsp.tasks.problem import Problem
 from dist_swsp.tasks.registry import problem_for
@@ -68,8 +69,10 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
     scored = local * k / model.n  # in each space
 
     def fetched(table: Table, rows: float) -> float:
-        """Count the numbers in some distinct rows of a table, with their padding."""
-        return SLACK * min(rows, table.rows) * table.width
+        """Count the numbers that travel for some rows drawn evenly from a table: each row once, with padding."""
+        mean = -table.rows * math.expm1(-rows / max(table.rows, 1)) / ranks  # distinct rows from one owner
+        fullest = math.ceil(mean + math.sqrt(mean))  # it sets the capacity of all messages
+        return ranks * min(grown(0, fullest), table.slots) * table.width
 
     numbers = fetched(trunk.table, 2 * local + negatives + min(relations, local) * trunk.gated)
     score_copies = SCORE_COPIES if model.router.by_pair else 2
