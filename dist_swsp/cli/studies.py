@@ -49,6 +49,8 @@ def sweep(values: str, **study: Any) -> None:
     """Train once for each of VALUES, such as 4,8,16, of the number of spaces, of K or of the ranks on this host.
 
     It writes sweep.csv and sweep.png. Repeating the command continues it.
+
+    A sweep of the ranks first checks that their losses equal those of one rank, and fails if they do not.
     """
     if not all(value.isdecimal() and int(value) for value in values.split(",")):
         raise click.UsageError(f"VALUES are positive numbers such as 4,8,16, not {values!r}.")
