@@ -87,8 +87,7 @@ def serving(run, model, history):
 
     @torch.no_grad()
     def ours():
-        _, ranker = run.problem().ranker(model, users)
-        return ranker.best(10, partial(history.mask, users, model.group.device))
+        return run.problem().ranker(model, users).best(10, partial(history.mask, users, model.group.device))
 
     systems = {
         "Ours, ms": ours,

@@ -72,12 +72,18 @@ def _keep_best_into(scores: Array, start: int, hidden: Array, rows: Array, top: 
 def keep_best(
     scores_BC: Tensor, start: int, hidden_UC: Tensor, rows_B: Tensor, top_BK: Tensor, ids_BK: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Merge a block of candidates, whose first id is `start`, into the K best scores and ids so far."""
+    """Merge a block of candidates, whose first id is `start`, into the K best scores and ids so far.
+
+    Of candidates that tie, the earlier one comes first.
+    """
     k = top_BK.shape[1]
     if has_kernels(scores_BC) and k <= INSERTED:
         top_BK, ids_BK = (best.clone(memory_format=torch.contiguous_format) for best in (top_BK, ids_BK))
         _keep_best_into(*map(array, (scores_BC, start, hidden_UC, rows_B, top_BK, ids_BK)))
         return top_BK, ids_BK
-    scores_BC = scores_BC.masked_fill(hidden_UC.index_select(0, rows_B), -torch.inf)
-    top_BK, place = torch.cat([top_BK, scores_BC], dim=1).topk(k)
+    both = torch.cat([top_BK, scores_BC.masked_fill(hidden_UC.index_select(0, rows_B), -torch.inf)], dim=1)
+    top, place = both.topk(k + 1)
+    tied = (top.diff() == 0).any(1).nonzero()[:, 0]  # topk breaks ties in any way, so these rows need a sort
+    place[tied] = both[tied].argsort(descending=True, stable=True)[:, : k + 1]
+    top_BK, place = top[:, :k], place[:, :k]
     return top_BK, torch.where(place < k, ids_BK.gather(1, place.clamp_max(k - 1)), start + place - k)

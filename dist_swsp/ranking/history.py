@@ -59,10 +59,10 @@ class History:
         _mark_lacking(self.starts, self.items, users, items, np.zeros((lanes(), self.n_items), np.bool_), found)
         return found
 
-    def mask(self, users: Array, device: torch.device, start: int, stop: int) -> Picked:
-        """Return a mask [users, stop - start] of the items in this range that the users have."""
-        found = np.zeros((len(users), stop - start), np.bool_)
-        _mark_range(self.starts, self.items, users, start, found)
+    def mask(self, users: Array, device: torch.device, items: range) -> Picked:
+        """Return a mask [users, items] that is True where the user has the item."""
+        found = np.zeros((len(users), len(items)), np.bool_)
+        _mark_range(self.starts, self.items, users, items.start, items.step, found)
         return Picked(to_device(found, device), torch.arange(len(users), device=device))
 
 
@@ -97,8 +97,9 @@ def _mark_lacking(starts: Array, items: Array, users: Array, asked: Array, marks
 
 
 @kernel
-def _mark_range(starts: Array, items: Array, users: Array, start: int, out: Array) -> None:
+def _mark_range(starts: Array, items: Array, users: Array, start: int, step: int, out: Array) -> None:
     for i, user in enumerate(users):
         known = items[starts[user] : starts[user + 1]]
-        for item in known[np.searchsorted(known, start) : np.searchsorted(known, start + out.shape[1])]:
-            out[i, item - start] = True
+        for item in known[np.searchsorted(known, start) : np.searchsorted(known, start + step * out.shape[1])]:
+            if (item - start) % step == 0:
+                out[i, (item - start) // step] = True

@@ -74,21 +74,19 @@ def answer(
 ) -> Iterator[Answer]:
     """Yield the `k` best candidates of each query, in order.
 
-    All ranks must call it together. They share out the queries, and all get all the answers.
+    All ranks must call it together. They share out the candidates, and all get all the answers.
     """
     group = model.group
-    size = max(min(CHUNK * group.size, RESULTS // min(k, len(pool))), 1)
+    size = max(min(CHUNK, RESULTS // min(k, len(pool))), 1)
     for start in range(0, len(posed.asked), size):
         chunk = np.arange(start, min(start + size, len(posed.asked)))
         index, ready = to_device(chunk, group.device), pool.ready() if len(chunk) <= FEW else ()
-        ranker = Ranker.dealt(model, posed.bags.take(index), posed.relations[index], pool.candidates, ready=ready)
-        include = include_known or pool.are_documents
-        best = ranker.best(k, posed.hidden(chunk[group.rank :: group.size].copy(), include, pool.among))
-        shares: list[list[np.ndarray]] = group.each(partial(list, [rows.cpu().numpy() for rows in best]))
-        distinct = np.unique(np.concatenate([found for _, found in shares]))
+        ranker = Ranker(model, posed.bags.take(index), posed.relations[index], pool.candidates, ready=ready)
+        hidden = posed.hidden(chunk, include_known or pool.are_documents, pool.among)
+        scores, ids = (rows.cpu().numpy() for rows in ranker.best(k, hidden))
+        distinct = np.unique(ids)
         about = dict(zip(distinct.tolist(), pool.describe(distinct), strict=True))
-        for number, query in enumerate(chunk.tolist()):
-            top, found = (rows[number // group.size] for rows in shares[number % group.size])
+        for number, (query, top, found) in enumerate(zip(chunk.tolist(), scores, ids, strict=True)):
             found = found[(top > -np.inf) & ~posed.untrained[query]]
             results: list[Any] = [about[i] | {"score": s} for i, s in zip(found.tolist(), top.tolist(), strict=False)]
             if explain and results:

@@ -1,7 +1,10 @@
-"""Scores queries against all candidates, a tile at a time, and keeps only counts or the best few."""
+"""Scores queries against all candidates, a tile at a time, and keeps only counts or the best few.
+
+Every rank has all the queries, and candidate i belongs to rank i % ranks. That is where the rows of feature i live, so
+they never travel. The ranks then add up their counts, or merge their best candidates.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,18 +17,17 @@ from dist_swsp.ops.counting import count_ahead, keep_best
 
 QUERIES = 512  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
-MAX_CANDIDATES = 2048  # between ranks, a block is held several times over in each of its spaces
+MAX_CANDIDATES = 2048  # between ranks, a block of bags is held several times over in each of its spaces
 READY = 2**14  # candidates in a block that is kept ready for a few queries
 GPU_SCALE = 4  # a GPU's tiles are this many times as long and as wide, or launches would take all its time
 
-Hidden = Callable[[int, int], Picked]  # (start, stop) -> [queries, stop - start]: the candidates to leave out
+Hidden = Callable[[range], Picked]  # given some candidates, a mask [queries, candidates] of those to leave out
 
 
 class Ranker:
-    """Ranks candidates for this rank's queries. All ranks must make it, and call each method, together.
+    """Ranks candidates for some queries. `candidates` is a number of leading features, or some bags.
 
-    `candidates` is a number of leading features, or some bags. All ranks must pass the same `most`, which is an upper
-    bound on any rank's number of queries.
+    All ranks must make it, and call each method, together and with the same arguments. All get the same results.
     """
 
     def __init__(
@@ -34,44 +36,40 @@ class Ranker:
         queries: Bags,
         relations: Tensor,
         candidates: int | Bags,
-        most: int,
         tile: int = 0,
         ready: Sequence[Candidates] = (),
     ) -> None:
         """Encode the queries. `tile` overrides the number in a tile, and `ready` is the result of `made_ready`."""
-        self.model, self.device, self.ready = model, relations.device, ready
+        self.model, self.group, self.device, self.ready = model, model.group, relations.device, ready
+        self.size, self.local = len(relations), isinstance(candidates, int)
         self.candidates = candidates if isinstance(candidates, int) else len(candidates)
         self.bags: Callable[[Tensor], Bags] = Bags if isinstance(candidates, int) else candidates.take
+        self.largest_share = -(-self.candidates // self.group.size)
         scale = 1 if relations.is_cpu else GPU_SCALE
-        self.block = READY if ready else scale * min(CANDIDATES * max(QUERIES // most, 1), MAX_CANDIDATES)
-        count, order = -(-most // (tile or scale * QUERIES)), torch.arange(len(relations), device=self.device)
+        self.block = READY if ready else scale * min(CANDIDATES * max(QUERIES // self.size, 1), MAX_CANDIDATES)
+        count, order = -(-self.size // (tile or scale * QUERIES)), torch.arange(self.size, device=self.device)
         if count > 1:  # a tile of few relations and few spaces has little work per candidate, and large products
-            pieces = order.tensor_split(-(-most // (scale * QUERIES)))
-            spaces = torch.cat([model.route(queries.take(some), relations[some]).spaces_BK for some in pieces])
-            order = ((relations * model.n + spaces.amin(1)) * model.n + spaces.amax(1)).argsort(stable=True)
+            order = self._sort_keys(queries, relations, scale * QUERIES).argsort(stable=True)
         self.tiles = order.tensor_split(count)
         self.encoded = [model.encode(queries.take(tile), relations[tile]) for tile in self.tiles]
-        self.size = len(relations)
-
-    @classmethod
-    def dealt(
-        cls, model: SwitchSpaces, queries: Bags, relations: Tensor, candidates: int | Bags, **options: Any
-    ) -> "Ranker":
-        """Make a ranker for this rank's share of queries that all ranks have. They are dealt out in turn."""
-        group = model.group
-        share = torch.arange(len(queries), device=group.device)[group.rank :: group.size]
-        return cls(model, queries.take(share), relations[share], candidates, -(-len(queries) // group.size), **options)
 
     def scores(self, targets: Bags, sizes: Tensor | None = None) -> Tensor:
-        """Score each query against its target. With `sizes`, query i has sizes[i] targets, which lie end to end."""
+        """Score each query against its target. With `sizes`, query i has sizes[i] targets, which lie end to end.
+
+        A single feature is scored by the rank that holds it. Larger bags are dealt out in turn.
+        """
         score_A = torch.zeros(len(targets), dtype=torch.float32, device=self.device)
         sizes = torch.ones(self.size, dtype=torch.int64, device=self.device) if sizes is None else sizes
+        local = targets.offsets is None
         for (places, query), encoded in zip(self._by_tile(sizes), self.encoded, strict=True):
-            candidates = self.model.candidates(targets.take(places), [encoded])
+            if self.group.size > 1:
+                mine = (targets.ids[places] if local else places) % self.group.size == self.group.rank
+                places, query = places[mine], query[mine]
+            candidates = self.model.candidates(targets.take(places), [encoded], local)
             if len(places):
                 score_A[places] = self.model.compare(encoded, candidates).gather(0, query[None])[0]
         self._require_finite(score_A.sum())
-        return score_A
+        return self.group.sum(score_A)
 
     def ranks(self, answers: Tensor, hidden: Hidden | None = None, own: Tensor | None = None) -> Tensor:
         """Return each answer's rank, from 1, among the candidates that are not hidden. Ties get their mean rank.
@@ -84,24 +82,37 @@ class Ranker:
     def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
         """Return ranks as `ranks` does, where query i has sizes[i] answers, which compete with one another too."""
         score_A, by_tile = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._by_tile(sizes)
+        column_A = self._columns(answers)
         for tile, start, scores, _ in self._scores(self._hide_nothing):
             places, query = by_tile[tile]
-            column = answers[places] - start
+            column = column_A[places] - start
             found = scores[query, column.clamp(0, scores.shape[1] - 1)]
             score_A[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, score_A[places])
-        return self._count(sizes, answers, score_A, hidden)
+        return self._count(sizes, answers, self.group.sum(score_A), hidden)
 
     def best(self, k: int, hidden: Hidden | None) -> tuple[Tensor, Tensor]:
-        """Return each query's `k` best scores and their candidates. If there are too few, the rest score -inf."""
-        k, total = min(k, self.candidates), torch.zeros((), dtype=torch.float32, device=self.device)
-        scores = torch.full((self.size, k), -torch.inf, dtype=torch.float32, device=self.device)
-        ids = torch.zeros(self.size, k, dtype=torch.int64, device=self.device)
+        """Return each query's `k` best scores and their candidates. If there are too few, the rest score -inf.
+
+        Of candidates that tie, the one with the lower id comes first.
+        """
+        shape, total = (self.size, min(k, self.largest_share)), torch.zeros((), dtype=torch.float32, device=self.device)
+        scores = torch.full(shape, -torch.inf, dtype=torch.float32, device=self.device)
+        columns = torch.zeros(shape, dtype=torch.int64, device=self.device)
         for tile, start, new, mask in self._scores(hidden or self._hide_nothing):
-            queries = self.tiles[tile]
+            some = self.tiles[tile]
             total += new.sum() * 0
-            scores[queries], ids[queries] = keep_best(new, start, mask.rows, mask.index, scores[queries], ids[queries])
+            scores[some], columns[some] = keep_best(new, start, mask.rows, mask.index, scores[some], columns[some])
         self._require_finite(total)
-        return scores, ids
+        return (scores, columns) if self.group.size == 1 else self._merged(scores, columns, min(k, self.candidates))
+
+    def _sort_keys(self, queries: Bags, relations: Tensor, at_a_time: int) -> Tensor:
+        """Return keys that order the queries by relation and then by spaces. Each rank routes a share of them."""
+        group, n, keys = self.group, self.model.n, torch.zeros_like(relations)
+        share = torch.arange(self.size, device=self.device)[group.rank :: group.size].contiguous()
+        for some in share.tensor_split(-(-self.size // (at_a_time * group.size))):
+            spaces = self.model.route(queries.take(some), relations[some]).spaces_BK
+            keys[some] = (relations[some] * n + spaces.amin(1)) * n + spaces.amax(1)
+        return group.sum(keys)
 
     def _by_tile(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return, for each tile, the places of its queries' answers, and each answer's query within the tile."""
@@ -109,40 +120,55 @@ class Ranker:
         of_query = Bags.ragged(places, sizes, places)
         return [(of_query.take(tile).ids, torch.repeat_interleave(sizes[tile])) for tile in self.tiles]
 
+    def _columns(self, ids: Tensor) -> Tensor:
+        """Return each candidate's column, which is its place among this rank's candidates, or else -1."""
+        return torch.where(ids % self.group.size == self.group.rank, ids // self.group.size, -1)
+
     def _count(self, sizes: Tensor, answers: Tensor, score_A: Tensor, hidden: Hidden) -> Tensor:
-        ranks, by_tile = torch.ones(len(answers), dtype=torch.float64, device=self.device), self._by_tile(sizes)
+        ahead, by_tile = torch.zeros(len(answers), dtype=torch.float64, device=self.device), self._by_tile(sizes)
+        column_A = self._columns(answers)
         for tile, start, scores, mask in self._scores(hidden):
-            places, query = by_tile[tile]
-            ranks[places] += count_ahead(scores, query, score_A[places], answers[places] - start, mask.rows, mask.index)
-        self._require_finite(ranks.sum())
-        return ranks
+            some, query = by_tile[tile]
+            ahead[some] += count_ahead(scores, query, score_A[some], column_A[some] - start, mask.rows, mask.index)
+        self._require_finite(ahead.sum())
+        return 1 + self.group.sum(ahead)
+
+    def _merged(self, scores: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Return the `k` best scores of all ranks, and their candidates' ids."""
+        ids = (columns * self.group.size + self.group.rank).masked_fill(scores == -torch.inf, 0)
+        scores, ids = (self.group.gather(values).transpose(0, 1).flatten(1) for values in (scores, ids))
+        ids, by_id = ids.sort()
+        scores, by_score = scores.gather(1, by_id).sort(descending=True, stable=True)
+        return scores[:, :k], ids.gather(1, by_score[:, :k])
 
     def _scores(self, hidden: Hidden) -> Iterator[tuple[int, int, Tensor, Picked]]:
-        """Yield each tile's number, first candidate, scores and hidden candidates."""
-        starts, silent = range(0, self.candidates, self.block), bool(self.model.group.rank) or None
+        """Score this rank's candidates. Yield each tile's number, first column, scores and hidden candidates."""
+        starts, silent = range(0, self.largest_share, self.block), bool(self.group.rank) or None
         for start in starts if self.ready else tqdm(starts, "ranking", leave=False, delay=5, disable=silent):
-            self.model.group.check()
-            stop = min(start + self.block, self.candidates)
-            if self.ready:
-                candidates = self.ready[start // READY]
-            else:
-                bags = self.bags(torch.arange(start, stop, device=self.device))
-                candidates = self.model.candidates(bags, self.encoded)
-            mask = (hidden if self.size else self._hide_nothing)(start, stop)
-            for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
-                if len(queries):
+            self.group.check()
+            ids = range(self.group.rank, self.candidates, self.group.size)[start : start + self.block]
+            if not self.ready:  # a rank whose block is empty must still serve the others
+                candidates = self.model.candidates(self.bags(_as_tensor(ids, self.device)), self.encoded, self.local)
+            if ids:
+                candidates, mask = self.ready[start // READY] if self.ready else candidates, hidden(ids)
+                for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
                     yield tile, start, self.model.compare(encoded, candidates), Picked(mask.rows, mask.index[queries])
 
-    def _hide_nothing(self, start: int, stop: int) -> Picked:
-        row = torch.zeros(1, stop - start, dtype=torch.bool, device=self.device)
+    def _hide_nothing(self, candidates: range) -> Picked:
+        row = torch.zeros(1, len(candidates), dtype=torch.bool, device=self.device)
         return Picked(row, torch.zeros(self.size, dtype=torch.int64, device=self.device))
 
     def _require_finite(self, total: Tensor) -> None:
         gates = torch.stack([encoded.routing.logits_BN.sum() for encoded in self.encoded]).sum()
-        if not self.model.group.sum(total + gates).isfinite():
+        if not self.group.sum(total + gates).isfinite():
             raise UserError("The model gives NaN or infinite scores, so nothing can be ranked.")
 
 
 def made_ready(model: SwitchSpaces, candidates: int) -> list[Candidates]:
-    """Gather the leading features in all spaces, for reuse. That takes far longer than scoring a few queries."""
-    return [model.candidates(Bags(ids)) for ids in torch.arange(candidates, device=model.group.device).split(READY)]
+    """Gather this rank's leading features in all spaces, for reuse. That takes far longer than a few queries do."""
+    held = _as_tensor(range(model.group.rank, candidates, model.group.size), model.group.device)
+    return [model.candidates(Bags(ids), local=True) for ids in held.split(READY)]
+
+
+def _as_tensor(ids: range, device: torch.device) -> Tensor:
+    return ids.start + ids.step * torch.arange(len(ids), device=device)

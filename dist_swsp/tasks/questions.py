@@ -240,7 +240,7 @@ class Questions(ABC):
         for posed in self.pose([self.query(dict(zip(self.roles[:-1], record, strict=False))) for record in records]):
             rows = slice(done, done := done + len(posed.asked))
             targets = self.targets(posed, names := [as_name(record[-1]) for record in records[rows]])
-            ranker = Ranker(self.model, posed.bags, posed.relations, 0, len(posed.asked), SCORE_BLOCK)
+            ranker = Ranker(self.model, posed.bags, posed.relations, 0, SCORE_BLOCK)
             found = ranker.scores(targets.bags).cpu().numpy()
             scores[rows] = np.where(posed.untrained | targets.untrained, np.nan, found)
             for query, name, missing in zip(posed.asked, names, targets.unknown.tolist(), strict=True):

@@ -66,12 +66,11 @@ class SpellingProblem(Problem):
 
     @torch.no_grad()
     def evaluate(self, model, split, samples=None, known=SPLITS):
-        group = model.group
+        device = model.group.device
         typos, words = np.concatenate(list(Records(self.dataset.ranked(split)).blocks()))[:samples].T
-        queries, relations = self.dataset.queries(self.dataset.names("typos", typos), group.device)
-        ranker = Ranker.dealt(model, queries, relations, self.candidates)  # it takes this rank's share of the queries
-        ranks = ranker.ranks(to_device(words[group.rank :: group.size].copy(), group.device))
-        return Metrics(rank_metrics(group.sum(rank_sums(ranks, HITS)).tolist(), HITS))
+        queries, relations = self.dataset.queries(self.dataset.names("typos", typos), device)
+        ranks = Ranker(model, queries, relations, self.candidates).ranks(to_device(words.copy(), device))
+        return Metrics(rank_metrics(rank_sums(ranks, HITS).tolist(), HITS))
 
 
 class SpellingQuestions(Questions):

@@ -19,8 +19,8 @@ from dist_swsp.tasks.graph import supplied
 from dist_swsp.tasks.graph.dataset import DIRECTIONS
 from dist_swsp.tasks.graph.triples import CandidateFilter, Graph, orient
 
-CHUNK = 8192  # triples that one rank ranks in one pass over the candidates
-SUPPLIED_TILE = 8192  # supplied negatives that are scored at a time
+CHUNK = 8192  # triples that are ranked in one pass over the candidates
+SUPPLIED_TILE = 8192  # supplied negatives that one rank scores at a time
 HITS = (1, 3, 10)
 
 Ranked = Iterator[tuple[Tensor, Tensor]]  # directed relations, and ranks
@@ -41,17 +41,16 @@ def evaluate(
     The seed chooses the sample. Other answers in the `known` splits are hidden. The `relations` replace those that the
     data was prepared for.
     """
-    dataset, group = graph.dataset, model.group
+    dataset = graph.dataset
     names = relations or dataset.settings.relations
     chosen = np.isin(np.arange(dataset.relations), dataset.ids("relations", names or []), invert=not names)
     if split in dataset.facts.supplied:
         ranked = _among_supplied(model, graph, split, chosen, samples)
     else:
-        ranked = _among_all(model, graph, _chunks(graph, split, chosen, CHUNK * group.size, samples, seed), known)
-    totals = torch.zeros(dataset.relations, 3 + len(HITS), dtype=torch.float64, device=group.device)
+        ranked = _among_all(model, graph, _chunks(graph, split, chosen, CHUNK, samples, seed), known)
+    totals = torch.zeros(dataset.relations, 3 + len(HITS), dtype=torch.float64, device="cpu")  # a GPU adds in any order
     for directed, ranks in ranked:
-        totals.index_add_(0, directed // DIRECTIONS, rank_terms(ranks, HITS).T)
-    totals = group.sum(totals).cpu()
+        totals.index_add_(0, directed.cpu() // DIRECTIONS, rank_terms(ranks.cpu(), HITS).T)
     if not (present := totals[:, 0].nonzero()[:, 0].tolist()):
         raise UserError(f"The {split} split has no triple to rank{' with those relations' * bool(names)}.")
     by_relation = (rank_metrics(row, HITS) for row in totals[present].tolist())
@@ -66,10 +65,9 @@ def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], 
     """
     group, count = model.group, graph.dataset.entities
     for triples in chunks:
-        mine = triples[group.rank :: group.size].repeat(DIRECTIONS, axis=0)
-        oriented = orient(mine, np.arange(len(mine)) % DIRECTIONS)
+        oriented = orient(triples.repeat(DIRECTIONS, axis=0), np.arange(DIRECTIONS * len(triples)) % DIRECTIONS)
         entities, relations, answers = to_device(oriented, group.device)
-        ranker = Ranker(model, Bags(entities), relations, count, DIRECTIONS * -(-len(triples) // group.size))
+        ranker = Ranker(model, Bags(entities), relations, count)
         ranks = ranker.ranks(answers, CandidateFilter(graph, entities, relations, known).mask)
         if graph.types:
             ranks.masked_fill_(to_device(~graph.types.fit(*oriented[1:]), group.device), count)
@@ -86,16 +84,15 @@ def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.nd
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
         if not len(rows := np.flatnonzero(chosen[triples[:, 1]] & (lengths > 0))):
             continue
-        mine = rows[group.rank :: group.size]
-        oriented, sizes = orient(triples[mine], np.full(len(mine), direction)), lengths[mine]
-        listed = np.insert(lists.take(mine).flatten().to_numpy().astype(np.int64), sizes.cumsum() - sizes, oriented[2])
+        oriented, sizes = orient(triples[rows], np.full(len(rows), direction)), lengths[rows]
+        listed = np.insert(lists.take(rows).flatten().to_numpy().astype(np.int64), sizes.cumsum() - sizes, oriented[2])
         (entities, relations, _), sizes_B = to_device(oriented, group.device), to_device(sizes + 1, group.device)
-        tile = min(max(SUPPLIED_TILE // int(lengths.max()), 1), 64)
-        ranker = Ranker(model, Bags(entities), relations, 0, -(-len(rows) // group.size), tile)
+        tile = min(max(SUPPLIED_TILE * group.size // int(lengths.max()), 1), 64)
+        ranker = Ranker(model, Bags(entities), relations, 0, tile)
         scores = ranker.scores(Bags(to_device(listed, group.device)), sizes_B)
         query = torch.repeat_interleave(sizes_B)
         leads = ((scores - scores[sizes_B.cumsum(0) - sizes_B][query]).sign().double() + 1) / 2  # the answer's is 1/2
-        yield relations, leads.new_full([len(mine)], 0.5).index_add_(0, query, leads)
+        yield relations, leads.new_full([len(rows)], 0.5).index_add_(0, query, leads)
         if samples and (done := done + len(rows)) >= samples:
             return
 

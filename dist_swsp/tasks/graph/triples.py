@@ -78,9 +78,9 @@ class Types:
 class CandidateFilter:
     """Masks the candidates that some queries are not ranked against: known answers, and entities of a wrong type.
 
-    Candidates are ranked in rising order. If the known answers do not fit in memory, it holds those with the lowest ids
-    and scans the splits again later. If the candidates are `among` some sorted entities, they are numbered by their
-    places there.
+    A rank asks about its own candidates in rising order, and only the known answers among those are held. If they do
+    not fit in memory, it holds those with the lowest ids and scans the splits again later. If the candidates are
+    `among` some sorted entities, they are numbered by their places there.
     """
 
     def __init__(
@@ -91,23 +91,24 @@ class CandidateFilter:
         keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
         self.wanted, self.held = keys.cpu().numpy(), range(0)
 
-    def mask(self, start: int, stop: int) -> Picked:
-        """Return a mask [queries, stop - start] that is true for the candidates to leave out."""
-        if start < self.held.start or stop > self.held.stop:
-            self._scan(start, stop)
+    def mask(self, candidates: range) -> Picked:
+        """Return a mask [queries, candidates] that is true for the candidates to leave out."""
+        start, stop, step = candidates.start, candidates[-1] + 1, candidates.step
+        if start not in self.held or stop > self.held.stop or step != self.held.step:
+            self._scan(start, stop, step)
         answers, keys = to_device(self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))], self.device)
         if self.graph.types:
-            entities = np.arange(start, stop) if self.among is None else self.among[start:stop]
+            entities = np.arange(start, stop, step) if self.among is None else self.among[start:stop:step]
             hidden = to_device(~self.graph.types.table(self.wanted % self.n_relations, entities), self.device)
         else:
-            hidden = torch.zeros(len(self.wanted), stop - start, dtype=torch.bool, device=self.device)
-        hidden[keys, answers - start] = True
+            hidden = torch.zeros(len(self.wanted), len(candidates), dtype=torch.bool, device=self.device)
+        hidden[keys, (answers - start) // step] = True
         return Picked(hidden, self.key_of_query)
 
-    def _scan(self, start: int, at_least: int) -> None:
-        """Load the known answers from the id `start` up to `at_least`, and as many further ones as fit."""
+    def _scan(self, start: int, at_least: int, step: int) -> None:
+        """Load the known answers at every `step`th id from `start` up to `at_least`, and as many more as fit."""
         stop, found, count = self.dataset.entities, [np.empty((2, 0), np.int64)], 0
-        for pairs in self._matches():
+        for pairs in self._matches(start, step):
             found.append(pairs[:, (pairs[0] >= start) & (pairs[0] < stop)])
             count += found[-1].shape[1]
             if count > KNOWN and stop > at_least:
@@ -116,10 +117,13 @@ class CandidateFilter:
                 found = [pairs[:, pairs[0] < stop]]
                 count = found[0].shape[1]
         pairs = np.concatenate(found, axis=1)
-        self.pairs, self.held = pairs.take(pairs[0].argsort(), axis=1), range(start, stop)
+        self.pairs, self.held = pairs.take(pairs[0].argsort(), axis=1), range(start, stop, step)
 
-    def _matches(self) -> Iterator[np.ndarray]:
-        """Yield blocks [2, matches] of a known answer and the index of its query in `wanted`."""
+    def _matches(self, start: int, step: int) -> Iterator[np.ndarray]:
+        """Yield blocks [2, matches] of a known answer and the index of its query in `wanted`.
+
+        Only answers that are a multiple of `step` away from `start` are looked up.
+        """
         asked = np.zeros(self.dataset.entities, bool)
         asked[self.wanted // self.n_relations] = True
         for triples in self.graph.blocks(self.splits):
@@ -127,8 +131,11 @@ class CandidateFilter:
                 near = triples.compress(asked.take(triples[:, column]), axis=0)
                 entity, relation, answer = orient(near, np.full(len(near), direction))
                 key = entity * self.n_relations + relation
-                index = np.searchsorted(self.wanted, key).clip(max=len(self.wanted) - 1)
-                found = self.wanted[index] == key
                 if self.among is not None:
-                    found, answer = found & np.isin(answer, self.among), self.among.searchsorted(answer)
-                yield np.stack([answer, index])[:, found]
+                    listed = np.isin(answer, self.among)
+                    key, answer = key[listed], self.among.searchsorted(answer[listed])
+                if step > 1:
+                    mine = np.flatnonzero(answer % step == start % step)
+                    key, answer = key[mine], answer[mine]
+                index = np.searchsorted(self.wanted, key).clip(max=len(self.wanted) - 1)
+                yield np.stack([answer, index])[:, self.wanted[index] == key]

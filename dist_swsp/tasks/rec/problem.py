@@ -22,7 +22,7 @@ from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.users import history_of, queries_for, sample_others, weighted_bags
 
-CHUNK = 8192  # users that one rank ranks in one pass over the items
+CHUNK = 8192  # users that are ranked in one pass over the items
 METRICS = "map", "p@5", "p@10", "r@5", "r@10", "ndcg@10"
 
 
@@ -69,16 +69,16 @@ class Recommendations(Problem):
         dataset, earlier = self.dataset, tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
         unranked, wanted = dataset.unranked(split), history_of(dataset, (), dataset.ranked(split))
         hidden = self.trained if earlier == self.splits and not unranked else history_of(dataset, earlier, unranked)
-        group = model.group
+        device = model.group.device
 
         def sums_for(users: np.ndarray) -> Tensor:
-            totals = torch.zeros(len(METRICS), dtype=torch.float64, device=group.device)
-            for start in range(0, len(users), CHUNK * group.size):
-                mine, ranker = self.ranker(model, users[start : start + CHUNK * group.size])
-                sizes, answers = (to_device(values, group.device) for values in (wanted.sizes(mine), wanted.of(mine)))
-                ranks = ranker.ranks_of_several(sizes, answers, partial(hidden.mask, mine, group.device))
+            totals = torch.zeros(len(METRICS), dtype=torch.float64, device=device)
+            for start in range(0, len(users), CHUNK):
+                some = users[start : start + CHUNK]
+                sizes, answers = to_device(wanted.sizes(some), device), to_device(wanted.of(some), device)
+                ranks = self.ranker(model, some).ranks_of_several(sizes, answers, partial(hidden.mask, some, device))
                 totals += metric_sums(ranks, sizes)
-            return group.sum(totals)
+            return totals
 
         users = np.flatnonzero(np.diff(wanted.starts))
         if samples and samples < len(users):
@@ -90,12 +90,10 @@ class Recommendations(Problem):
         overall = _means(torch.stack(list(sums.values())).sum(0), len(users))
         return Metrics(overall) if has_history.all() else Metrics(overall, by_history=by_history)
 
-    def ranker(self, model: SwitchSpaces, users: np.ndarray) -> tuple[np.ndarray, Ranker]:
-        """Return this rank's share of some users, and a ranker that scores them against all items."""
-        group, mine = model.group, np.ascontiguousarray(users[model.group.rank :: model.group.size])
-        queries = queries_for(mine, self.trained, self.settings, group.device)
-        relations = torch.zeros(len(mine), dtype=torch.int64, device=group.device)
-        return mine, Ranker(model, queries, relations, self.candidates, -(-len(users) // group.size))
+    def ranker(self, model: SwitchSpaces, users: np.ndarray) -> Ranker:
+        """Return a ranker that scores some users against all items."""
+        queries = queries_for(users, self.trained, self.settings, model.group.device)
+        return Ranker(model, queries, queries.ids.new_zeros(len(users)), self.candidates)
 
     def protocol(self, split: str) -> dict[str, Any]:
         return {"candidates": "all items", "hidden": list(SPLITS[: SPLITS.index(split)])}

@@ -98,16 +98,16 @@ class UserQuestions(Questions):
 
     def _posed(self, asked: Sequence[Any], users: np.ndarray, known: History, hidden: History) -> Iterator[Posed]:
         """Pose the queries a chunk at a time, since bags are large."""
-        settings, device, size = self.settings, self.group.device, CHUNK * self.group.size
-        for start in range(0, len(users), size):
-            chunk = users[start : start + size]
+        settings, device = self.settings, self.group.device
+        for start in range(0, len(users), CHUNK):
+            chunk = users[start : start + CHUNK]
             bags = queries_for(chunk, known, settings, device, self.trained["items"])
             untrained = (
                 chunk >= self.trained["users"] if bags.offsets is None else (bags.offsets.diff() == 0).cpu().numpy()
             )
-            untrained |= np.array(["unknown" in query for query in asked[start : start + size]])
+            untrained |= np.array(["unknown" in query for query in asked[start : start + CHUNK]])
             relations = to_device(0 * chunk, device)
-            yield Posed(asked[start : start + size], bags, relations, untrained, hiding(hidden, chunk, device))
+            yield Posed(asked[start : start + CHUNK], bags, relations, untrained, hiding(hidden, chunk, device))
 
 
 def _is_item_list(query: Any) -> bool:

@@ -52,8 +52,8 @@ class TextModel:
         return side.bags(self.spaces.settings, self.spaces.group.device, as_query * shift)
 
     def ranker(self, queries: Bags, candidates: int | Bags) -> Ranker:
-        """Return a ranker for this rank's share of the queries."""
-        return Ranker.dealt(self.spaces, queries, queries.ids.new_zeros(len(queries)), candidates)
+        """Return a ranker that scores the queries against the candidates."""
+        return Ranker(self.spaces, queries, queries.ids.new_zeros(len(queries)), candidates)
 
     def documents(self, blocks: Asked) -> Documents:
         """Encode lines as candidates, and warn about those in which the model knows nothing."""

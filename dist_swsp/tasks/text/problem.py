@@ -1,7 +1,7 @@
 """Defines the batches and the metrics of the text task."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -96,22 +96,22 @@ class Texts(Problem):
         for numbers in np.array_split(np.arange(lines), -(-lines // CHUNK)):
             examples = Examples.of(records.body(numbers[:, None]))
             queries, targets = pairs.draw(examples, dataset.settings, KeyedRandom(keyed.key(seed, "held out"), numbers))
-            mine, trained = np.arange(group.rank, len(numbers), group.size), is_trained[examples.features]
+            trained = is_trained[examples.features]
             bags = Side(examples, queries.chosen & trained).bags(model.settings, group.device, shift)
             asked = bags, bags.ids.new_zeros(len(bags))
             if dataset.settings.single_targets:
                 candidates = dataset.facts.in_train[dataset.settings.ranked]
                 wanted = Side(examples, examples.bags > 0) if dataset.settings.pairing == "input" else targets
-                ranks, sizes = _label_ranks(Ranker.dealt(model, *asked, candidates), wanted, mine, len(is_trained))
+                ranks, sizes = _label_ranks(Ranker(model, *asked, candidates), wanted, len(is_trained))
             else:
                 documents = Side(examples, targets.chosen & trained)
                 _, distinct, answers = np.unique(targets.digests(), return_index=True, return_inverse=True)
                 pool = documents.bags(model.settings, group.device).take(to_device(distinct, group.device))
-                ranks = Ranker.dealt(model, *asked, pool).ranks(to_device(answers[mine], group.device))
-                sizes = torch.ones(len(mine), dtype=torch.int64, device=group.device)
+                ranks = Ranker(model, *asked, pool).ranks(to_device(answers, group.device))
+                sizes = torch.ones(len(numbers), dtype=torch.int64, device=group.device)
             on_top = torch.repeat_interleave(sizes)[ranks <= 1].unique()
             totals += torch.cat([rank_sums(ranks, HITS), ranks.new_tensor([len(on_top)])])
-        *sums, right = group.sum(totals).tolist()
+        *sums, right = totals.tolist()
         return Metrics({"p@1": right / lines} | rank_metrics(sums, HITS) | {"queries": lines})
 
     def protocol(self, split: str) -> dict[str, Any]:
@@ -157,13 +157,13 @@ class Texts(Problem):
         return thinned.bags(self.settings.model, device), valid
 
 
-def _label_ranks(ranker: Ranker, wanted: Side, mine: np.ndarray, features: int) -> tuple[Tensor, Tensor]:
+def _label_ranks(ranker: Ranker, wanted: Side, features: int) -> tuple[Tensor, Tensor]:
     """Return the ranks of the wanted labels, and how many each line has.
 
     A line's other labels are hidden, and a label that train lacks comes last.
     """
-    examples, answers = wanted.examples, wanted.history(features)
+    examples, answers, lines = wanted.examples, wanted.history(features), np.arange(ranker.size)
     hidden = Side(examples, examples.bags > 0).history(features)
-    sizes, ids = (to_device(values, ranker.device) for values in (answers.sizes(mine), answers.of(mine)))
-    ranks = ranker.ranks_of_several(sizes, ids, lambda start, stop: hidden.mask(mine, ranker.device, start, stop))
+    sizes, ids = (to_device(values, ranker.device) for values in (answers.sizes(lines), answers.of(lines)))
+    ranks = ranker.ranks_of_several(sizes, ids, partial(hidden.mask, lines, ranker.device))
     return ranks.masked_fill(ids >= ranker.candidates, ranker.candidates + 1), sizes

@@ -162,7 +162,7 @@ def test_metrics_match_scikit_learn(clubs, known, option, monkeypatch):
     with torch.no_grad():
         encoded = model.encode(queries_for(users, history_of(clubs, ["train"]), settings, CPU), torch.zeros(120).long())
         scores = model.compare(encoded, model.candidates(Bags(torch.arange(items)), [encoded])).numpy()
-    has = {split: history_of(clubs, [split]).mask(users, CPU, 0, items).rows.numpy() for split in SPLITS}
+    has = {split: history_of(clubs, [split]).mask(users, CPU, range(items)).rows.numpy() for split in SPLITS}
     expected = defaultdict(list)
     for user in np.flatnonzero(has["test"].any(1)):
         shown = ~(has["train"][user] | (has["valid"][user] & ("valid" in known)))

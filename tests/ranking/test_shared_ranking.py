@@ -1,0 +1,112 @@
+"""Ranking on three real processes, each of which runs this file, against one process."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from helpers import CPU, ROOT, build, launch, weights
+
+from dist_swsp.core.batch import Bags
+from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.launch import joined
+from dist_swsp.ranking import ranker
+from dist_swsp.ranking.history import History
+from dist_swsp.ranking.prediction import Pool, Posed, answer, hiding
+from dist_swsp.ranking.ranker import Ranker, made_ready
+
+RANKS, FEATURES = 3, 400
+QUERIES = torch.arange(40)
+SPACES = "model.spaces=P8*2,D4,E8"
+MODELS = {
+    "gated": SPACES,
+    "ties": SPACES,
+    "the other ranks route differently": SPACES,
+    "a gate for each pair": f"{SPACES} model.gate_input=pair model.score=distance",
+    "one space": "model.spaces=E8:dot",
+}
+
+
+def results(name, group):
+    """Return predictions from every kind of pool, and the ranks and scores of some answers."""
+    model, _ = build(*MODELS[name].split(), group=group, entities=FEATURES)
+    if name == "ties":
+        for key, values in weights(model).items():
+            values.copy_((3 * values).round() if key.endswith("entities.bias") else 0 * values)
+    if "differently" in name and group.rank:
+        model.gate.bias.data[group.rank] += 1
+    users, among = QUERIES.numpy(), np.arange(5, FEATURES, 6)
+    known = History.of_lists(np.full(len(users), 9), np.arange(9 * len(users)) * 7 % 100, FEATURES)
+    posed = Posed([{}] * len(users), Bags(QUERIES), QUERIES % 3, users < 0, hiding(known, users, CPU))
+    few = Posed(posed.asked[:3], posed.bags, posed.relations, posed.untrained, posed.hidden)
+    documents = Bags.ragged(torch.arange(156), torch.full([52], 3), torch.full([156], 0.5))
+
+    def predicted(candidates, k=10, asked=posed, **options):
+        pool = Pool(candidates, lambda places: [{"name": int(place)} for place in places], **options)
+        found = [result for one in answer(model, asked, pool, k, include_known=False) for result in one["results"]]
+        return torch.tensor([one["name"] for one in found]), torch.tensor([one["score"] for one in found])
+
+    ranking, hidden = partial(Ranker, model, posed.bags, posed.relations), partial(known.mask, users, CPU)
+    sizes, several = QUERIES % 3, 100 + 5 * torch.arange(int((QUERIES % 3).sum()))
+    return {
+        "all": predicted(FEATURES),
+        "a long list": predicted(FEATURES, k=150),
+        "kept ready": predicted(FEATURES, asked=few, ready=lambda: made_ready(model, FEATURES)),
+        "fewer than the ranks": predicted(2),
+        "listed": predicted(Bags(torch.from_numpy(among)), among=among),
+        "documents": predicted(documents),
+        "one document": predicted(documents.take(QUERIES[:1])),
+        "ranks": ranking(FEATURES).ranks(7 * QUERIES, hidden),
+        "ranks of documents": ranking(documents).ranks(QUERIES),
+        "ranks of several": ranking(FEATURES).ranks_of_several(sizes, several, hidden),
+        "scores of one rank's features": ranking(0).scores(Bags(several - several % RANKS), sizes),
+    }
+
+
+def bytes_sent(group, features):
+    model, _ = build(SPACES, group=group, entities=FEATURES)
+    before, ranking = group.bytes_sent, Ranker(model, Bags(QUERIES), QUERIES % 3, features)
+    ranking.ranks(QUERIES)
+    ranking.best(10, None)
+    return group.bytes_sent - before
+
+
+@torch.no_grad()
+def ranked(group):
+    with patch.multiple(ranker, QUERIES=16, CANDIDATES=17):
+        found = {name: results(name, group) for name in MODELS}
+        return found | {"bytes": [bytes_sent(group, features) for features in (len(QUERIES), FEATURES)]}
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return ranked(Group(device=CPU))
+
+
+@pytest.fixture(scope="module")
+def shared(alone, tmp_path_factory):  # one process goes first, to compile the kernels
+    folder = tmp_path_factory.mktemp("ranked")
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")
+        done = launch(RANKS, __file__, folder, by="torchrun")
+    assert done.returncode == 0, done.stderr
+    return [torch.load(folder / f"{rank}.pt") for rank in range(RANKS)]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_rank_gets_the_results_of_one_process(alone, shared, name):
+    for found in shared:
+        torch.testing.assert_close(found[name], alone[name])
+
+
+def test_the_rows_of_candidates_do_not_travel(shared):
+    for few, many in (found["bytes"] for found in shared):
+        assert 0 < few == many
+
+
+if __name__ == "__main__":
+    with joined() as ranks:
+        torch.save(ranked(ranks), Path(sys.argv[1]) / f"{ranks.rank}.pt")
