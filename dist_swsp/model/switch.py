@@ -124,15 +124,16 @@ class SwitchSpaces(nn.Module):
         self.exchange.fetch()
         return routing
 
-    def encode(self, queries: Bags, relations: Tensor) -> Encoded:
-        """Route queries, without noise, and fetch their rows. All ranks must call it with the same queries."""
-        gate_inputs, (side,) = self.trunk.read(queries, relations)
-        routing, for_gate = self.router.route(gate_inputs, side, relations)
-        if self.group.size > 1 and self.gated and for_gate is None:
-            # All follow the first rank's routing, since another device may round a close choice the other way.
-            packed = torch.cat([routing.spaces_BK, routing.weights_BK, routing.logits_BN], dim=1)
-            spaces, weights, logits = self.group.gather(packed)[0].split([self.k, self.k, self.n], dim=1)
-            routing = Routing(spaces.long(), weights.contiguous(), logits.contiguous(), routing.totals_2N)
+    def encode(self, queries: Bags, relations: Tensor, routing: Routing | None = None) -> Encoded:
+        """Bring queries to this rank, in the spaces that `route` chooses. All ranks must call it together.
+
+        A caller that has the result of `route` already can pass it as `routing`.
+        """
+        if routing is None or self.router.by_pair:
+            gate_inputs, (side,) = self.trunk.read(queries, relations)
+            routing, for_gate = self.router.route(gate_inputs, side, relations)
+        else:
+            side, for_gate = self.trunk.request(queries), None
         dispatch = self._dispatch(routing, relations, fixed=False)
         wanted = [stack.request(share, side) for stack, share in zip(self.stacks, dispatch.shares, strict=True)]
         self.exchange.fetch()

@@ -12,12 +12,14 @@ from tqdm import tqdm
 
 from dist_swsp.core.batch import Bags, Picked
 from dist_swsp.core.errors import UserError
+from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import Candidates, SwitchSpaces
 from dist_swsp.ops.counting import count_ahead, keep_best
 
 QUERIES = 512  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
 MAX_CANDIDATES = 2048  # between ranks, a block of bags is held several times over in each of its spaces
+ROUTED = 2048  # queries that a rank routes at a time
 READY = 2**14  # candidates in a block that is kept ready for a few queries
 GPU_SCALE = 4  # a GPU's tiles are this many times as long and as wide, or launches would take all its time
 
@@ -47,11 +49,15 @@ class Ranker:
         self.largest_share = -(-self.candidates // self.group.size)
         scale = 1 if relations.is_cpu else GPU_SCALE
         self.block = READY if ready else scale * min(CANDIDATES * max(QUERIES // self.size, 1), MAX_CANDIDATES)
-        count, order = -(-self.size // (tile or scale * QUERIES)), torch.arange(self.size, device=self.device)
-        if count > 1:  # a tile of few relations and few spaces has little work per candidate, and large products
-            order = self._sort_keys(queries, relations, scale * QUERIES).argsort(stable=True)
-        self.tiles = order.tensor_split(count)
-        self.encoded = [model.encode(queries.take(tile), relations[tile]) for tile in self.tiles]
+        count = -(-self.size // (tile or scale * QUERIES))
+        if count == 1 and self.group.size == 1:  # there is nothing to sort or to agree on
+            self.tiles, self.encoded = [torch.arange(self.size, device=self.device)], [model.encode(queries, relations)]
+            return
+        routing = _routed(model, queries, relations)
+        # A tile of few relations and few spaces has little work per candidate, and large products.
+        keys = (relations * model.n + routing.spaces_BK.amin(1)) * model.n + routing.spaces_BK.amax(1)
+        self.tiles = list(keys.argsort(stable=True).tensor_split(count))
+        self.encoded = [model.encode(queries.take(tile), relations[tile], _take(routing, tile)) for tile in self.tiles]
 
     def scores(self, targets: Bags, sizes: Tensor | None = None) -> Tensor:
         """Score each query against its target. With `sizes`, query i has sizes[i] targets, which lie end to end.
@@ -104,15 +110,6 @@ class Ranker:
             scores[some], columns[some] = keep_best(new, start, mask.rows, mask.index, scores[some], columns[some])
         self._require_finite(total)
         return (scores, columns) if self.group.size == 1 else self._merged(scores, columns, min(k, self.candidates))
-
-    def _sort_keys(self, queries: Bags, relations: Tensor, at_a_time: int) -> Tensor:
-        """Return keys that order the queries by relation and then by spaces. Each rank routes a share of them."""
-        group, n, keys = self.group, self.model.n, torch.zeros_like(relations)
-        share = torch.arange(self.size, device=self.device)[group.rank :: group.size].contiguous()
-        for some in share.tensor_split(-(-self.size // (at_a_time * group.size))):
-            spaces = self.model.route(queries.take(some), relations[some]).spaces_BK
-            keys[some] = (relations[some] * n + spaces.amin(1)) * n + spaces.amax(1)
-        return group.sum(keys)
 
     def _by_tile(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return, for each tile, the places of its queries' answers, and each answer's query within the tile."""
@@ -168,6 +165,22 @@ def made_ready(model: SwitchSpaces, candidates: int) -> list[Candidates]:
     """Gather this rank's leading features in all spaces, for reuse. That takes far longer than a few queries do."""
     held = _as_tensor(range(model.group.rank, candidates, model.group.size), model.group.device)
     return [model.candidates(Bags(ids), local=True) for ids in held.split(READY)]
+
+
+def _routed(model: SwitchSpaces, queries: Bags, relations: Tensor) -> Routing:
+    """Return the routing of all queries. Only one rank routes each, so rounding cannot make the ranks disagree."""
+    group, k = model.group, model.k if model.gated and not model.router.by_pair else model.n
+    packed = torch.zeros(len(queries), 2 * k + model.n, dtype=torch.float32, device=group.device)
+    share = _as_tensor(range(group.rank, len(queries), group.size), group.device)
+    for some in share.tensor_split(-(-len(queries) // (ROUTED * group.size))):
+        found = model.route(queries.take(some), relations[some])
+        packed[some] = torch.cat([found.spaces_BK, found.weights_BK, found.logits_BN], dim=1)
+    spaces_BK, weights_BK, logits_BN = group.sum(packed).split([k, k, model.n], dim=1)
+    return Routing(spaces_BK.long(), weights_BK, logits_BN, packed.new_zeros(2, model.n))  # only training has totals
+
+
+def _take(routing: Routing, some: Tensor) -> Routing:
+    return Routing(routing.spaces_BK[some], routing.weights_BK[some], routing.logits_BN[some], routing.totals_2N)
 
 
 def _as_tensor(ids: range, device: torch.device) -> Tensor:

@@ -24,7 +24,6 @@ SPACES = "model.spaces=P8*2,D4,E8"
 MODELS = {
     "gated": SPACES,
     "ties": SPACES,
-    "the other ranks route differently": SPACES,
     "a gate for each pair": f"{SPACES} model.gate_input=pair model.score=distance",
     "one space": "model.spaces=E8:dot",
 }
@@ -36,8 +35,6 @@ def results(name, group):
     if name == "ties":
         for key, values in weights(model).items():
             values.copy_((3 * values).round() if key.endswith("entities.bias") else 0 * values)
-    if "differently" in name and group.rank:
-        model.gate.bias.data[group.rank] += 1
     users, among = QUERIES.numpy(), np.arange(5, FEATURES, 6)
     known = History.of_lists(np.full(len(users), 9), np.arange(9 * len(users)) * 7 % 100, FEATURES)
     posed = Posed([{}] * len(users), Bags(QUERIES), QUERIES % 3, users < 0, hiding(known, users, CPU))
@@ -74,10 +71,19 @@ def bytes_sent(group, features):
     return group.bytes_sent - before
 
 
+def with_unequal_gates(group):
+    """Return the queries' spaces and the ranks of their best candidates, when each rank prefers another space."""
+    model, _ = build(SPACES, group=group, entities=FEATURES)
+    model.gate.bias.data[group.rank] += 10
+    ranking = Ranker(model, Bags(QUERIES), QUERIES % 3, FEATURES)
+    routes = torch.cat([encoded.routing.spaces_BK for encoded in ranking.encoded])
+    return routes.tolist(), ranking.ranks(ranking.best(1, None)[1][:, 0]).tolist()
+
+
 @torch.no_grad()
 def ranked(group):
     with patch.multiple(ranker, QUERIES=16, CANDIDATES=17):
-        found = {name: results(name, group) for name in MODELS}
+        found = {name: results(name, group) for name in MODELS} | {"unequal gates": with_unequal_gates(group)}
         return found | {"bytes": [bytes_sent(group, features) for features in (len(QUERIES), FEATURES)]}
 
 
@@ -100,6 +106,12 @@ def shared(alone, tmp_path_factory):  # one process goes first, to compile the k
 def test_every_rank_gets_the_results_of_one_process(alone, shared, name):
     for found in shared:
         torch.testing.assert_close(found[name], alone[name])
+
+
+def test_the_ranks_agree_on_the_routing_even_if_their_gates_do_not(shared):
+    for routes, ranks in (found["unequal gates"] for found in shared):
+        assert routes == shared[0]["unequal gates"][0]
+        assert set(ranks) == {1}
 
 
 def test_the_rows_of_candidates_do_not_travel(shared):
