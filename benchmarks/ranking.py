@@ -40,7 +40,7 @@ def timings(paths, split, group):
 
 def launched(paths, split, ranks):
     """Return the `timings` of a job of one-core ranks."""
-    launcher = BIN / "torchrun", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1"
+    launcher = BIN / "torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", ranks
     output = measured(*launcher, __file__, *paths, "--split", split, OMP_NUM_THREADS="1").output
     return json.loads(output.split(MARK)[1].splitlines()[0])
 
