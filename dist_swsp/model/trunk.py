@@ -64,8 +64,7 @@ class Trunk:
         if not self.gated:
             return None, sides
         used, relation_B = distinct(relations, most=self.relations)
-        (relation_rows,) = self.table.request(Bags(used + self.features))
-        self.table.exchange.fetch()
+        (relation_rows,) = self.table.lookup(Bags(used + self.features))
         # Base vectors serve the scores, which suffer if the gate moves them to balance its load.
         vectors = sides[0].rows["vector"].detach() if self.settings.trunk else sides[0].rows["vector"]
         return GateInputs(relation_rows["vector"], relation_B, vectors), sides

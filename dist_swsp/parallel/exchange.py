@@ -67,10 +67,14 @@ class Exchange:
     def __init__(self, group: Group) -> None:
         self.group, self.room = group, Room(group)
         self.waiting: dict[Table, list[Lookup]] = {}
+        self.at_home: dict[Table, list[Lookup]] = {}  # these wait too, but for rows that this rank holds
         self.owed: list[Order] = []  # their gradients have yet to travel
 
     def fetch(self) -> None:
         """Fill in the rows of all lookups that are waiting."""
+        while self.at_home:
+            table, lookups = self.at_home.popitem()
+            table.fill_at_home(lookups)
         orders, self.waiting = [Order(*asked) for asked in self.waiting.items()], {}
         if not orders:
             return
@@ -94,7 +98,7 @@ class Exchange:
 
     def forget(self) -> None:
         """Drop the lookups of a step that failed half-way, without communicating."""
-        self.waiting, self.owed = {}, []
+        self.waiting, self.at_home, self.owed = {}, {}, []
 
     def padding(self) -> Tensor | float:
         """Return the share of the numbers that this step has fetched which only fill up their messages."""

@@ -84,7 +84,7 @@ class Table:
         self.arrays: dict[str, Tensor] = {}  # one for each field, to which an optimizer adds its own
         self.read: Callable[[str, Tensor], Tensor] | None = None  # set to take rows from elsewhere, such as a file
         self.returned: list[tuple[Tensor, Rows]] = []  # slots, and the gradients that the ranks sent for them
-        self._at_home: list[tuple[Tensor, Lookup]] = []  # slots that were read without any exchange
+        self._at_home: list[tuple[Tensor, list[Lookup]]] = []  # slots that were read without any exchange
 
     def allocate(self) -> None:
         """Make this rank's rows, filled with zeros."""
@@ -134,14 +134,25 @@ class Table:
         `take_gradients` collects the rows' gradients after the backward pass.
         """
         lookups = [Lookup(bags, self.rows) for bags in requests]
-        if local or self.group.alone:
-            for lookup in lookups if self.fields else []:
-                slots = self._own_slots(lookup.ids)
-                lookup.fill(self.read_slots(slots))
-                self._at_home += [(slots, lookup)] * torch.is_grad_enabled()
-        elif self.fields:
-            self.exchange.waiting.setdefault(self, []).extend(lookups)
+        if self.fields:
+            waiting = self.exchange.at_home if local or self.group.alone else self.exchange.waiting
+            waiting.setdefault(self, []).extend(lookups)
         return [lookup.rows for lookup in lookups]
+
+    def lookup(self, *requests: Bags) -> list[Rows]:
+        """Request some rows, and fetch them at once."""
+        found = self.request(*requests)
+        self.exchange.fetch()
+        return found
+
+    def fill_at_home(self, lookups: list[Lookup]) -> None:
+        """Give some lookups their rows, all of which this rank holds."""
+        slots, sizes = self._own_slots(joined([one.ids for one in lookups])), [len(one.ids) for one in lookups]
+        pieces = {name: rows.split(sizes) for name, rows in self.read_slots(slots).items()}
+        for index, lookup in enumerate(lookups):
+            lookup.fill({name: rows[index] for name, rows in pieces.items()})
+        if torch.is_grad_enabled():
+            self._at_home.append((slots, lookups))
 
     def take_gradients(self) -> tuple[Tensor, dict[str, list[Tensor]]]:
         """Return the slots that this rank served in a step, and each field's gradients as a list of pieces.
@@ -149,10 +160,10 @@ class Table:
         All ranks must call it together.
         """
         self.exchange.return_gradients()
-        found = self.returned + [(s, {name: one.gradient(name) for name in self.fields}) for s, one in self._at_home]
-        self.returned, self._at_home = [], []
-        slots = joined([slots for slots, _ in found] or [self.first_slot[:0]])
-        return slots, {name: [gradients[name] for _, gradients in found] for name in self.fields}
+        returned, at_home, self.returned, self._at_home = self.returned, self._at_home, [], []
+        slots = joined([slots for slots, _ in (*returned, *at_home)] or [self.first_slot[:0]])
+        lookups = [lookup for _, some in at_home for lookup in some]
+        return slots, {f: [rows[f] for _, rows in returned] + [one.gradient(f) for one in lookups] for f in self.fields}
 
     def locate(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Return each id's part, and its row there."""
