@@ -47,6 +47,8 @@ class DataSettings(Section):
     """For `min_rating`. Unset: the column named like a rating, or without a header the third."""
     time_column: str | int | None = None
     """For a split by time. Unset: the column named like a time, or without a header the fourth."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in dates such as `03/04/25`. Unset: the only order that fits all dates."""
     pairing: Literal["input", "leave_one_out", "keep_one", "any_two", "first_two", "keywords", "words"] = "input"
     """How a line of text gives a query and a target. This and the rest are for `--task text`."""
     documents: bool = False

@@ -37,7 +37,7 @@ def _needs(settings: Settings, dataset: Dataset) -> dict[str, tuple[object, str]
     return {
         "data.holdout data.holdout_limit": (ours, "one file, which is split for you"),
         "data.rating_column": (data.min_rating is not None, "--task rec and data.min_rating"),
-        "data.time_column": (data.split.endswith("time"), "--task rec and a data.split by time"),
+        "data.time_column data.date_order": (data.split.endswith("time"), "--task rec and a data.split by time"),
         "data.buckets": (data.ngrams > 1, "data.ngrams of 2 or more"),
         "data.keywords": (data.pairing == "keywords", "data.pairing=keywords"),
         "data.window": (data.pairing == "words" or data.word_weight, "data.pairing=words or data.word_weight"),

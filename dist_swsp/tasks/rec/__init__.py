@@ -16,7 +16,7 @@ from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 class RecTask(Task):
     dataset = RecDataset
     usual_file = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
-    own_settings = "data.min_rating", "data.split=time", "data.split=user_time"
+    own_settings = "data.min_rating", "data.date_order", "data.split=time", "data.split=user_time"
     defaults: ClassVar = {
         "model.score": "distance",
         "model.curvature": "fixed",  # a learned one grows until it undoes the regularisation

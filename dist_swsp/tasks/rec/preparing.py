@@ -1,5 +1,6 @@
 """Prepares a log of interactions: keeps those that are rated well enough, and splits them."""
 
+from functools import partial
 from typing import cast
 
 from duckdb import DuckDBPyConnection
@@ -9,18 +10,15 @@ from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data import records
 from dist_swsp.data.database import count
-from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import Preparation
+from dist_swsp.data.reading import times
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.tasks.rec.dataset import LOW_RATED, RecDataset
 
 VALID, TEST = 0.1, 0.2  # shares of the interactions
 
-NUMBERS = {
-    "rating": "TRY_CAST(replace(rating, ',', '.') AS DOUBLE)",
-    "time": "coalesce(TRY_CAST(time AS DOUBLE), epoch(TRY_CAST(time AS TIMESTAMP)))",
-}
-EXAMPLES = {"rating": "a number", "time": "a number or a date such as 2026-03-31 14:05"}
+RATING = "TRY_CAST(replace(rating, ',', '.') AS DOUBLE)"
 
 # A repeated pair counts once, from when it first occurred.
 PAIRS = 'CREATE TABLE pairs AS SELECT split, "user", item, min({time}) AS moment FROM raw WHERE {kept} GROUP BY ALL'
@@ -59,19 +57,22 @@ JOIN users u ON u.name = low."user" JOIN items i ON i.name = low.item
 
 
 def interaction_columns(settings: DataSettings) -> Columns:
+    """Return the columns to read: the user, the item, and the rating and the time if the settings need them."""
     return Columns(tuple(RecDataset.columns), tuple(settings.extra_columns), settings)
 
 
 def prepare(job: Preparation) -> Values:
+    """Read, filter and split the interactions, write them as a dataset, and return the facts about it."""
     db, data, added = job.db, job.settings.data, job.added
     records.load(job, RecDataset, interaction_columns(data), reused="user")
     columns = db.table("raw").columns
-    for role in NUMBERS.keys() & columns:
-        query = f'SELECT {role}, "user", item FROM raw WHERE NOT coalesce(isfinite({NUMBERS[role]}), false) LIMIT 1'
-        for value, user, item in db.execute(query).fetchall():
-            raise UserError(f"The {role} {value!r} of user {user!r} and item {item!r} is not {EXAMPLES[role]}.")
-    kept = "true" if data.min_rating is None else f"{NUMBERS['rating']} >= {data.min_rating!r}"
-    db.execute(PAIRS.format(time=NUMBERS["time"] if "time" in columns else 0, kept=kept))
+    if "rating" in columns:
+        unreadable = f"SELECT rating FROM raw WHERE NOT coalesce(isfinite({RATING}), false) LIMIT 1"
+        for (rating,) in db.execute(unreadable).fetchall():
+            raise UserError(f"{_where(job, 'rating', rating)} is not a number.")
+    time, notes = times.read(db, data.date_order, partial(_where, job, "time")) if "time" in columns else ("0", [])
+    kept = "true" if data.min_rating is None else f"{RATING} >= {data.min_rating!r}"
+    db.execute(PAIRS.format(time=time, kept=kept))
     db.execute(f'CREATE TABLE low AS SELECT "user", item FROM raw WHERE NOT ({kept})')
     below = count(db, "SELECT count(*) FROM low")
     if added:
@@ -81,7 +82,7 @@ def prepare(job: Preparation) -> Values:
     for role in () if added else ("user", "item"):
         if count(db, f'SELECT count(*) > 20 AND count(*) = count(DISTINCT "{role}") FROM raw'):
             raise UserError(f"No {role} occurs twice. If that column is a row number or a time, set data.columns.")
-    if "rating" in columns and count(db, f"SELECT min({NUMBERS['rating']}) > 1e6 FROM raw"):
+    if "rating" in columns and count(db, f"SELECT min({RATING}) > 1e6 FROM raw"):
         raise UserError("Every rating is over a million. If that column is a time, set data.rating_column.")
     if job.splitting:
         by_place = SPLIT.format(within="" if data.split == "time" else 'PARTITION BY "user"')
@@ -93,10 +94,21 @@ def prepare(job: Preparation) -> Values:
         raise UserError(f"The data is split already, so data.split={data.split} cannot apply.")
     records.number(db, RecDataset, "pairs")
     rows = count(db, "SELECT count(*) FROM raw") + (sum(added.sizes.values()) if added else 0)
-    facts = {"below_min_rating": below, "duplicates": rows - below - count(db, "SELECT count(*) FROM records")}
+    facts: Values = {"below_min_rating": below, "duplicates": rows - below - count(db, "SELECT count(*) FROM records")}
+    if notes:
+        facts["skipped"] = notes
     if data.min_rating is not None:
         facts["low_rated"] = count(db, ADD_LOW_RATED)
     return facts | records.write(job, RecDataset, [LOW_RATED] * (data.min_rating is not None))
+
+
+def _where(job: Preparation, column: str, value: str) -> str:
+    """Start a message about a rating or a time, with the file, the user and the item of a row that has it."""
+    query = f'SELECT split, "user", item FROM raw WHERE {column} = ? ORDER BY ALL LIMIT 1'
+    split, user, item = job.db.execute(query, [value]).fetchall()[0]
+    first, *others = job.sources[SPLITS[split]]
+    files = f"{first.path} or another part of its table" if others else first.path
+    return f"{files}: the {column} {value!r} of user {user!r} and item {item!r}"
 
 
 def _add(db: DuckDBPyConnection, earlier: Dataset, kind: str) -> None:
