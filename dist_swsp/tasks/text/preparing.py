@@ -24,7 +24,8 @@ from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, wr
 from dist_swsp.data.records import count_by_split, count_leaks
 from dist_swsp.tasks.text.dataset import LINES, WINDOWS, TextDataset
 from dist_swsp.tasks.text.examples import SCHEMA, Examples
-from dist_swsp.tasks.text.files import Block, TextFile
+from dist_swsp.tasks.text.files import Block, LineFile, TextFile
+from dist_swsp.tasks.text.mistakes import Mistakes
 from dist_swsp.tasks.text.skipping import Skipped
 from dist_swsp.tasks.text.tokens import LABEL, MIXER, NGRAM, WORD, Tokens
 from dist_swsp.tasks.text.vocabulary import KINDS, Vocabulary
@@ -44,13 +45,15 @@ Waiting = list[tuple[int, Path]]  # the split of each block, and its file
 
 
 def prepare(job: Preparation, fixed: Vocabulary | None = None, labels: bool = False) -> Values:
-    """Words and labels that a `fixed` vocabulary lacks are left out.
+    """Write the texts as a dataset, and return the facts about it.
 
-    With `labels`, the vocabulary has them even if the pairing has no use for them.
+    Words and labels that a `fixed` vocabulary lacks are left out. With `labels`, the vocabulary has the labels even
+    if the pairing has no use for them.
     """
     db, settings, added, doubt = job.db, job.settings, cast(TextDataset | None, job.added), ""
+    mistakes, labels = Mistakes(settings.data), labels or settings.data.pairs_bags
     with tempfile.TemporaryDirectory(dir=job.folder) as aside:
-        waiting, lines = _set_aside(job.sources, added, Path(aside), settings.data, labels or settings.data.pairs_bags)
+        waiting, lines = _set_aside(job.sources, added, Path(aside), settings.data, labels, mistakes)
         share = _share(lines["digest"].to_numpy(), settings) if job.splitting else 0
         db.from_arrow(lines).distinct().select("*, 1 AS split").create("present")
         pq.write_table(db.sql("SELECT digest, likeness FROM present ORDER BY ALL").to_arrow_table(), job.folder / LINES)
@@ -66,7 +69,7 @@ def prepare(job: Preparation, fixed: Vocabulary | None = None, labels: bool = Fa
             for kind, table in zip(KINDS, counted, strict=True)
         }
         vocabulary = Vocabulary(names, settings.data, None, np.concatenate([table["count"] for table in counted]))
-        skipped = _encode(db, blocks(), vocabulary, trained)
+        skipped = mistakes.sentences() + _encode(db, blocks(), vocabulary, trained)
     if not (sizes := count_by_split(db, "examples"))["train"]:
         reasons = "".join(f" {reason}." for reason in skipped)
         advice = " Only the initial model's tokens count." if fixed else _advice(settings.data)
@@ -82,9 +85,9 @@ def prepare(job: Preparation, fixed: Vocabulary | None = None, labels: bool = Fa
 
 
 def _set_aside(
-    sources: Sources, added: TextDataset | None, scratch: Path, settings: DataSettings, labels: bool
+    sources: Sources, added: TextDataset | None, scratch: Path, settings: DataSettings, labels: bool, mistakes: Mistakes
 ) -> tuple[Waiting, pa.Table]:
-    """Write the tokens to files. Returns those, and each line's digest and likeness."""
+    """Write the tokens to scratch files. Return those files, and a table of each line's digest and likeness."""
     waiting: Waiting = []
     digests, likenesses, of_input = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], settings.pairing == "input"
 
@@ -96,10 +99,12 @@ def _set_aside(
 
     for split, files in sources.items():
         for file in files:
-            for tokens, where, _ in file:
-                tokens = tokens if labels else tokens.without(LABEL)
+            for number, block in enumerate(file):
+                if not isinstance(file, LineFile):  # `swsp starspace` takes lines just as StarSpace does
+                    mistakes.search(block, starts_file=number == 0)
+                tokens = block.tokens if labels else block.tokens.without(LABEL)
                 tokens = tokens.without(NGRAM) if settings.pairing == "words" else tokens
-                put(SPLITS.index(split), Block(tokens, where), tokens.digests(of_input))
+                put(SPLITS.index(split), Block(tokens, block.where), tokens.digests(of_input))
     for stored in _stored_lines(added, np.concatenate(digests)) if added else ():
         put(*stored)
     return waiting, pa.table({"digest": np.concatenate(digests), "likeness": np.concatenate(likenesses)})
@@ -122,13 +127,14 @@ def _stored_lines(earlier: TextDataset, replaced: np.ndarray) -> Iterator[tuple[
 
 
 def _drawn_splits(digests: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Lines with the same digest go together, and stay there when the data grows."""
+    """Draw each line's split from its digest, so that equal lines go together and stay there when the data grows."""
     mixed = (digests.view(np.uint64) ^ np.uint64(seed)) * MIXER
     draws = (mixed ^ mixed >> np.uint64(29)) * MIXER / 2.0**64
     return 1 * (draws < share) + 2 * (1 - draws < share)
 
 
 def _share(digests: np.ndarray, settings: Settings) -> float:
+    """Return the share of lines for each held-out split, or 0 if that would hold out half of the lines."""
     digests = digests[digests != 0]
     share = min(settings.data.holdout, settings.data.holdout_limit / max(len(digests), 1))
     return share * (2 * np.count_nonzero(_drawn_splits(digests, share, settings.seed)) < len(digests))
@@ -137,7 +143,7 @@ def _share(digests: np.ndarray, settings: Settings) -> float:
 def _blocks(
     waiting: Waiting, share: float, seed: int, kept: np.ndarray
 ) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
-    """Each with its lines' digests and splits. Those that are among the sorted `kept` stay in train."""
+    """Yield each block with its lines' digests and splits. Lines with a digest in the sorted `kept` stay in train."""
     for split, path in waiting:
         block, digests = pickle.loads(path.read_bytes())
         free = kept.searchsorted(digests) == kept.searchsorted(digests, side="right")
@@ -151,7 +157,7 @@ def _count(
     refits: bool,
     fixed: Vocabulary | None,
 ) -> list[pa.Table]:
-    """Each kind's names, with their counts in train and in all. Words that train lacks are kept only for a refit."""
+    """Count the names of each kind, in train and in all. Words that train lacks are kept only for a refit."""
     db.execute("CREATE TABLE counts (name TEXT, kind TINYINT, train BIGINT, held BIGINT)")
     for (tokens, *_), _, splits in blocks:
         held = splits[tokens.line] > 0
@@ -177,7 +183,7 @@ def _encode(
     vocabulary: Vocabulary,
     trained: dict[str, int],
 ) -> list[str]:
-    """Fill the table `examples`. Returns a sentence for each reason why lines were left out."""
+    """Fill the table `examples`, and return a sentence for each reason why lines were left out."""
     settings, skipped, done = vocabulary.settings, Skipped(), 0
     labels = range(trained["labels"], vocabulary.first[WORD])
     extra = [("unseen", pa.bool_()), ("split", pa.int64()), ("number", pa.int64())]
@@ -201,7 +207,7 @@ def _encode(
 def _windows(
     lines: Examples, splits: np.ndarray, vocabulary: Vocabulary
 ) -> Iterator[tuple[Examples, np.ndarray, np.ndarray]]:
-    """Some at a time, with their splits and which to keep. Beside another pairing, they are only for training."""
+    """Yield windows of words, their splits and which to keep. Beside another pairing, only train has windows."""
     settings, only = vocabulary.settings, vocabulary.settings.pairing == "words"
     if only or settings.word_weight:
         plain, step = lines.keep(lines.among(range(*vocabulary.first[WORD:]))), FEATURES // settings.window + 1
@@ -215,7 +221,7 @@ def _windows(
 
 
 def _write(job: Preparation, counted: list[pa.Table], mean_features: int) -> str:
-    """Returns a hash of the content."""
+    """Write the vocabularies and the shuffled shards, and return a hash of their content."""
     db, folder = job.db, job.folder
     digest, rows = hashlib.sha256(), min(max(FEATURES // mean_features, 16), ROW_GROUP)
 
@@ -239,6 +245,7 @@ def _write(job: Preparation, counted: list[pa.Table], mean_features: int) -> str
 
 
 def _width(sources: Sources, added: TextDataset | None) -> int | None:
+    """Return the length of the files' vectors, or None if they hold text. Refuse files that differ in this."""
     widths: dict[int | None, object] = {added.facts.width: added.path} if added else {}
     widths |= {file.width: file.path for files in sources.values() for file in files}
     if len(widths) > 1:
@@ -248,6 +255,7 @@ def _width(sources: Sources, added: TextDataset | None) -> int | None:
 
 
 def _advice(settings: DataSettings) -> str:
+    """Say what a file needs to give examples, if the settings ask for words and labels."""
     if settings.pairing != "input" or settings.documents:
         return ""
     return (

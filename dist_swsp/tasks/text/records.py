@@ -13,16 +13,18 @@ from dist_swsp.tasks.text import examples
 
 
 class ExampleRecords(Records):
-    """Rows of lists. They are shuffled by their numbers, and fetched together. Long ones have smaller row groups."""
+    """Gives the loader row numbers to shuffle, and fetches the examples of a batch by those numbers."""
 
     def __init__(self, shards: Sequence[Path]) -> None:
         super().__init__(shards)
         self.width, self.window = 1, min(WINDOW, 2 * int(np.diff(self.starts).max()))
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        """Return the numbers of a range of rows, which stand for the rows until `body` fetches them."""
         return np.arange(start, stop)[:, None]
 
     def body(self, rows: np.ndarray) -> pa.Table:
+        """Fetch the examples with these row numbers, reading only the row groups that hold them."""
         starts, numbers = np.array(self.starts), rows[:, 0]
         group = starts.searchsorted(numbers, side="right") - 1
         needed = np.bincount(group, minlength=len(self.groups)) > 0

@@ -1,4 +1,4 @@
-"""Which lines give no sample, and why."""
+"""Finds the lines that give no sample, and says why."""
 
 from collections import Counter
 
@@ -10,11 +10,13 @@ from dist_swsp.tasks.text.files import Block
 
 
 class Skipped:
+    """Counts the lines that are left out for each reason, and remembers where the first one is."""
+
     def __init__(self) -> None:
         self.counts, self.first = Counter[str](), dict[str, str]()
 
     def sift(self, block: Block, examples: Examples, settings: DataSettings, held_out: np.ndarray) -> np.ndarray:
-        """The lines that are usable. One that is `held_out` and has no known word is, for the model misses it."""
+        """Return a mask of the usable lines. A `held_out` line with no known word is kept, and counts as a miss."""
         inputs, noun = examples.count(examples.bags == 0), "document" if settings.documents else "label"
         reasons = {"are empty": np.bincount(block.tokens.line, minlength=len(examples)) == 0}
         if not settings.pairs_bags:
@@ -32,6 +34,7 @@ class Skipped:
         return usable
 
     def sentences(self) -> list[str]:
+        """Return a sentence for the summary about each reason."""
         return [
             f"Lines left out because they {reason}: {count:,}, the first at {self.first[reason]}"
             for reason, count in self.counts.items()

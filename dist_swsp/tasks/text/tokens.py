@@ -39,7 +39,7 @@ class Tokens:
         return len(self.line_weights)
 
     def __add__(self, other: "Tokens") -> "Tokens":
-        """More tokens of the same lines."""
+        """Join two sets of tokens that belong to the same lines."""
         other = replace(other, index=other.index + len(self.names))
         columns = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("kinds", *_BY_TOKEN))
         return Tokens(self.line_weights, pa.concat_arrays([self.names, other.names]), *columns)
@@ -52,15 +52,15 @@ class Tokens:
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        """Of each token's name."""
+        """The hash of each token's name."""
         return np.fromiter(map(zlib.crc32, self.names.cast(pa.binary()).to_pylist()), np.uint64)[self.index]
 
     def digests(self, of_input: bool) -> np.ndarray:
-        """A hash of each line, or only of its input."""
+        """Return a hash of each line, or only of its input."""
         return self._sums(self.weights.view(np.uint32), of_input)
 
     def likenesses(self, of_input: bool) -> np.ndarray:
-        """As `digests`, but blind to letter case, to punctuation and to the scale of a line's weights."""
+        """Return hashes like `digests` that ignore letter case, punctuation and the scale of a line's weights."""
         plain = pc.replace_substring_regex(pc.utf8_lower(self.names), r"[^\pL\pN]+", "")
         telling = (_numpy(pc.not_equal(plain, "")) & (self.kinds != NGRAM))[self.index]
         words = replace(self, names=plain).take(telling & ((self.bag == 0) | (not of_input)))
@@ -80,7 +80,10 @@ _BY_TOKEN = "index", "line", "bag", "weights"
 
 
 def of_lines(lines: pa.Array, settings: DataSettings, where: Where, whole: pa.Array | None = None) -> Tokens:
-    """Words among labels, or documents between tabs. With `whole`, any other word that ends in a weight has it."""
+    """Tokenize lines of words and labels, or of documents with tabs between them.
+
+    If `whole` is given, a word that is not in it and ends in a weight, as `red:0.5` does, is read with that weight.
+    """
     texts, line = (
         _flat(pc.split_pattern(lines, "\t")) if settings.documents else (lines, np.arange(len(lines), dtype=np.int64))
     )
@@ -90,13 +93,13 @@ def of_lines(lines: pa.Array, settings: DataSettings, where: Where, whole: pa.Ar
 
 
 def of_texts(texts: pa.Array, bag: int, settings: DataSettings, where: Where) -> Tokens:
-    """One bag of each line, in which nothing is a label."""
+    """Tokenize each text as one bag, in which nothing is a label."""
     tokens = _split(texts, np.arange(len(texts)), np.full(len(texts), bag), len(texts), settings)
     return _features(_weighed(tokens, settings, where, None), settings)
 
 
 def of_labels(labels: pa.Array, settings: DataSettings, where: Where) -> Tokens:
-    """From a list of labels for each line, or from a cell with one or several."""
+    """Make tokens of each line's labels, which are a list or a cell with one or several."""
     if pa.types.is_floating(labels.type):
         labels = pc.if_else(pc.is_nan(labels), None, labels)
     if not pa.types.is_nested(labels.type):
@@ -111,7 +114,7 @@ def of_labels(labels: pa.Array, settings: DataSettings, where: Where) -> Tokens:
 
 
 def of_vectors(rows: np.ndarray, where: Where) -> Tokens:
-    """Each coordinate is a word. A row is scaled so that its weights weigh as those of a text do."""
+    """Make a weighted word of each nonzero coordinate. A row's weights are scaled to a root mean square of 1."""
     if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
         raise UserError(f"{where(bad[0])}: a number is missing or infinite.")
     rows, (line, index) = rows.astype(np.float64), rows.nonzero()
@@ -121,7 +124,7 @@ def of_vectors(rows: np.ndarray, where: Where) -> Tokens:
 
 
 def within(line: np.ndarray) -> np.ndarray:
-    """Each item's place among those of its line, which are together."""
+    """Return each item's place within its line. The items of a line must be adjacent."""
     places = np.arange(len(line))
     return places - np.maximum.accumulate(places * (np.diff(line, prepend=-1) != 0))
 
@@ -140,7 +143,7 @@ def _named(words: pa.Array, line: np.ndarray, bag: np.ndarray, lines: int) -> To
 
 
 def _weighed(tokens: Tokens, settings: DataSettings, where: Where, whole: pa.Array | None) -> Tokens:
-    """Reads `word:0.5`, and `__weight__:2`, which weighs a line or a document."""
+    """Read the weights of words, as in `red:0.5`, and of a line or a document, as in `__weight__:2`."""
     names, mark = tokens.names, settings.weight_separator
     special = _numpy(pc.starts_with(names, LINE_WEIGHT + mark))
     if not (settings.weighted or whole is not None or special.any()):
@@ -184,7 +187,7 @@ def _features(tokens: Tokens, settings: DataSettings) -> Tokens:
 
 
 def _words(tokens: Tokens) -> Tokens:
-    """Normalises and lowers each word, and splits off its punctuation. Labels stay as they are."""
+    """Normalise and lower each word, and split off its punctuation. Labels stay as they are."""
     labelled = tokens.kinds == LABEL
     plain = pc.utf8_lower(pc.utf8_normalize(tokens.names, "NFKC"))
     spaced = pc.replace_substring_regex(pc.replace_substring_regex(plain, r"\pC", ""), TOKEN, "\\0 ")
@@ -200,7 +203,7 @@ def _words(tokens: Tokens) -> Tokens:
 
 
 def _ngrams(words: Tokens, settings: DataSettings) -> Tokens:
-    """Each is named by its bucket, and the shorter come first."""
+    """Return the n-grams of the words, the shorter first. Each is named by the bucket that it hashes to."""
     starts, buckets, hashes = [], [], words.hashes
     for gap in range(1, settings.ngrams):
         hashes = (hashes[:-1] ^ hashes[:-1] >> np.uint64(29)) * MIXER + words.hashes[gap:]
@@ -217,7 +220,7 @@ def _without_prefix(names: pa.Array, prefix: str) -> pa.Array:
 
 
 def _flat(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The items, and the list of each."""
+    """Return the items of all lists, and the number of the list that each came from."""
     return lists.flatten(), np.arange(len(lists)).repeat(_numpy(pc.list_value_length(lists).fill_null(0)))
 
 
