@@ -22,7 +22,12 @@ UNIX_SECONDS = "CASE {} END".format(
     )
 )
 YEAR_LAST_NUMBER = r"^([0-3]?\d)([0-3]\d)((?:19|20)\d\d)$"  # 31032026, which does not sort as a number
-ROUNDED = r"contains(time, 'E+') AND regexp_full_match(time, '\d([.,]\d{1,5})?E\+\d+')"  # by a spreadsheet
+ROUNDED = r"\d([.,]\d{1,5})?E\+\d+"  # 1.70999E+12, as a spreadsheet saves a long number
+NUMBER_FACTS = f"""
+SELECT count(number) = count(*) AND isfinite(max(number) - min(number)), min(number), max(number),
+       bool_or(contains(time, '+'))
+FROM (SELECT time, {NUMBER} AS number FROM raw)
+"""
 
 ISO_DATE, ISO_CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 # A column that is all in one of these forms needs only a cast, to the type beside it.
@@ -104,24 +109,27 @@ def read(db: DuckDBPyConnection, date_order: str | None, where: Where) -> tuple[
         seconds = f"epoch(TRY_CAST(time AS {sql_type}))"
         if _all(db, f"CASE WHEN regexp_full_match(time, '{pattern}') THEN {seconds} IS NOT NULL END"):
             return seconds, []
-    if rounded := _first(db, f"raw WHERE {ROUNDED}"):
-        raise UserError(
-            f"{where(rounded)} has lost its last digits, as happens when a spreadsheet saves a long number. "
-            "Use the original file, or export it again with the times in full."
-        )
-    if not _all(db, f"regexp_matches(time, '{YEAR_LAST_NUMBER}')"):
-        if _all(db, f"isfinite({NUMBER})"):
-            return UNIX_SECONDS if _mixes_units(db) else NUMBER, []
-        if _all(db, r"regexp_full_match(time, '\d{4,}(,\d+)?')"):  # a decimal comma, too late to mark thousands
-            return "replace(time, ',', '.')::DOUBLE", []
+    if number := _read_numbers(db, where):
+        return number, []
     notes = _read_dates(db, date_order, where)
     return "(SELECT seconds FROM times WHERE written = time)", notes
 
 
-def _mixes_units(db: DuckDBPyConnection) -> bool:
-    """Whether a column of numbers holds Unix times in several units, such as seconds and milliseconds."""
-    spread = f"SELECT max({NUMBER}) > 50 * min({NUMBER}) FROM raw"
-    return _all(db, f"{NUMBER} >= 3e8") and bool(count(db, spread)) and _all(db, f"{UNIX_SECONDS} IS NOT NULL")
+def _read_numbers(db: DuckDBPyConnection, where: Where) -> str | None:
+    """Return an SQL expression for the times if all of them are numbers that sort in the order of time."""
+    all_numbers, least, most, exponents = db.execute(NUMBER_FACTS).fetchall()[0]
+    if exponents and (rounded := _first(db, f"raw WHERE regexp_full_match(time, '{ROUNDED}')")):
+        raise UserError(
+            f"{where(rounded)} has lost its last digits, as happens when a spreadsheet saves a long number. "
+            "Use the original file, or export it again with the times in full."
+        )
+    if not all_numbers:
+        decimal_commas = _all(db, r"regexp_full_match(time, '\d{4,}(,\d+)?')")  # too far right to mark thousands
+        return "replace(time, ',', '.')::DOUBLE" if decimal_commas else None
+    if _all(db, f"regexp_matches(time, '{YEAR_LAST_NUMBER}')"):
+        return None
+    mixes_units = most > 50 * least and _all(db, f"{UNIX_SECONDS} IS NOT NULL")
+    return UNIX_SECONDS if mixes_units else NUMBER
 
 
 def _read_dates(db: DuckDBPyConnection, date_order: str | None, where: Where) -> list[str]:
