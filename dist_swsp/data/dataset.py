@@ -48,6 +48,7 @@ class Facts(BaseModel):
     duplicates: int = 0
     lookalikes: int = 0  # names that differ from another only in spaces or Unicode form
     skipped: list[str] = []  # a sentence for each reason why records were left out
+    understood: list[str] = []  # sentences on how the files were read
     doubt: str = ""  # why a warm start kept more in train than its weights are known to have seen
 
 
@@ -85,6 +86,7 @@ class Dataset:
         names = ", ".join(f"{count:,} {vocabulary}" for vocabulary, count in self.counts.items() if count)
         sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
         lines = [f"{names}; {noun}: {sizes}.", *(f"{reason}." for reason in facts.skipped), *self.notes()]
+        lines += facts.understood
         if facts.duplicates:
             lines.append(f"Repeated {noun} removed: {facts.duplicates:,}.")
         if count := facts.lookalikes:

@@ -18,7 +18,7 @@ from dist_swsp.data.database import count
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
 from dist_swsp.data.reading.columns import Columns
-from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.data.reading.reader import RecordFile, describe
 
 # Ids depend only on the names and on which of them train has.
 VOCABULARY = """
@@ -116,6 +116,7 @@ def write(job: Preparation, kind: type[Dataset], more: Sequence[str] = (), extra
         "fingerprint": digest.hexdigest(),
         "splits": count_by_split(db, "records"),
         "in_train": trained,
+        "understood": describe(job.sources),
         "lookalikes": sum(count(db, LOOKALIKES.format(table=name)) for name in kind.vocabularies),
         **count_leaks(db, "records", columns, unseen),
     }

@@ -1,6 +1,6 @@
 """Reads a table in any format, a block at a time: opens it, chooses its columns and cleans its cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ class TableFile:
         self.titles: list[str] | None = None  # the header's title for each role, if there is a header
         self.header_unsure = False  # whether nothing but a guess says that the first row is data
         self.literals = 0  # how many triples were left out for their literals
+        self.notes: list[str] = []  # whole sentences about this file, for the summary
 
     def choose(self, table: Table) -> list[int]:
         """Return the position of each role's column, and note their titles."""
@@ -50,6 +51,12 @@ class RecordFile(TableFile):
                     yield cells.from_text(table.dialect, table, rows, places, wanted)
                 else:
                     yield cells.from_typed(path, table, rows, places, wanted)
+
+
+def describe(sources: Mapping[str, Iterable[object]]) -> list[str]:
+    """Return the summary's sentences about the files of all splits, once they have been read."""
+    files = [file for some in sources.values() for file in some if isinstance(file, TableFile)]
+    return list(dict.fromkeys(note for file in files for note in file.notes))
 
 
 def read_queries(path: Location, wanted: Columns) -> pa.Table | None:

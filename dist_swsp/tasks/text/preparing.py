@@ -21,6 +21,7 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data.database import count
 from dist_swsp.data.dataset import SPLITS, one_array
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
+from dist_swsp.data.reading.reader import describe
 from dist_swsp.data.records import count_by_split, count_leaks
 from dist_swsp.tasks.text.dataset import LINES, WINDOWS, TextDataset
 from dist_swsp.tasks.text.examples import SCHEMA, Examples
@@ -79,6 +80,7 @@ def prepare(job: Preparation, fixed: Vocabulary | None = None, labels: bool = Fa
         **{kind: len(some) for kind, some in zip(KINDS, names, strict=True)},
         **{"splits": sizes, "in_train": trained, "skipped": skipped, "doubt": doubt, "mean_features": mean_features},
         **count_leaks(db, "examples", "digest", "unseen"),
+        "understood": describe(job.sources),
         "width": _width(job.sources, added),
         "fingerprint": _write(job, counted, mean_features),
     }
