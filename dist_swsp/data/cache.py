@@ -9,10 +9,8 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
-
-import duckdb
-import pyarrow as pa
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import remove_folder
@@ -22,6 +20,7 @@ log = logging.getLogger(__name__)
 
 KEPT = 8  # datasets, besides those that a job is using
 ENTRY = r"[0-9a-f]{24}"
+READERS = "duckdb", "openpyxl", "pyarrow", "pyoxigraph", "scipy"
 
 
 def cached(
@@ -62,7 +61,7 @@ def _require_writable(root: Path) -> None:
 def _code() -> str:
     """Hash this package's source and its readers' versions, so that a mended reader never serves an old result."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.parent.rglob("*.py")))
-    return f"{hashlib.sha256(sources).hexdigest()} {duckdb.__version__} {pa.__version__}"
+    return f"{hashlib.sha256(sources).hexdigest()} {list(map(metadata.version, READERS))}"
 
 
 def _pinned(folder: Path, read: Callable[[Path], Dataset]) -> Dataset:

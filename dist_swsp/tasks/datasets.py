@@ -1,7 +1,7 @@
 """Turns whatever `--data` names into a prepared dataset of the right task."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from dist_swsp.data.cache import cached
 from dist_swsp.data.database import database
 from dist_swsp.data.dataset import FORMAT, Dataset
 from dist_swsp.data.preparation import Preparation
+from dist_swsp.data.reading import openke
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.seen import Seen
-from dist_swsp.data.sources import Source, find_files, is_prepared
+from dist_swsp.data.sources import Source, find_files, is_prepared, locate
 from dist_swsp.tasks.registry import task_named
 
 
@@ -50,28 +51,50 @@ class Raw:
     def __init__(self, data: Source | None, settings: Settings, earlier: Seen | None = None) -> None:
         """What the `earlier` weights of a warm start have seen stays in train, if the split is ours."""
         self.settings, self.earlier, self.task = settings, earlier, task_named(settings.task)
-        self.location = None if data is None else Location.parse(data)
-        if data is None:
-            self.files, self.splitting = {"train": [self.task.generated(settings)]}, True
-        else:
-            reader = partial(self.task.reader, wanted=self.task.columns(settings.data))
-            self.files, self.splitting = find_files(data, reader, self.task.usual_file)
-        if earlier and settings.train.earlier_data == "add":
-            if reason := earlier.dataset.why_not_extendable():
-                raise UserError(f"Nothing can be added to the earlier run's data, as {reason}. Give all of the data.")
-            self.splitting &= earlier.dataset.facts.split_by_us or not earlier.dataset.holds_out
+        self.location = None if data is None else locate(data)
+        self.adds = bool(earlier) and settings.train.earlier_data == "add"
+        if earlier and self.adds and (reason := earlier.dataset.why_not_extendable()):
+            raise UserError(f"Nothing can be added to the earlier run's data, as {reason}. Give all of the data.")
 
     def prepare(self, out: Path) -> Dataset:
-        return write_dataset(out, self.files, self.settings, self.task.prepare, self.splitting, self.earlier)
+        """Write the dataset. An archive is unpacked only for as long as that takes."""
+        if not (self.location and self.location.is_archive()):
+            return self._write(out, *self._files)
+        require_free(out)
+        folder = self.location.unpacked()
+        try:
+            return self._write(out, *self._find(folder))
+        finally:
+            folder.discard()
 
     def version(self) -> list[object]:
         """Return a value that covers everything on which the prepared dataset depends."""
-        settings, files = self.settings, [(split, file) for split, some in self.files.items() for file in some]
-        paths = [path for _, file in files if self.location for path in (file.path, *file.companions)]
-        paths += [Location.of_file(settings.data.types)] if settings.data.types else []
-        earlier = self.earlier and (self.earlier.version(), settings.train.earlier_data == "add")
-        content = [split for split, _ in files], [(str(path), path.version()) for path in paths]
-        return [settings.task, settings.seed, settings.data, str(self.location), self.splitting, content, earlier]
+        settings, splitting, paths = self.settings, None, []
+        if self.location and self.location.is_archive():
+            paths = [("archive", self.location)]
+        elif self.location:
+            files, splitting = self._files
+            for split, file in ((split, file) for split, some in files.items() for file in some):
+                read = file.path, *file.companions, *openke.name_files(file.path).values()
+                paths += [(split, path) for path in read]
+        paths += [("types", Location.of_file(settings.data.types, unpack=False))] if settings.data.types else []
+        content = [(use, str(path), path.version()) for use, path in paths]
+        earlier = self.earlier and (self.earlier.version(), self.adds)
+        return [settings.task, settings.seed, settings.data, str(self.location), splitting, content, earlier]
+
+    @cached_property
+    def _files(self) -> tuple[dict[str, list[Any]], bool]:
+        """The readers of each split's files, and whether they are one table that is ours to split."""
+        return self._find(self.location) if self.location else ({"train": [self.task.generated(self.settings)]}, True)
+
+    def _find(self, location: Location) -> tuple[dict[str, list[Any]], bool]:
+        reader = partial(self.task.reader, wanted=self.task.columns(self.settings.data))
+        return find_files(location, reader, self.task.usual_file)
+
+    def _write(self, out: Path, files: Mapping[str, Sequence[Any]], splitting: bool) -> Dataset:
+        if self.earlier and self.adds:
+            splitting &= self.earlier.dataset.facts.split_by_us or not self.earlier.dataset.holds_out
+        return write_dataset(out, files, self.settings, self.task.prepare, splitting, self.earlier)
 
 
 def write_dataset(

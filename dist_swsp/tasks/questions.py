@@ -200,9 +200,9 @@ class Questions(ABC):
 
     def lines(self, path: Path) -> dict[int, str]:
         """Return the lines of a file that are not blank, by number, without the white space around them."""
-        if path.suffix == ".parquet":
-            raise UserError(f"{path} is Parquet, and should be text with one entry a line.")
-        blocks = read_lines(Location.of_file(path), self.reading.get("encoding", "utf-8"))
+        if kind := {".parquet": "Parquet", ".jsonl": "JSON Lines"}.get((file := Location.of_file(path)).ending):
+            raise UserError(f"{file} is {kind}, and should be text with one entry a line.")
+        blocks = read_lines(file, self.reading.get("encoding", "utf-8"))
         lines = chain.from_iterable(block.to_pylist() for block, _ in blocks)
         if not (found := {number: name for number, line in enumerate(lines, 1) if (name := line.strip())}):
             raise UserError(f"{path} is empty.")

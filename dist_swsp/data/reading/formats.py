@@ -4,12 +4,13 @@ To add a format, write one function that returns a `Table`, and list it in FORMA
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dist_swsp.core.errors import UserError
-from dist_swsp.data.reading import rdf
+from dist_swsp.data.reading import json_lines, matrix_market, openke, rdf, workbooks
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.delimited import TEXT_BLOCK
 from dist_swsp.data.reading.lines import counting
@@ -21,12 +22,17 @@ Format = Callable[[Location, Columns], Table | None]
 
 def open_table(path: Location, wanted: Columns, open_text: Format) -> Table | None:
     """Open a file by its ending. Any other ending means text, for which `open_text` is a function of `delimited`."""
+    if path.ending == ".xlsx":
+        settings = wanted.settings.model_copy(update={"encoding": "utf-8", "delimiter": ",", "quoted": True})
+        return open_text(workbooks.as_csv(path), replace(wanted, settings=settings))
+    if openke.holds_triples(path, wanted.settings.encoding):
+        return openke.open_table(path, wanted)
     return FORMATS.get(path.ending, open_text)(path, wanted)
 
 
 def is_table(path: Location) -> bool:
     """Tell whether a file's name says that it is a table, and not plain lines."""
-    return path.has_suffix(".csv", ".tsv", *FORMATS)
+    return path.has_suffix(".csv", ".tsv") or path.ending in (".xlsx", *FORMATS)
 
 
 def _parquet(path: Location, wanted: Columns) -> Table:
@@ -49,9 +55,9 @@ def _parquet(path: Location, wanted: Columns) -> Table:
     return Table(titles, True, read, unplaced=range(len(stored), len(titles)))
 
 
-def _n_triples(path: Location, wanted: Columns) -> Table:
+def _rdf(path: Location, wanted: Columns) -> Table:
     if len(wanted.names) != 3 or wanted.extras or wanted.settings.columns:
-        raise UserError(f"{path} holds N-Triples, which are a graph and have no columns to choose.")
+        raise UserError(f"{path} holds RDF triples, which are a graph and have no columns to choose.")
 
     def read(_: Sequence[int]) -> Iterator[Rows]:
         done = 0
@@ -63,4 +69,9 @@ def _n_triples(path: Location, wanted: Columns) -> Table:
     return Table(list(wanted.names), False, read)
 
 
-FORMATS: dict[str, Format] = {".parquet": _parquet, ".nt": _n_triples}
+FORMATS: dict[str, Format] = {
+    ".parquet": _parquet,
+    ".jsonl": json_lines.open_table,
+    ".mtx": matrix_market.open_table,
+    **dict.fromkeys(rdf.FORMATS, _rdf),
+}

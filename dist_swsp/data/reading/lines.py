@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading import workbooks
 from dist_swsp.data.reading.location import Location, explained
 
 MAX_LINE = 10_000_000  # characters
@@ -17,6 +18,9 @@ Where = Callable[[int], str]  # names a line of a block in a message
 
 def read_lines(path: Location, encoding: str = "utf-8") -> Iterator[tuple[pa.Array, Where]]:
     """Yield blocks of all lines, also the empty. A carriage return ends a line only in a file without line feeds."""
+    if path.ending == ".xlsx":
+        with explained(path, encoding):
+            path, encoding = workbooks.as_lines(path), "utf-8"
     done = 0
     with explained(path, encoding), path.text(encoding, "\n") as file:
         text = file.read(BLOCK)

@@ -1,12 +1,17 @@
 """Finds files and folders by a path or a URI such as s3://bucket/key, and opens their bytes."""
 
+import codecs
 import csv
 import hashlib
 import io
 import logging
+import lzma
 import re
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from time import sleep
@@ -16,6 +21,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading import archives
+from dist_swsp.data.reading.endings import ARCHIVES, CODECS, NOT_DATA, PARQUET_CODECS, SHORT_FORMS, UNREADABLE
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +30,20 @@ T = TypeVar("T")
 
 BUSY = r"AWS Error (SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE)|HTTP status (429|5\d\d)"
 PAUSES = 1, 2, 4, 8, 16, 32  # seconds between the tries at a busy store
-CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-PARQUET_CODECS = ".gzip", ".snappy", ".zstd", ".brotli"  # as in table.parquet.gzip, which is a plain Parquet file
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"  # how the stand-in for a large file in Git begins
+# What the libraries raise for a file that is damaged, or is not what its name says.
+DAMAGED = (
+    pa.ArrowException,
+    OSError,
+    EOFError,
+    csv.Error,
+    lzma.LZMAError,
+    zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    UnicodeError,
+    NotImplementedError,
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,7 @@ class Location:
     path: PurePosixPath
     scheme: str = ""  # such as "s3://"; the rest of a URI may hold a password, and is never shown
     partition: tuple[tuple[str, str], ...] = ()  # the columns and values that its folders name, as in relation=treats
+    scratch: archives.Scratch | None = None  # the temporary folder that it was unpacked to, which it keeps alive
 
     @classmethod
     def parse(cls, text: "str | Path | Location") -> "Location":
@@ -50,13 +70,25 @@ class Location:
         return cls(system, PurePosixPath(path), "" if isinstance(system, fs.LocalFileSystem) else scheme[0])
 
     @classmethod
-    def of_file(cls, text: "str | Path | Location") -> "Location":
-        """Return the location of a file, and refuse if there is no such file."""
+    def of_file(cls, text: "str | Path | Location", unpack: bool = True) -> "Location":
+        """Return the location of a file, and refuse if there is none. An archive stands for the one file in it."""
         if not (found := cls.parse(text)).is_file():
             raise UserError(f"No such file: {found}")
-        return found
+        if not (unpack and found.is_archive()):
+            return found
+        files = [entry for entry in found.unpacked().data_entries(recursive=True) if entry.is_file()]
+        if len(files) != 1:
+            raise UserError(f"{found} holds {len(files)} files of data. Unpack it, and give the path of one.")
+        return files[0]
+
+    @classmethod
+    def in_scratch(cls, scratch: archives.Scratch) -> "Location":
+        """Return the scratch folder or file that stands for a packed file, and that messages call by its name."""
+        return cls(fs.LocalFileSystem(), PurePosixPath(scratch.root), scratch=scratch)
 
     def __str__(self) -> str:
+        if self.scratch:
+            return str(self.path).replace(str(self.scratch.root), self.scratch.origin, 1)
         return f"{self.scheme}{self.path}"
 
     def __truediv__(self, name: str) -> "Location":
@@ -67,10 +99,25 @@ class Location:
         return replace(self, path=self.path.with_name(name))
 
     @property
+    def parent(self) -> "Location":
+        return replace(self, path=self.path.parent)
+
+    @property
+    def compression(self) -> str:
+        """Return the ending that names the compression, such as `.gz`, or else an empty string."""
+        suffix = _spelled_out(self.path.name).suffix
+        return suffix if suffix in CODECS else ""
+
+    @property
+    def plain_name(self) -> str:
+        """Return the name in lower case and without its compression. That of `Train.PQ.gz` is `train.parquet`."""
+        name = _spelled_out(self.path.name)
+        return (_spelled_out(name.stem) if name.suffix in (*CODECS, *PARQUET_CODECS) else name).name
+
+    @property
     def ending(self) -> str:
         """Return the ending that names the format, in lower case. That of `Train.CSV.gz` is `.csv`."""
-        name = PurePosixPath(self.path.name.lower())
-        return (name.with_suffix("") if name.suffix in (*CODECS, *PARQUET_CODECS) else name).suffix
+        return PurePosixPath(self.plain_name).suffix
 
     def has_suffix(self, *suffixes: str) -> bool:
         """Tell whether any of the name's suffixes is one of these, in any letter case."""
@@ -86,17 +133,66 @@ class Location:
     def is_folder(self) -> bool:
         return self.patiently(lambda: self.system.get_file_info(self._address)).type == fs.FileType.Directory
 
+    def is_archive(self) -> bool:
+        """Tell whether this is an archive to unpack. One inside another is not, as it would escape their limit."""
+        return self.ending in ARCHIVES and not self.scratch and self.is_file()
+
     def entries(self, recursive: bool = False) -> list["Location"]:
         """List what a folder holds, without the hidden entries and the `_markers` of Spark and Hive."""
         found = self.patiently(lambda: self.system.get_file_info(fs.FileSelector(self._address, recursive=recursive)))
         inner = sorted(PurePosixPath(entry.path).relative_to(self._address) for entry in found)
         return [self / str(path) for path in inner if not any(part.startswith((".", "_")) for part in path.parts)]
 
+    def data_entries(self, recursive: bool = False) -> list["Location"]:
+        """List a folder's entries without its documents, such as a README, and without the labels of a .npy file."""
+        entries = [entry for entry in self.entries(recursive) if not re.fullmatch(NOT_DATA, entry.plain_name)]
+        arrays = [entry.path for entry in entries if entry.ending == ".npy"]
+        labels = {array.with_suffix(f".labels.{ending}") for array in arrays for ending in ("npy", "txt")}
+        return [entry for entry in entries if entry.path not in labels]
+
+    def unpacked(self) -> "Location":
+        """Unpack this archive, and return a scratch folder that messages call by the archive's name."""
+        scratch = archives.Scratch(str(self))
+        try:
+            with _damage_explained(self), self.open() as stored:
+                self._require_downloaded()
+                allowance = archives.Allowance(str(self), stored.size())
+                if self.ending == ".zip":
+                    archives.unpack_zip(stored, scratch, allowance)
+                else:
+                    archives.unpack_tar(self.stream(), scratch, allowance)
+        except BaseException:
+            scratch.remove()
+            raise
+        return Location.in_scratch(scratch)
+
+    def discard(self) -> None:
+        """Remove the scratch folder that this was unpacked to, if there is one."""
+        if self.scratch:
+            self.scratch.remove()
+
+    def require_readable(self) -> None:
+        """Refuse a Git LFS pointer, and a file whose ending is that of a format which cannot be read."""
+        if self.is_file():  # a pipe could not be read a second time
+            self._require_downloaded()
+            if self.ending in UNREADABLE:
+                raise UserError(f"{self} is {UNREADABLE[self.ending]}.")
+
+    def _require_downloaded(self) -> None:
+        for opened in [self.open] + [self.stream] * bool(self.compression):
+            with suppress(*DAMAGED), opened() as file:  # damage is for the reader to report
+                if LFS_POINTER in file.read(len(LFS_POINTER) + len(codecs.BOM_UTF8)):
+                    raise UserError(
+                        f"{self} is a Git LFS pointer, whose data was not downloaded. "
+                        "Run `git lfs pull` in a clone of its repository, or download the file itself."
+                    )
+
     def stream(self) -> pa.NativeFile:
         """Open the content as a stream, which is decompressed if the name's ending says so."""
-        if self.scheme == "s3://":
-            return pa.input_stream(self.open(), CODECS.get(self.path.suffix))
-        return self.system.open_input_stream(self._address)
+        stored = self.open() if self.scheme == "s3://" else self.system.open_input_stream(self._address, None)
+        if self.compression == ".xz":  # which Arrow lacks
+            return pa.PythonFile(lzma.LZMAFile(stored), "r")
+        return pa.input_stream(stored, CODECS.get(self.compression))
 
     def text(self, encoding: str, newline: str | None = None) -> IO[str]:
         """Open the decompressed content as text."""
@@ -134,14 +230,30 @@ class Location:
 
 @contextmanager
 def explained(path: Location, encoding: str) -> Iterator[None]:
-    """Turn the libraries' errors about a file into messages for the user."""
+    """Refuse a file that cannot be read at all, and turn the libraries' errors about it into messages for the user."""
+    with _damage_explained(path):
+        path.require_readable()
+        try:
+            yield
+        except (UnicodeError, pa.ArrowException) as error:
+            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+                advice = "Name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
+                raise UserError(f"{path} is not {encoding.upper()} text. {advice}") from None
+            raise
+
+
+@contextmanager
+def _damage_explained(path: Location) -> Iterator[None]:
     try:
         yield
-    except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
-        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-            advice = "Name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
-            raise UserError(f"{path} is not {encoding.upper()} text. {advice}") from None
+    except DAMAGED as error:
         raise UserError(f"{path} cannot be read: {error}") from None
+
+
+def _spelled_out(name: str) -> PurePosixPath:
+    """Return a name in lower case, with the long form of an ending such as `.tgz`."""
+    path = PurePosixPath(name.lower())
+    return PurePosixPath(path.stem + SHORT_FORMS.get(path.suffix, path.suffix))
 
 
 class _PatientFile(io.RawIOBase):

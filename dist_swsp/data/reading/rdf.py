@@ -7,7 +7,7 @@ The graph of a quad is ignored.
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -29,7 +29,7 @@ ABSOLUTE_IRI = r"(^|\^\^)<[a-zA-Z][a-zA-Z0-9+.-]*:[^\x00- ]*>$"
 
 def read(path: Location, settings: DataSettings) -> Iterator[tuple[pa.Table, int]]:
     """Yield blocks of triples, each with the number that it left out for a literal or a triple term."""
-    syntax = next(FORMATS[ending] for ending in map(str.lower, path.path.suffixes[::-1]) if ending in FORMATS)
+    syntax = FORMATS[path.ending]
     anonymous, done = _AnonymousNodes(path), 0
     for terms in _terms(path, settings.encoding, syntax):
         if syntax == RdfFormat.TURTLE:
@@ -43,6 +43,14 @@ def read(path: Location, settings: DataSettings) -> Iterator[tuple[pa.Table, int
         block = pa.table([_bare(column) for column in columns], ["head", "relation", "tail"])
         done += len(block)
         yield block.filter(pc.invert(left_out)), left_out.true_count
+
+
+def blank_node_notes(paths: Sequence[Location], settings: DataSettings) -> list[str]:
+    """Read the RDF files among `paths` again if there are several, and return what `shared_blank_nodes` says."""
+    if len(files := [path for path in paths if path.ending in FORMATS]) < 2:
+        return []
+    nodes = {str(path): {node for block, _ in read(path, settings) for node in blank_nodes(block)} for path in files}
+    return shared_blank_nodes(nodes)
 
 
 def blank_nodes(block: pa.Table) -> set[str]:

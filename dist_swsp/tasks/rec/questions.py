@@ -13,6 +13,8 @@ from dist_swsp.core.answers import as_name
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.formats import FORMATS
+from dist_swsp.data.reading.location import Location
 from dist_swsp.ranking.history import History
 from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
@@ -73,7 +75,7 @@ class UserQuestions(Questions):
 
     def _starts_with_user(self, path: Path, table: pa.Table) -> bool:
         """Tell whether a list of users begins with one whose name looks like a title."""
-        if path.suffix == ".parquet" or table.num_columns > 1 or self.reading.get("header"):
+        if Location.parse(path).ending in FORMATS or table.num_columns > 1 or self.reading.get("header"):
             return False
         return not self.look_up("users", table.column_names)[1][0]
 

@@ -20,6 +20,7 @@ def read(asked: Sequence[str] | Path | pa.Table, wanted: Columns, width: int | N
     """Yield blocks of texts with their tokens. `width` is that of the model's input vectors, if it takes any."""
     if isinstance(asked, Path):
         path = Location.parse(asked)
+        path = Location.of_file(path) if path.is_archive() else path
         reader = TextFile if is_table(path) or path.has_suffix(".npy") else LineFile
         yield from _read_file(reader(path, wanted), width)
     elif isinstance(asked, pa.Table):
