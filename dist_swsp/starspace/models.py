@@ -1,6 +1,7 @@
 """Reads and writes StarSpace's two model files: a Parquet file in place of its binary one, and its `.tsv`."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -28,6 +29,7 @@ from dist_swsp.tasks.text.vocabulary import Vocabulary
 FORMAT = 1
 ORIGINAL = b"STARSPACE-"  # begins the original's binary models
 KEY = b"dist-swsp"
+TEXT = ".tsv", ".vec"  # the endings of models in text
 NUMBERS = 2**20  # written as text at a time
 
 
@@ -92,8 +94,10 @@ def load(path: Path, given: Flags) -> Stored:
         start = file.read(len(ORIGINAL))
     if start == ORIGINAL:
         raise UserError(f"{path} is a binary model of the original StarSpace. Use the {path}.tsv beside it.")
-    if path.suffix == ".tsv" and not start.startswith(b"PAR1\x15"):  # `train -model x.tsv` writes Parquet there too
-        return _read_tsv(path, DEFAULTS | given)
+    if not start.startswith(b"PAR1\x15"):  # `train -model x.tsv` writes Parquet there too
+        (location := Location.parse(path)).require_readable()
+        if location.ending in TEXT:
+            return _read_tsv(path, DEFAULTS | given)
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as stored:
             about = parse_versioned((stored.schema_arrow.metadata or {}).get(KEY, b""), FORMAT, path)
@@ -109,11 +113,13 @@ def _read_tsv(path: Path, flags: Flags) -> Stored:
     """Read a model in text form.
 
     The original program may write an empty token, or one token both with and without a carriage return. Empty and
-    repeated tokens are skipped.
+    repeated tokens are skipped, and so is the count line with which word2vec and fastText begin.
     """
     blocks, vectors, width = [], [], 0
     for lines, where in read_lines(Location.parse(path)):
         filled = np.flatnonzero(pc.not_equal(lines := pc.ascii_rtrim_whitespace(lines), ""))
+        if not width and _starts_with_count(lines.take(filled[:2]).to_pylist()):
+            filled = filled[1:]
         if not len(filled):
             continue
         cells = pc.split_pattern(pc.replace_substring(lines.take(filled), " ", "\t"), "\t")
@@ -135,6 +141,12 @@ def _read_tsv(path: Path, flags: Flags) -> Stored:
     names = [pc.utf8_slice_codeunits(tokens.filter(labelled), len(flags["label"])), tokens.filter(pc.invert(labelled))]
     order = pa.concat_arrays([rows.filter(labelled), rows.filter(pc.invert(labelled))]).to_numpy()
     return Stored({"dim": int(width)}, [*names, tokens[:0]], np.concatenate(vectors)[None, order])
+
+
+def _starts_with_count(lines: list[str]) -> bool:
+    """Tell whether the first of two lines gives a number of tokens, and the length of the second line's vector."""
+    counts = len(lines) == 2 and re.fullmatch(r"\d+[ \t](\d+)", lines[0])
+    return bool(counts and int(counts[1]) == len(re.findall(r"[ \t]", lines[1])))
 
 
 def _tables(model: TextModel) -> Tensor:
