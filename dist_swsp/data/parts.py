@@ -53,7 +53,7 @@ def _are_parts(files: list[Location], folder: Location) -> bool:
 
 def _are_parquet_with_equal_columns(files: list[Location]) -> bool:
     def titles(file: Location) -> frozenset[str]:
-        with explained(file, "utf-8"), file.open() as stored:
+        with explained(file, "utf-8"), file.open_decompressed() as stored:
             return frozenset(title for title in pq.read_schema(stored).names if not title.startswith("__index_level_"))
 
     return all(file.ending == ".parquet" for file in files) and len(set(map(titles, files))) == 1

@@ -91,6 +91,14 @@ def test_an_archive_is_the_folder_that_it_holds(tmp_path, name):
     assert resolve(write(tmp_path / f"b{name}", extras | split), Settings()).sizes["test"] == 1
 
 
+def test_parquet_may_be_compressed_inside_or_as_a_whole(tmp_path):
+    path = tmp_path / "all.pq.gz"
+    pq.write_table(pa.table(list(zip(*TRIPLES, strict=True)), ["head", "relation", "tail"]), path, compression="gzip")
+    assert triples(path) == set(TRIPLES)
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    assert triples(path) == set(TRIPLES)
+
+
 def test_each_split_may_be_an_archive(tmp_path):
     (folder := tmp_path / "split").mkdir()
     write(folder / "train.tsv.zip", {"train.tsv": b"".join(ROWS[:3])})

@@ -45,7 +45,7 @@ def workbook(path, *sheets):
 
 
 def test_json_values_are_named_as_they_are_written(tmp_path):
-    lines = f'\ufeff{{"user": {10**30 + 1}, "item": "2024-01-02"}}', "", '{"item": 1.50, "note": [{}], "user": "u"}'
+    lines = f'\ufeff{{"user": {10**30 + 1}, "item": "2024-01-02"}}', "", '{"item": 1.50, "note": [{}], "user": " u "}'
     assert rows(text_file(tmp_path / "a.NDJSON", *lines)) == [(str(10**30 + 1), "2024-01-02"), ("u", "1.50")]
     assert rows(text_file(tmp_path / "a.jsonl", '{"user": {"id": 1, "age": 9}, "item": 2}')) == [("1", "2")]
 
@@ -102,7 +102,7 @@ def test_workbooks_that_are_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "lines", "expected"),
     [
-        ("coordinate real general", ["% note", "2 9 2", "1 9 4.5", "2 1 0"], {(1, 9, 4.5), (2, 1, 0)}),
+        ("coordinate integer general", ["% note", "2 9 2", "1 9 4.5", "2 1 0"], {(1, 9, 4.5), (2, 1, 0)}),
         ("coordinate pattern symmetric", ["3 3 2", "2 1", "3 3"], {(2, 1), (1, 2), (3, 3)}),
         ("array integer general", ["2 2", "0", "5", "3", "0"], {(2, 1, 5), (1, 2, 3)}),
     ],

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import free_port, named_triples, swsp, write_triples
+from helpers import INPUTS, free_port, named_triples, swsp, write_triples
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
@@ -66,6 +66,10 @@ def test_s3(tmp_path, monkeypatch):
             options = {"partition_cols": ["relation"], "basename_template": "part-{i}.parquet", "filesystem": store}
             pq.write_to_dataset(TABLE[:rows], "bucket/graph", **options)
             assert sorted(named_triples(resolve(uri.format("graph"), Settings()))) == TRIPLES[:rows]
+        for name in "rivers.zip", "rivers.tar.gz", "rivers.tsv.xz", "RIVERS.TSV.GZ", "rivers.xlsx":
+            with store.open_output_stream(f"bucket/{name}", compression=None) as file:
+                file.write((INPUTS / "layouts" / name).read_bytes())
+            assert len(named_triples(resolve(uri.format(name), Settings()))) == 8
         missing = swsp("prepare", uri.format("absent"), "--out", tmp_path / "out", fails=True).stderr
         assert "s3://bucket/absent" in missing
         assert "secret" not in missing

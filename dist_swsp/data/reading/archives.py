@@ -31,6 +31,8 @@ class Allowance:
     """Counts what a packed file unpacks to, and refuses the file as soon as that is too much."""
 
     def __init__(self, name: str, packed_size: int, advice: str = ADVICE) -> None:
+        if not packed_size:
+            raise UserError(f"{name} is empty.")
         self.name, self.advice, self.size, self.members = name, advice, 0, 0
         self.limit = max(ALWAYS_ALLOWED, MAX_RATIO * packed_size)
         self.free = shutil.disk_usage(tempfile.gettempdir()).free
@@ -79,6 +81,14 @@ def unpack_tar(stream: IO[bytes], scratch: Scratch, allowance: Allowance) -> Non
         # tarfile takes a damaged or missing header for the end. The real end is followed by zeros alone.
         if set(archive.fileobj.read(2**20)) != {0}:
             raise tarfile.ReadError("it is damaged or cut short")
+
+
+def decompress(stream: IO[bytes], scratch: Scratch, allowance: Allowance) -> None:
+    """Write the content of one compressed file."""
+    with stream, scratch.root.open("xb") as file:
+        while block := stream.read(2**20):
+            allowance.add(len(block), members=0)
+            file.write(block)
 
 
 def _target(scratch: Scratch, name: str, is_plain: bool) -> Path:

@@ -37,7 +37,7 @@ def is_table(path: Location) -> bool:
 
 def _parquet(path: Location, wanted: Columns) -> Table:
     """Open a Parquet file, with the columns that it has from the names of its folders after its own."""
-    source, partition = path.open(), dict(path.partition)
+    source, partition = path.open_decompressed(), dict(path.partition)
     file = pq.ParquetFile(source)
     stored = [title for title in file.schema_arrow.names if not title.startswith("__index_level_")]  # pandas' index
     titles = stored + [title for title in partition if title not in stored]

@@ -80,7 +80,7 @@ def _column(values: list[Any], may_be_vectors: bool) -> pa.Array:
 
 
 def _text(value: str | bool | None) -> str | None:
-    """Return a value as text. Half of a surrogate pair, which is no character, stays the escape that the file has."""
+    """Return a value as text, without the white space around it. Half of a surrogate pair stays an escape."""
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        return value.strip().encode(errors="backslashreplace").decode()
     return None if value is None else json.dumps(value)

@@ -203,6 +203,17 @@ class Location:
         file = self._open()
         return pa.PythonFile(_PatientFile(self, file), "r") if self.scheme == "s3://" else file
 
+    def open_decompressed(self) -> pa.NativeFile:
+        """Open the content for random access, which needs a scratch copy if it is compressed."""
+        if not self.compression:
+            return self.open()
+        with self.open() as stored:
+            if stored.read(4) == b"PAR1":  # pandas names a plain Parquet file .parquet.gz if its pages are gzipped
+                return self.open()
+            allowance = archives.Allowance(str(self), stored.size())
+        archives.decompress(self.stream(), scratch := archives.Scratch(str(self), "content"), allowance)
+        return Location.in_scratch(scratch).open()  # an open file outlives its folder
+
     def version(self) -> str:
         """Return a string that changes whenever the content does: an object store's own tag, or else a checksum."""
         with self._open() as file:

@@ -24,7 +24,8 @@ def open_table(path: Location, wanted: Columns) -> Table:
     from scipy.sparse import coo_array
 
     with path.text(wanted.settings.encoding) as text:
-        content = text.read().rstrip().encode() + b"\n"
+        banner = text.readline().replace("integer", "real")  # or else SciPy would cut a stray 3.5 down to 3
+        content = f"{banner}{text.read().rstrip()}\n".encode()
     try:
         height, width, _, _, kind, _ = mminfo(io.BytesIO(content))
         matrix = coo_array(mmread(io.BytesIO(content), spmatrix=False))

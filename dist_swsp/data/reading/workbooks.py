@@ -36,7 +36,7 @@ def _sheet(path: Location) -> list[list[str]]:
     """Return the rows of the only sheet that is not empty."""
     from openpyxl import load_workbook
 
-    with path.open() as file, warnings.catch_warnings(action="ignore"):  # about styles that openpyxl does not know
+    with path.open_decompressed() as file, warnings.catch_warnings(action="ignore"):  # about unknown styles
         allowance = Allowance(str(path), file.size(), "Save its sheet as .csv.")
         for member in zipfile.ZipFile(file).infolist():
             allowance.add(member.file_size)
