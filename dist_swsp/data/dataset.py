@@ -86,7 +86,6 @@ class Dataset:
         names = ", ".join(f"{count:,} {vocabulary}" for vocabulary, count in self.counts.items() if count)
         sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
         lines = [f"{names}; {noun}: {sizes}.", *(f"{reason}." for reason in facts.skipped), *self.notes()]
-        lines += facts.understood
         if facts.duplicates:
             lines.append(f"Repeated {noun} removed: {facts.duplicates:,}.")
         if count := facts.lookalikes:
@@ -96,7 +95,7 @@ class Dataset:
                 lines.append(f"{count:,} of the {split} {noun} use {self.any_name} missing from train; all are ranked.")
             if count := facts.also_in_train.get(split, 0):
                 lines.append(f"{count:,} of the {split} {noun} also occur in train, which flatters the metrics.")
-        return "\n".join(lines)
+        return "\n".join(lines + facts.understood)
 
     def notes(self) -> Iterable[str]:
         """Give the task's own sentences for the summary."""

@@ -18,7 +18,8 @@ from dist_swsp.data.database import count
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
 from dist_swsp.data.reading.columns import Columns
-from dist_swsp.data.reading.reader import RecordFile, describe
+from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.data.reading.summary import describe
 
 # Ids depend only on the names and on which of them train has.
 VOCABULARY = """
@@ -35,8 +36,8 @@ SELECT count(*) - count(DISTINCT regexp_replace(nfc_normalize(name), '\pZ+', ' '
 """
 
 
-def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) -> list[RecordFile]:
-    """Fill the table `raw` from the files, and return those whose columns were found by their order alone.
+def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) -> None:
+    """Fill the table `raw` from the files.
 
     `reused` is a column whose names mostly occur several times, so that a header stands out.
     """
@@ -57,10 +58,15 @@ def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) ->
     if not count(db, "SELECT count(*) FROM raw WHERE split = 0"):
         file = job.sources["train"][0]
         advice = " All have literals, which data.literals=true keeps." * bool(file.literals)
+        advice += "".join(f" {note}" for note in file.notes)
         raise UserError(f"{file.path} has no {kind.noun}.{advice}")
     for file, row in first_rows.items():
-        _refuse_unknown_header(db, file, row, kind.columns, reused)
-    return list(first_rows)
+        columns = {role: vocabulary for role, vocabulary in kind.columns.items() if role in file.places}
+        first_row = {role: row[role] for role in columns}
+        _refuse_unknown_header(db, file, first_row, columns, reused if reused in columns else wanted.names[0])
+    tables = [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)]
+    if (chosen := wanted.settings.truth_column) and not any(file.has_truth_column for file in tables):
+        raise UserError(f"{job.sources['train'][0].path} has no spare column {chosen!r} (data.truth_column).")
 
 
 def add(db: DuckDBPyConnection, added: Dataset, table: str) -> None:

@@ -95,7 +95,7 @@ def test_a_spreadsheets_quotes_are_undone_and_other_quotes_are_text(tmp_path):
         (MANY.replace("\n", ",\n") + "Washington, D.C.,in,US\n", "line 301: there are more columns"),
         (MANY + 'a,likes,"b\nc,likes,d\n', "line 301: a quote is not closed"),
         ('head,relation,tail,note\na,likes,b,"open\nc,likes,d,\n', "line 2: a quote is not closed"),
-        ("New York\tUS\nLos Angeles\tUS\n", "found 2 column"),
+        ("Bern\nZürich\n", "found 1 column"),
         ("a\tlikes\tb\t1\nc\tlikes\td\t2\n", r"4 columns.*data\.columns"),
         ("a" * 2 * MAX_NAME, "line 1: over"),
         (MANY + "a,b," + "c" * 2 * MAX_NAME, "line 301: over"),

@@ -1,7 +1,9 @@
 """Cleans and checks the cells of raw rows, and so turns them into names. Names are always strings."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import reduce
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +19,13 @@ MAX_NAME = 100_000  # characters
 TOO_WIDE = "there are more columns than in the first lines"
 
 
-def from_typed(path: Location, table: Table, rows: Rows, places: dict[str, int], wanted: Columns) -> pa.Table:
-    """Return a column of names for each role or list in `places`, from cells that have types of their own."""
+def from_typed(
+    path: Location, table: Table, rows: Rows, places: dict[str, int], wanted: Columns, true: pa.Array | None = None
+) -> pa.Table:
+    """Return a column of names for each role or list in `places`, from cells that have types of their own.
+
+    `true` is a mask of the rows to keep, if not all are kept.
+    """
     names = {}
     for role, place in places.items():
         column = rows.columns[place]
@@ -26,16 +33,31 @@ def from_typed(path: Location, table: Table, rows: Rows, places: dict[str, int],
             title = table.first_row[place]
             raise UserError(f"{path}: column {title!r} holds floating-point numbers. Save names as text.")
         is_list = role in wanted.lists
-        names[role] = column.cast(pa.list_(pa.string())) if is_list else column.cast(pa.string()).fill_null("")
+        names[role] = column.cast(pa.list_(pa.string())) if is_list else as_text(column).fill_null("")
     _require_filled(names, pa.scalar(True), rows.where, wanted)
-    return pa.table(names)
+    return pa.table(names) if true is None else pa.table(names).filter(true)
 
 
-def from_text(dialect: Dialect, table: Table, rows: Rows, places: dict[str, int], wanted: Columns) -> pa.Table:
+def as_text(column: pa.Array) -> pa.Array:
+    """Return typed cells as people write them: a UUID in its 36 characters, and a decimal without trailing zeros."""
+    if _is_uuid(column):
+        coded = getattr(column, "storage", column).dictionary_encode()
+        return pa.array([str(UUID(bytes=raw)) for raw in coded.dictionary.to_pylist()], pa.string()).take(coded.indices)
+    if pa.types.is_decimal(column.type):
+        coded = column.dictionary_encode()
+        return pa.array(map(_plain_decimal, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    return column.cast(pa.string())
+
+
+def from_text(
+    dialect: Dialect, table: Table, rows: Rows, places: dict[str, int], wanted: Columns, true: pa.Array | None = None
+) -> pa.Table:
     """Return a column of names for each role, from delimited text. Blank rows and repeated headers are dropped."""
     cells, kept = _trimmed(rows)
     if table.has_header:  # files that were joined repeat it
-        kept = pc.and_(kept, _any(pc.not_equal(cells[i], table.first_row[i]) for i in places.values()))
+        compared = places.values() if table.has_titles else range(len(cells))
+        kept = pc.and_(kept, _any(pc.not_equal(cells[i], table.first_row[i]) for i in compared))
+    kept = kept if true is None else pc.and_(kept, true)
     names = {role: cells[place] for role, place in places.items()}
     _require_filled(names, kept, rows.where, wanted)
     by_order = not (wanted.settings.columns or (table.has_header and wanted.titled(table.first_row)))
@@ -59,10 +81,25 @@ def from_text(dialect: Dialect, table: Table, rows: Rows, places: dict[str, int]
 def of_queries(table: Table, rows: Rows) -> pa.Table:
     """Return all columns under their titles. In text, blank rows are dropped, and an empty cell or a `?` is null."""
     if not table.dialect:
-        return pa.table(list(rows.columns.values()), table.first_row)
+        typed = rows.columns.values()
+        return pa.table(
+            [as_text(c) if _is_uuid(c) or pa.types.is_decimal(c.type) else c for c in typed], table.first_row
+        )
     cells, kept = _trimmed(rows)
     cells = [pc.if_else(pc.is_in(column, pa.array(["", "?"])), None, column) for column in cells]
     return pa.table(cells, table.first_row).filter(kept)
+
+
+def _is_uuid(column: pa.Array) -> bool:
+    """Tell whether a column is marked as UUIDs, or has 16 bytes in each cell that are not text."""
+    if column.type != pa.binary(16):
+        return getattr(column.type, "extension_name", "") == "arrow.uuid"
+    return not all(raw.isascii() and raw.decode().isprintable() for raw in column.drop_null()[:100].to_pylist())
+
+
+def _plain_decimal(number: Decimal) -> str:
+    written = f"{number:f}"
+    return written.rstrip("0").rstrip(".") if "." in written else written
 
 
 def _trimmed(rows: Rows) -> tuple[list[pa.Array], pa.Array]:

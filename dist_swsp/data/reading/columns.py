@@ -4,14 +4,16 @@ import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from string import digits
 from typing import Any
 
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.reading.location import Location
-from dist_swsp.data.reading.roles import find_title
+from dist_swsp.data.reading.roles import find_title, is_index, is_numbered
+from dist_swsp.data.reading.values import FLAGS
 
 PROSE = "text", "document"
 NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
@@ -30,6 +32,8 @@ class Columns:
     lists: tuple[str, ...] = ()  # optional columns that hold lists of names
     others: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # the roles of tasks that this file may be for
     inherited: bool = False  # whether data.columns is that of the training data, and so may not fit this file
+    training: bool = False  # whether the rows will be learned as facts, and are not only asked about
+    only_relation: str = ""  # the relation of a table that has no column for it, if such a table is allowed
 
     @classmethod
     def of_questions(
@@ -41,17 +45,25 @@ class Columns:
         reading: Mapping[str, Any],
     ) -> "Columns":
         """Return the columns that a model is asked with: those of its training, unless `reading` chooses others."""
-        chosen = dict(zip(roles, dataset.settings.columns or [], strict=False))
+        given = dataset.settings.columns or []
+        only_relation = dataset.names("relations", [0])[0] if dataset.counts.get("relations") == 1 else ""
+        is_edge_list = "relation" in roles and len(given) == 2
+        chosen = dict(zip(("head", "tail") if is_edge_list else roles, given, strict=False))
         titles = chosen | dict(zip(roles, dataset.facts.titles or [], strict=False))
         # A number is no title: pandas numbers columns that have none, and a first row of ids would pass for a header.
-        trained = {role: title for role, title in titles.items() if isinstance(title, str) and not title.isdigit()}
-        columns = [chosen[role] for role in names] if set(names) <= set(chosen) else None
+        trained = {role: title for role, title in titles.items() if isinstance(title, str) and title.strip(digits)}
+        columns = [chosen[role] for role in names] if set(names) <= set(chosen) else given if is_edge_list else None
         settings = settings.model_copy(update={"columns": columns, **reading})
         advice = (
             f"Leave only the {' and the '.join(names)} in the table, or say where to look in data.columns=[…]: "
             "by title or, if there is no header, by position from 1."
         )
-        return cls(names, (), settings, advice, trained=trained, inherited=not reading.get("columns"))
+        inherited = not reading.get("columns")
+        return cls(names, (), settings, advice, trained=trained, inherited=inherited, only_relation=only_relation)
+
+    def without_relation(self) -> "Columns":
+        """Return the columns of an edge list."""
+        return replace(self, names=tuple(role for role in self.names if role != "relation"))
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -87,8 +99,10 @@ class Columns:
         """Return a role's column in a table of queries, which need not have one for every role."""
         if self.inherited or not self.settings.columns:
             return self.place(titles, role)
-        chosen = dict(zip(self.names, self.settings.columns, strict=False))
-        return _positions(titles).get(chosen[role]) if role in chosen else None
+        is_edge_list = self.only_relation and len(self.settings.columns) == 2
+        names = self.without_relation().names if is_edge_list else self.names
+        chosen = dict(zip(names, self.settings.columns, strict=False))
+        return column_numbers(titles).get(chosen[role]) if role in chosen else None
 
     def is_header(self, first: list[str], below: Sequence[list[str]] = ()) -> bool:
         """Tell whether the first row of delimited text holds titles, given some of the rows below it."""
@@ -96,10 +110,17 @@ class Columns:
         if settings.header is not None:
             return settings.header
         chosen = [*(settings.columns or []), *(column for _, column in settings.extra_columns.values())]
-        if str in map(type, chosen) or {settings.rating_column, settings.time_column} & {*first}:
+        if str in map(type, chosen) or {settings.rating_column, settings.time_column, settings.truth_column} & {*first}:
             return True
-        columns = self.titled(first)  # a relation or an item that later rows use is data, whatever it is called
-        return bool(columns and all(row[columns[1] : columns[1] + 1] != [first[columns[1]]] for row in below))
+        if _is_from_pandas(first, below):
+            return True
+        columns = self.titled(first) or (self.only_relation and self.without_relation().titled(first))
+        if not columns:  # words above nothing but ids are the titles of an edge list
+            are_ids = len(below) > 2 and all(cell.isdigit() for row in below for cell in row)
+            return bool(self.only_relation) and len(first) == 2 and are_ids and not any(map(str.isdigit, first))
+        # A relation or an item that later rows use is data, whatever it is called.
+        place = 1 if self.only_relation and columns == [0, 2] and len(first) == 3 else columns[1]
+        return all(row[place : place + 1] != [first[place]] for row in below)
 
     def require_task(self, path: Location, titles: Sequence[str]) -> None:
         """Refuse to read a graph from under the titles of another task, unless a column lies between those."""
@@ -191,29 +212,55 @@ class Columns:
         if has_header and (positions := self.titled(cells)):
             return positions
         first, extra = in_order[: len(self.names)], in_order[len(self.names) :]
-        rated = len(self.names) == 2 and len(extra) <= 2 and all(re.fullmatch(NUMBER_OR_DATE, cells[i]) for i in extra)
+        numeric = all(re.fullmatch(NUMBER_OR_DATE, cells[i]) or cells[i].lower() in ("true", "false") for i in extra)
+        rated = len(self.names) == 2 and len(extra) <= 2 and numeric
         unclear = self.is_prose and len(cells) > 1  # texts and labels come in either order
         user, item = find_title(cells, "user"), find_title(cells, "item")
         if len(first) == len(self.names) and not unclear and (not extra or (rated and not has_header)):
             swapped = has_header and len(first) == 2 and (user == first[1] or item == first[0])
             return first[::-1] if swapped else first
-        ratings = user is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:])
-        example = f"by name or by position, as in data.columns=[{','.join('123'[: len(self.names)])}]"
-        advice = self.advice or (
-            f"If these are users and items, add --task rec. Only if it is a graph, say which are the {self}, {example}."
-            if ratings and len(self.names) == 3
-            else f"Say which are the {self}, {example}."
-        )
+        advice = self.advice or self._how_to_choose(cells, in_order, has_header)
         raise UserError(f"{path} has {len(cells)} columns ({_shown(cells)}). {advice}")
 
+    def _how_to_choose(self, cells: Sequence[str], in_order: list[int], has_header: bool) -> str:
+        """Advise on a table of training data whose columns are unclear."""
+        numbers = [place + 1 for place in in_order] if len(in_order) >= len(self.names) else [1, 2, 3]
+        is_counted = len(numbers) > len(self.names) and cells[0] == "0" and not cells[1].isdigit()  # row numbers
+        example = f"data.columns=[{','.join(map(str, numbers[is_counted:][: len(self.names)]))}]"
+        choose = f"which are the {self}, by name or by position, as in {example}"
+        if len(self.names) < 3:
+            lists = " If each line has a user and all of their items, set data.adjacency=true."
+            return f"Say {choose}.{lists * (self.names[0] == 'user' and not has_header)}"
+        if len(in_order) == 4 and not is_counted and cells[in_order[3]].lower() in FLAGS:
+            return (
+                f"If the fourth column marks rows as true or false, set data.truth_column={numbers[3]} to leave the "
+                f"false ones out. If it does not, say {choose} data.truth_column=0."
+            )
+        if find_title(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:]):
+            return (
+                f"If these are users and items, add --task rec. Only if it is a graph, say {choose}, "
+                "or only the head and the tail if it has one relation."
+            )
+        return f"Say {choose}."
 
-def _positions(cells: Sequence[str]) -> dict[str | int, int]:
+
+def _is_from_pandas(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Tell whether a first row has pandas' title for row numbers, or counts columns that hold more than ids."""
+    has_ids = [any(cell.isdigit() for row in below for cell in row[i : i + 1]) for i in range(len(first))]
+    if below and is_index(first[0]) and all(row[0].isdigit() for row in below):
+        return True
+    return (
+        bool(below) and is_numbered(first) and any(cell and not ids for cell, ids in zip(first, has_ids, strict=True))
+    )
+
+
+def column_numbers(cells: Sequence[str]) -> dict[str | int, int]:
     """Return the position for each way to name a column in a setting: by its title, or by its number from 1."""
     return {label: i for i, cell in enumerate(cells) for label in (cell, i + 1)}
 
 
 def _position(path: Location, cells: Sequence[str], column: str | int, setting: str) -> int:
-    if (place := _positions(cells).get(column)) is None:
+    if (place := column_numbers(cells).get(column)) is None:
         raise UserError(f"{path} has no column {column!r} ({setting}).{suggest(str(column), cells)}")
     return place
 

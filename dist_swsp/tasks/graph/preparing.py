@@ -10,7 +10,7 @@ from dist_swsp.data.database import count
 from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
-from dist_swsp.tasks.graph import entity_types, supplied
+from dist_swsp.tasks.graph import entity_types, shape, supplied
 from dist_swsp.tasks.graph.dataset import SUPPLIED, GraphDataset
 from dist_swsp.tasks.graph.synthetic import Generated
 
@@ -35,31 +35,22 @@ UPDATE records SET split = 0 WHERE split > 0 AND pair IN (
 PREFIXED = """
 SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities
 """
-# Users, items and ratings: the third column has a few numbers, and each of the others far more names.
-RATINGS = """
-SELECT bool_and(TRY_CAST(replace(tail, ',', '.') AS DOUBLE) IS NOT NULL)
-       AND least(approx_count_distinct(head), approx_count_distinct(relation)) > 3 * approx_count_distinct(tail)
-FROM raw
-"""
-RELATION_LAST = "SELECT approx_count_distinct(relation) > greatest(50, 3 * approx_count_distinct(tail)) FROM raw"
-TAILS_APART = """
-SELECT count(*) < (SELECT count(DISTINCT tail) FROM raw) / 10
-FROM (SELECT DISTINCT tail FROM raw) tails SEMI JOIN raw ON raw.head = tails.tail
-"""
+ONLY_RELATION = "linked_to"  # of an edge list
 
 
 def graph_columns(settings: DataSettings) -> Columns:
     """Return the columns that a table of triples needs under these settings."""
     others = {"rec": ("user", "item"), "text": ("text", "label")}
-    return Columns(tuple(GraphDataset.columns), tuple(settings.extra_columns), settings, lists=SUPPLIED, others=others)
+    names, extras = tuple(GraphDataset.columns), tuple(settings.extra_columns)
+    return Columns(names, extras, settings, lists=SUPPLIED, others=others, training=True, only_relation=ONLY_RELATION)
 
 
 def prepare(job: Preparation) -> Values:
     """Write the vocabularies and the shards of a graph, and return the facts about it."""
     db, data, wanted = job.db, job.settings.data, graph_columns(job.settings.data)
-    by_order, first = records.load(job, GraphDataset, wanted, reused="relation"), job.sources["train"][0]
-    if not data.columns and not (first.titles and wanted.titled(first.titles)):
-        _require_graph(db, first.path, by_order)
+    records.load(job, GraphDataset, wanted, reused="relation")
+    first = job.sources["train"][0]
+    _require_graph(db, [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)])
     if data.type_columns and data.type_separator:
         entity_types.qualify(db, data.type_separator)
     if job.added:
@@ -95,18 +86,14 @@ def prepare(job: Preparation) -> Values:
     )
 
 
-def _require_graph(db: DuckDBPyConnection, path: object, by_order: list[RecordFile]) -> None:
-    """Refuse three columns whose shape says that they are not heads, relations and tails, in that order."""
-    if count(db, RATINGS):
-        raise UserError(
-            f"{path}: the third column has only a few numbers, like ratings. If these are users and items, add "
-            "--task rec. If it is a graph, name its head, relation and tail, as in data.columns=[1,2,3]."
-        )
-    if by_order and count(db, RELATION_LAST) and count(db, TAILS_APART):
-        raise UserError(
-            f"{by_order[0].path}: the third column has far fewer names than the second, so it may be the "
-            "relation. Set data.columns=[1,3,2] if it is, or data.columns=[1,2,3]."
-        )
+def _require_graph(db: DuckDBPyConnection, files: list[RecordFile]) -> None:
+    """Refuse files of which only some have relations, and columns that were guessed and give an implausible graph."""
+    files = [file for file in files if file.example]
+    kinds = {"relation" in file.places: file.path for file in files}
+    if len(kinds) > 1:
+        raise UserError(f"{kinds[True]} has a column of relations, but {kinds[False]} has none. Give both one layout.")
+    if files and files[0].by_order:
+        shape.require_plausible(db, files[0])
 
 
 def _mentions(db: DuckDBPyConnection) -> str:

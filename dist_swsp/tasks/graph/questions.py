@@ -12,12 +12,13 @@ from dist_swsp.core.answers import as_name
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.dialect import Dialect, of_line
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Hidden
 from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
 from dist_swsp.tasks.graph.triples import Graph, NoRivals
 from dist_swsp.tasks.labels import Labels
-from dist_swsp.tasks.questions import Listed, Questions, Targets, mark_unknown
+from dist_swsp.tasks.questions import Listed, Questions, Scored, Targets, mark_unknown
 
 
 class LinkQuestions(Questions):
@@ -31,6 +32,17 @@ class LinkQuestions(Questions):
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.dataset)
+
+    @cached_property
+    def only_relation(self) -> str | None:
+        """Return the relation of a graph that has just one, which a query may therefore leave out."""
+        return self.dataset.names("relations", [0])[0] if self.dataset.relations == 1 else None
+
+    def single(self, **parts: Any) -> list[Any]:
+        return super().single(**parts | ({"relation": self.only_relation} if parts.get("relation") is None else {}))
+
+    def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]]) -> Iterator[Scored]:
+        return super().score(list(map(self._with_relation, block)) for block in blocks)
 
     def query(self, parts: dict[str, Any]) -> Any:
         return tuple(map(parts.get, self.roles))
@@ -97,6 +109,8 @@ class LinkQuestions(Questions):
         if (table := self.table(queries, self.roles)) is None:
             return self._read(queries)
         heads, relations, tails = self.cells(table, self.roles)
+        if relations is None and self.only_relation:
+            relations = [self.only_relation] * len(table)
         if relations is None or (heads is None and tails is None):
             raise UserError(
                 f"A table of queries needs the columns 'relation', and 'head' or 'tail', and has {table.column_names}."
@@ -104,8 +118,19 @@ class LinkQuestions(Questions):
         absent = [None] * len(table)
         return zip(heads or absent, relations, tails or absent, strict=True)
 
+    def _with_relation(self, record: Any) -> Any:
+        """Put the graph's only relation into a pair of entities, or into a triple that has None for it."""
+        if (
+            self.only_relation
+            and isinstance(record, tuple | list)
+            and len(record) > 1
+            and [*record[1:-1]] in ([], [None])
+        ):
+            return record[0], self.only_relation, record[-1]
+        return record
+
     def _checked(self, query: Sequence[Any]) -> dict[str, Any]:
-        query = self.query(dict(query)) if isinstance(query, Mapping) else query
+        query = self._with_relation(self.query(dict(query)) if isinstance(query, Mapping) else query)
         if (
             not isinstance(query, tuple | list | np.ndarray)
             or len(query) != 3
@@ -116,9 +141,14 @@ class LinkQuestions(Questions):
         return dict(zip(self.roles, names, strict=True))
 
     def _read(self, path: Path) -> Iterator[tuple[str | None, str, str | None]]:
-        """Read queries from the lines `head<TAB>relation<TAB>?` and `?<TAB>relation<TAB>tail`."""
-        for number, line in self.lines(path).items():
-            cells = [cell.strip() for cell in line.split("\t")]
+        """Read queries from the lines `head,relation,?` and `?,relation,tail`, with any of the usual delimiters."""
+        lines, settings = self.lines(path), self.columns(self.roles).settings
+        first = next(iter(lines.values()))
+        dialect = Dialect("\t", bool(settings.quoted)) if "\t" in first else of_line(first, settings, " ")
+        for number, line in lines.items():
+            if not any(cells := dialect.split(line)):
+                continue
+            cells = self._with_relation(cells[:3] if not any(cells[3:]) else cells)
             if len(cells) != 3 or not all(cells) or (cells[0] == "?") == (cells[2] == "?"):
                 forms = "head<TAB>relation<TAB>? or ?<TAB>relation<TAB>tail"
                 raise UserError(f"{path}, line {number}: expected {forms}, not {line[:80]!r}")

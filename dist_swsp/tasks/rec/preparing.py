@@ -14,11 +14,16 @@ from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading import times
 from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.values import FALSE, TRUE
 from dist_swsp.tasks.rec.dataset import LOW_RATED, RecDataset
 
 VALID, TEST = 0.1, 0.2  # shares of the interactions
 
-RATING = "TRY_CAST(replace(rating, ',', '.') AS DOUBLE)"
+RATING = f"""coalesce(
+    TRY_CAST(replace(replace(rating, ',', '.'), '\u2212', '-') AS DOUBLE),
+    CASE WHEN lower(rating) IN {tuple(sorted(TRUE))} THEN 1 WHEN lower(rating) IN {tuple(sorted(FALSE))} THEN 0 END
+)"""
+ONE_LINE_EACH = 'SELECT count(*) > 20 AND count(*) = count(DISTINCT "user") FROM raw WHERE split = 0'
 
 # A repeated pair counts once, from when it first occurred.
 PAIRS = 'CREATE TABLE pairs AS SELECT split, "user", item, min({time}) AS moment FROM raw WHERE {kept} GROUP BY ALL'
@@ -58,7 +63,7 @@ JOIN users u ON u.name = low."user" JOIN items i ON i.name = low.item
 
 def interaction_columns(settings: DataSettings) -> Columns:
     """Return the columns to read: the user, the item, and the rating and the time if the settings need them."""
-    return Columns(tuple(RecDataset.columns), tuple(settings.extra_columns), settings)
+    return Columns(tuple(RecDataset.columns), tuple(settings.extra_columns), settings, training=True)
 
 
 def prepare(job: Preparation) -> Values:
@@ -79,6 +84,12 @@ def prepare(job: Preparation) -> Values:
         _add(db, added, data.split)
     if not count(db, "SELECT count(*) FROM pairs WHERE split = 0"):
         raise UserError(f"No training interaction has a rating of data.min_rating={data.min_rating:g} or more.")
+    first = job.sources["train"][0]
+    if first.by_order and first.ignored and data.adjacency is None and not added and count(db, ONE_LINE_EACH):
+        raise UserError(
+            f"{first.path}: No user occurs twice. If each line has a user and all of their items, set "
+            "data.adjacency=true. If that column is a row number or a time, set data.columns."
+        )
     for role in () if added else ("user", "item"):
         if count(db, f'SELECT count(*) > 20 AND count(*) = count(DISTINCT "{role}") FROM raw'):
             raise UserError(f"No {role} occurs twice. If that column is a row number or a time, set data.columns.")

@@ -13,6 +13,8 @@ from dist_swsp.core.answers import as_name
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.cells import MAX_NAME
+from dist_swsp.data.reading.dialect import of_line
 from dist_swsp.data.reading.formats import FORMATS
 from dist_swsp.data.reading.location import Location
 from dist_swsp.ranking.history import History
@@ -66,12 +68,21 @@ class UserQuestions(Questions):
             return queries
         table = self.table(queries, ("user",))
         if table is None or (isinstance(queries, Path) and self._starts_with_user(queries, table)):
-            return self.names(queries)
+            return self._users_of_lines(self.names(queries))
         if (users := self.cells(table, ("user",))[0]) is not None:
             return users
         if "items" in table.column_names and (pa.types.is_nested(table["items"].type) or not len(table)):
             return [items or [] for items in table["items"].to_pylist()]
         raise UserError(f"A table of queries needs a column 'user', or 'items' of lists, and has {table.column_names}.")
+
+    def _users_of_lines(self, lines: list[str]) -> list[str]:
+        """Return each line's user. That is the whole line, unless only its first cell is a user, without any quotes."""
+        settings = self.columns(("user",)).settings
+        unknown = np.flatnonzero(self.look_up("users", lines)[1]).tolist()
+        cells = [of_line(lines[i][:MAX_NAME], settings).split(lines[i][:MAX_NAME])[0] for i in unknown]
+        found = zip(unknown, cells, self.look_up("users", cells)[1], strict=True)
+        users = {i: cell for i, cell, is_unknown in found if not is_unknown}
+        return [users.get(i, line) for i, line in enumerate(lines)]
 
     def _starts_with_user(self, path: Path, table: pa.Table) -> bool:
         """Tell whether a list of users begins with one whose name looks like a title."""

@@ -41,7 +41,8 @@ class TextTask(Task):
     prepare = staticmethod(prepare)
 
     def columns(self, settings: DataSettings) -> Columns:
-        return Columns(("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags], (), settings)
+        names = ("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags]
+        return Columns(names, (), settings, training=True)
 
     def check(self, settings: Settings) -> None:
         if settings.train.loss == "full_softmax" and not settings.data.single_targets:

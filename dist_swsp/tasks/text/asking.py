@@ -8,9 +8,9 @@ import pyarrow as pa
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading import memory
 from dist_swsp.data.reading.columns import Columns
-from dist_swsp.data.reading.delimited import TEXT_BLOCK
+from dist_swsp.data.reading.delimited import TEXT_BLOCK, starts_with_titles
 from dist_swsp.data.reading.formats import is_table
-from dist_swsp.data.reading.location import Location
+from dist_swsp.data.reading.location import Location, explained
 from dist_swsp.tasks.text import tokens
 from dist_swsp.tasks.text.files import LineFile, TextFile
 from dist_swsp.tasks.text.model import Asked
@@ -21,7 +21,9 @@ def read(asked: Sequence[str] | Path | pa.Table, wanted: Columns, width: int | N
     if isinstance(asked, Path):
         path = Location.parse(asked)
         path = Location.of_file(path) if path.is_archive() else path
-        reader = TextFile if is_table(path) or path.has_suffix(".npy") else LineFile
+        with explained(path, wanted.settings.encoding):
+            is_lines = not (is_table(path) or path.has_suffix(".npy") or starts_with_titles(path, wanted))
+        reader = LineFile if is_lines else TextFile
         yield from _read_file(reader(path, wanted), width)
     elif isinstance(asked, pa.Table):
         with memory.as_files(asked) as location:

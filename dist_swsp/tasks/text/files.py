@@ -12,11 +12,16 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.delimited import open_texts
 from dist_swsp.data.reading.formats import open_table
+from dist_swsp.data.reading.labels import join_one_hot
 from dist_swsp.data.reading.lines import BLOCK, Where, counting, read_lines, require_short
 from dist_swsp.data.reading.location import Location, explained
 from dist_swsp.data.reading.reader import TableFile
+from dist_swsp.data.reading.table import Table
 from dist_swsp.tasks.text import tokens
-from dist_swsp.tasks.text.tokens import Tokens
+from dist_swsp.tasks.text.tokens import LABEL, Tokens
+
+# Texts of one new word each are refused from so many rows on. Fewer will do if the word has a digit, as ids do.
+SINGLE_WORDS = {r"^[!-~]*\d[!-~]*$": 5, r"^[!-~]+$": 50}
 
 
 class Block(NamedTuple):
@@ -40,15 +45,47 @@ class TextFile(TableFile):
             if self.path.path.suffix.lower() == ".npy":
                 yield from self._array()
             elif table := open_table(self.path, self.wanted, open_texts):
-                positions = self.choose(table)
-                for rows in table.read(positions):
-                    yield self._block([rows.columns[place] for place in positions], rows.where)
+                yield from self._rows(join_one_hot(table, self.wanted))
             else:
                 yield from self._lines()
 
+    def _rows(self, table: Table) -> Iterator[Block]:
+        positions = self.choose(table)
+        for number, rows in enumerate(table.read(positions)):
+            block = self._block([rows.columns[place] for place in positions], rows.where)
+            if number == 0 and self.wanted.training and not self.settings.columns and block.texts is not None:
+                self._require_prose(table, block.texts)
+            yield self._with_example(block)
+
     def _lines(self) -> Iterator[Block]:
         for lines, where in read_lines(self.path, self.settings.encoding):
-            yield Block(tokens.of_lines(lines, self.settings, where), where, lines)
+            yield self._with_example(Block(tokens.of_lines(lines, self.settings, where), where, lines))
+
+    def _require_prose(self, table: Table, texts: pa.Array) -> None:
+        """Refuse a column of texts in which nearly every cell is one word that no other has."""
+        for pattern, fewest in SINGLE_WORDS.items():
+            words = len(texts.filter(pc.match_substring_regex(texts, pattern)).unique())
+            if words >= max(fewest, 0.9 * len(texts)):
+                text, *second = (place + 1 for place in self.places.values())
+                spare = [n for n in range(1, len(table.first_row) + 1) if n not in (text, *second)]
+                right, as_is = (",".join(map(str, [number, *second])) for number in (max(spare or [text]), text))
+                other = f"Say which column has the texts, as in data.columns=[{right}]. " * bool(spare)
+                raise UserError(
+                    f"{self.path}: nearly every text in {table.name_of(text - 1)} is one new word, as ids are. "
+                    f"{other}If these are the texts, set data.columns=[{as_is}]."
+                )
+
+    def _with_example(self, block: Block) -> Block:
+        """Keep the first text that has tokens, and its labels, as the example for the summary."""
+        found = block.tokens
+        if not self.example and block.texts is not None and len(found.line):
+            line = int(found.line.min())
+            names = found.index[found.line == line]
+            labels = found.names.take(names[found.kinds[names] == LABEL]).to_pylist()
+            words = block.texts[line].as_py().split()
+            self.example = {"text": " ".join(word for word in words if not word.startswith(self.settings.label_prefix))}
+            self.example |= {"labels" if labels[1:] else "label": ", ".join(labels)} if labels else {}
+        return block
 
     def _array(self) -> Iterator[Block]:
         rows = _load(self.path)

@@ -21,7 +21,7 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data.database import count
 from dist_swsp.data.dataset import SPLITS, one_array
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
-from dist_swsp.data.reading.reader import describe
+from dist_swsp.data.reading.summary import describe
 from dist_swsp.data.records import count_by_split, count_leaks
 from dist_swsp.tasks.text.dataset import LINES, WINDOWS, TextDataset
 from dist_swsp.tasks.text.examples import SCHEMA, Examples

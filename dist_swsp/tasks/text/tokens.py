@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError
+from dist_swsp.data.reading.labels import split_cells
 from dist_swsp.data.reading.lines import Where
 
 LABEL, WORD, NGRAM = range(3)  # the kinds of token
@@ -103,7 +104,7 @@ def of_labels(labels: pa.Array, settings: DataSettings, where: Where) -> Tokens:
     if pa.types.is_floating(labels.type):
         labels = pc.if_else(pc.is_nan(labels), None, labels)
     if not pa.types.is_nested(labels.type):
-        labels = pc.split_pattern(labels.cast(pa.string()), settings.label_separator or "\0")
+        labels = split_cells(labels.cast(pa.string()), settings.label_separator)
     names, line = _flat(labels)
     flags = set(names.cast(pa.string()).unique().to_pylist()) in ({"0", "1"}, {"false", "true"})
     if flags and np.bincount(line, minlength=len(labels)).min() > 1:
