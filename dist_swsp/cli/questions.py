@@ -51,7 +51,8 @@ def predict(
     """Print the best answers to queries, by name. Settings such as data.encoding=cp1252 say how files are read."""
     parts["items"] = parts["items"] or None
     given = {name for name, part in (parts | {"queries": queries}).items() if part is not None}
-    if given not in ({"head", "relation"}, {"relation", "tail"}, {"user"}, {"items"}, {"text"}, {"queries"}):
+    of_graph = given - {"relation"} in ({"head"}, {"tail"})  # a graph with one relation is asked without it
+    if not of_graph and given not in ({"user"}, {"items"}, {"text"}, {"queries"}):
         raise click.UsageError(
             "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
         )

@@ -24,14 +24,11 @@ class DataSettings(Section):
     header: bool | None = None
     """Whether the first row names the columns. Unset: yes if it has names such as head, relation and tail."""
     columns: list[str | int] | None = Field(None, min_length=1, max_length=3)
-    """The columns of head, relation and tail, user and item, or text and label, by name or by position from 1.
-    Two columns of a graph are the head and the tail of an edge list."""
+    """The columns of head, relation and tail, head and tail, user and item, or text and label: titles, or from 1."""
     adjacency: bool | None = None
-    """Whether a line lists all of a user's items, or of a node's neighbours. Unset: yes in `.adjlist` files, and if
-    each user has one line and those differ in length."""
+    """Whether a line has all of a user's items, or a node's neighbours. Unset: as the file's name and lines suggest."""
     truth_column: str | int | None = None
-    """Marks rows as true or false, in the files that have it. False rows are left out. 0: no column does. Unset: a
-    column with a title such as negated, truth or label."""
+    """Marks rows as true or false, and false ones are left out. 0: none does. Unset: one titled such as `negated`."""
     holdout: float = Field(0.05, gt=0, lt=0.5)
     """Share of a single file's entity pairs or lines that goes to validation, and again to test."""
     holdout_limit: int = Field(10_000, ge=1)

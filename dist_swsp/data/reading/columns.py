@@ -119,7 +119,7 @@ class Columns:
             are_ids = len(below) > 2 and all(cell.isdigit() for row in below for cell in row)
             return bool(self.only_relation) and len(first) == 2 and are_ids and not any(map(str.isdigit, first))
         # A relation or an item that later rows use is data, whatever it is called.
-        place = 1 if self.only_relation and columns == [0, 2] and len(first) == 3 else columns[1]
+        place = 1 if self.only_relation and columns == [0, 2] and len(first) == 3 else columns[:2][-1]
         return all(row[place : place + 1] != [first[place]] for row in below)
 
     def require_task(self, path: Location, titles: Sequence[str]) -> None:
@@ -235,6 +235,8 @@ class Columns:
             return (
                 f"If the fourth column marks rows as true or false, set data.truth_column={numbers[3]} to leave the "
                 f"false ones out. If it does not, say {choose} data.truth_column=0."
+                + " If these are users and items, add --task rec."
+                * bool(re.fullmatch(NUMBER_OR_DATE, cells[2]))
             )
         if find_title(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:]):
             return (

@@ -8,6 +8,7 @@ from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.data import records
 from dist_swsp.data.database import count
 from dist_swsp.data.preparation import Preparation
+from dist_swsp.data.reading import rdf
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
 from dist_swsp.tasks.graph import entity_types, shape, supplied
@@ -50,7 +51,9 @@ def prepare(job: Preparation) -> Values:
     db, data, wanted = job.db, job.settings.data, graph_columns(job.settings.data)
     records.load(job, GraphDataset, wanted, reused="relation")
     first = job.sources["train"][0]
-    _require_graph(db, [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)])
+    if tables := [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)]:
+        _require_graph(db, tables)
+        first.notes += [f"{note}." for note in rdf.blank_node_notes([file.path for file in tables], data)]
     if data.type_columns and data.type_separator:
         entity_types.qualify(db, data.type_separator)
     if job.added:

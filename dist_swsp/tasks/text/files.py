@@ -51,9 +51,10 @@ class TextFile(TableFile):
 
     def _rows(self, table: Table) -> Iterator[Block]:
         positions = self.choose(table)
+        is_guessed = self.wanted.training and not (self.settings.columns or table.layout)
         for number, rows in enumerate(table.read(positions)):
             block = self._block([rows.columns[place] for place in positions], rows.where)
-            if number == 0 and self.wanted.training and not self.settings.columns and block.texts is not None:
+            if number == 0 and is_guessed and block.texts is not None:
                 self._require_prose(table, block.texts)
             yield self._with_example(block)
 
