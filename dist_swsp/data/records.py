@@ -146,10 +146,11 @@ def _refuse_unknown_header(
     """Refuse a first row that shares no name with the others, as it may be a header in words that we do not know."""
     shared = " OR ".join(f'"{a}" = ${b}' for a in columns for b in columns if columns[a] == columns[b])
     other = " OR ".join(f'"{column}" != ${column}' for column in columns)
+    uses = 2 if len(set(columns.values())) > 1 else 1  # of a name on average, above which a new name stands out
     if (
         (".csv" in file.path.path.name.lower() or re.match(r"[#%]|\D*$", "".join(row.values())))
         and not count(db, f"SELECT count(*) FROM raw WHERE ({shared}) AND ({other})", row)
-        and count(db, f'SELECT count(*) > 2 * count(DISTINCT "{reused}") FROM raw')
+        and count(db, f'SELECT count(*) > {uses} * count(DISTINCT "{reused}") FROM raw')
     ):
         file.wanted.require_task(file.path, list(row.values()))
         raise UserError(

@@ -241,7 +241,7 @@ class Columns:
         if find_title(cells, "user") is not None or all(re.fullmatch(NUMBER_OR_DATE, cell) for cell in cells[2:]):
             return (
                 f"If these are users and items, add --task rec. Only if it is a graph, say {choose}, "
-                "or only the head and the tail if it has one relation."
+                f"or only the head and tail if it has one relation, as in data.columns=[{numbers[0]},{numbers[1]}]."
             )
         return f"Say {choose}."
 

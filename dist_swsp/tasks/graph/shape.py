@@ -65,7 +65,8 @@ def _problem_of_triples(shape: Shape, a: int, b: int, c: int) -> str:
     is_last = shape.holds_relations(third, first) or (is_apart and len(second) > max(MANY, 3 * len(third)))
     if all(as_number(name) is not None for name in third):
         are_ids = all(name.isdigit() for name in third)
-        are_weights = not are_ids and len(second) >= FEWEST and 2 * len(first & second) > len(second) > len(first) / 3
+        are_nodes = len(second) > MANY or (len(second) > 2 and 2 * len(first & second) > len(second))
+        are_weights = not are_ids and are_nodes and 3 * len(second) > len(first)
         if is_last or are_weights or min(len(first), len(second)) > 3 * len(third):
             if third <= FLAGS and third & FALSE:
                 if_edges = f"If it marks edges as true or false, set data.truth_column={c}."

@@ -95,7 +95,7 @@ def test_parquet_may_have_floats_and_dates_but_not_as_names(tmp_path):
     [
         ("wer,was,note\n1,10,5\n1,11,5\n", "seed=0", "data.columns"),
         ("a,likes,b\na,likes,c\n", "seed=0", "data.columns"),
-        ("".join(f"{row},{row % 3},{row % 7}\n" for row in range(30)), "seed=0", "No user occurs twice"),
+        ("".join(f"{row},{row % 3},{row % 7 + 1}\n" for row in range(30)), "seed=0", "No user occurs twice"),
         ("wer,was\n" + "".join(f"{row % 3},{row}\n" for row in range(30)), "seed=0", "data.header"),
         ("1,10,881250949\n", "data.min_rating=3", "data.rating_column"),
         ("user,item\n1,10\n", "data.min_rating=3", "data.rating_column"),
