@@ -63,6 +63,7 @@ def advised(message):
         ("", "{h}   {r}  {t} "),
         ("", "{h} {t} {{'weight': {w}, 'relation': '{r}'}}"),
         ("h,r,t,label\n", "{h},{r},{t},1\n{t},no,{h},0"),
+        ("h,r,t,label\n", "{h},{r},{t},1.0E+00\n{t},no,{h},-1.00"),
         ("is_negated;head;relation;tail\n", ";{h};{r};{t}\nTRUE;{t};no;{h}"),
     ],
 )

@@ -19,11 +19,12 @@ def as_number(cell: str) -> float | None:
 
 
 def lowered(column: pa.Array) -> pa.Array:
-    """Return cells of any type as lower-case text without white space around it. Missing cells and lists are empty."""
+    """Return cells of any type as trimmed lower-case text, with one spelling of 1, 0 and -1. A list is empty."""
     if pa.types.is_nested(column.type) or "binary" in str(getattr(column.type, "storage_type", column.type)):
         return pa.repeat("", len(column))
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")))
-    return pc.replace_substring_regex(text, r"\.0*$", "") if pa.types.is_decimal(column.type) else text
+    coded = column.cast(pa.string()).fill_null("").dictionary_encode()
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(coded.dictionary, "NFKC")))
+    return pc.replace_substring_regex(text, r"^\+?(-?[01])([.,]0*)?(e[+-]?0+)?$", r"\1").take(coded.indices)
 
 
 def distinct(column: pa.Array) -> set[str]:
