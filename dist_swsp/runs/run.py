@@ -21,11 +21,13 @@ from dist_swsp.runs import checkpoint
 from dist_swsp.runs.checkpoint import Checkpoint
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.problem import Problem
+from dist_swsp.tasks.questions import Questions
 from dist_swsp.tasks.registry import problem_for, task_named
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+RESIDENT = 2**28  # the most parameters of a model that is held in memory, where it takes three times their size
 
 
 class Run:
@@ -109,6 +111,13 @@ class Run:
             group.each(lambda: source.load(model.tables, parameters))
         return model
 
+    def questions(self, group: Group | None = None, resident: bool = False) -> Questions:
+        """Open the model that answers queries. A `resident` one is held in memory if it is small, to answer faster."""
+        source = (group := group or Group()).once(self.serving)
+        model = self.open_model(source, group, RESIDENT * resident)
+        held = resident and not model.tables[0].read
+        return self.task.questions()(self.path, self.settings, self.dataset, model, self.trained(source), held)
+
     def measured(self) -> Checkpoint:
         """Return the checkpoint that the metrics describe: the best on validation, or else the last."""
         last = self.newest(self.checkpoints)
@@ -159,7 +168,7 @@ class Run:
         return self._seen_in_format_1(refit, ()) if self.settings.train.warm_start else Seen(self.dataset, splits)
 
     def _seen_in_format_1(self, refit: bool, later: tuple[Path, ...]) -> Seen:
-        """Format 1 did not list what a forerunner's refit had seen, so the forerunners themselves must say."""
+        """Work out what a model of format 1 has seen from the runs before it, since that format has no full list."""
         splits, listed = SPLITS if refit else SPLITS[:1], tuple(self.path.glob("inherited.parquet"))
         if not self.settings.train.warm_start:
             return Seen(self.dataset, splits)
@@ -184,7 +193,7 @@ class Run:
 
 
 def earlier_seen(settings: Settings) -> Seen | None:
-    """Return what the weights have seen from which a warm start's measured model begins."""
+    """Return the records that a warm start's measured model inherits as seen, or None without a warm start."""
     return Run(Path(settings.train.warm_start)).seen(refit=False) if settings.train.warm_start else None
 
 

@@ -8,24 +8,28 @@ import numpy as np
 import torch
 
 from dist_swsp.config.settings import Settings
-from dist_swsp.core.batch import Batch
+from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Loader, Records, Samples
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ops import keyed
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.metrics import Metrics
 
 
 class Problem(ABC):
-    """Ranking targets for queries. Both are bags of features, and a query may also have a relation."""
+    """Defines how a task's records become batches, and how a model is measured on them.
+
+    Every task ranks targets for queries. Both are bags of features, and a query may also have a relation.
+    """
 
     metric = "mrr"  # chooses the best model
     records = Records  # reads the shards
-    relation_vocabulary: str | None = None  # each of its names has one relation for each sample of a record
+    relation_vocabulary: str | None = None  # names the relations; the model has one for each name and direction
 
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str], vocabularies: list[str]) -> None:
-        """The features are the names of the `vocabularies`, end to end. The first of those holds the candidates."""
+        """Number the features through the `vocabularies` in order. The first vocabulary holds the candidates."""
         self.settings, self.dataset, self.splits, self.vocabularies = settings, dataset, splits, vocabularies
         self.features = sum(dataset.counts[name] for name in vocabularies)
         self.candidates = dataset.counts[vocabularies[0]]
@@ -45,6 +49,12 @@ class Problem(ABC):
         All ranks must call it together.
         """
 
+    def new_batch(self, samples: Samples, step: int, queries: Bags, **parts: Any) -> Batch:
+        """Make a batch, filling in what is the same in every task. Without `relations`, all samples share one."""
+        positions, key = to_device(samples.positions, queries.ids.device), keyed.key(self.settings.seed, "noise", step)
+        usual: dict[str, Any] = {"relations": torch.zeros_like(positions), "positions": positions}
+        return Batch(queries=queries, size=samples.size, noise_key=key, **(usual | parts))
+
     def new_model(self, group: Group) -> SwitchSpaces:
         """Return a model whose tables have no rows yet."""
         return SwitchSpaces(self.settings.model, self.features, self.relations, group, self.settings.seed)
@@ -59,7 +69,7 @@ class Problem(ABC):
         raise UserError(f"The model was trained on {self.dataset.noun}, which have no relations.")
 
     def relation_names(self, relations: np.ndarray) -> list[tuple[str, int]]:
-        """Give some of the model's relations their names in the `relation_vocabulary`, and their directions."""
+        """Return the name and the direction of each of some relation ids."""
         ids, directions = np.divmod(relations, self.dataset.samples_per_record)
         return list(zip(self.dataset.names(self.relation_vocabulary or "", ids), directions.tolist(), strict=True))
 

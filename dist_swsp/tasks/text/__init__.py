@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from dist_swsp.config.settings import DataSettings, Settings
-from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.tasks.protocol import Task
@@ -43,10 +42,6 @@ class TextTask(Task):
     def columns(self, settings: DataSettings) -> Columns:
         names = ("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags]
         return Columns(names, (), settings, training=True)
-
-    def check(self, settings: Settings) -> None:
-        if settings.train.loss == "full_softmax" and not settings.data.single_targets:
-            raise UserError("Invalid setting: train.loss=full_softmax needs targets that are single labels or words.")
 
     def uses(self, settings: Settings, dataset: TextDataset) -> list[str]:
         return ["model.bag_power"]

@@ -20,8 +20,8 @@ from dist_swsp.ranking.history import History
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.defaults import load_settings
-from dist_swsp.tasks.rec import evaluation as recommendation
-from dist_swsp.tasks.rec.batches import history_of, queries_for
+from dist_swsp.tasks.rec import problem as recommendation
+from dist_swsp.tasks.rec.users import history_of, queries_for
 from dist_swsp.tasks.registry import problem_for
 
 SMALL = ["model.spaces=P8,D8,E8", "train.negatives=16", "train.epochs=12", "train.valid_every=6", "train.lr=0.2"]
@@ -225,7 +225,7 @@ def test_a_user_who_has_every_item_is_no_trouble(loss, tmp_path):
 
 def test_two_ranks_train_rank_and_recommend_as_one_does(clubs, tmp_path):
     options = "--data", clubs.path, *SMALL, "train.max_steps=10", "train.history=4", "train.lr=0.03"
-    done = launch(2, "launch/train.py", "--out", tmp_path / "two", *options)
+    done = launch(2, "launch/train.py", "--out", tmp_path / "two", *options, by="torchrun")
     assert done.returncode == 0, done.stderr
     swsp("train", "--out", tmp_path / "one", *options)
     one, two = metrics(tmp_path / "one"), metrics(tmp_path / "two")
