@@ -38,7 +38,7 @@ def _data_needs(dataset: Dataset) -> Needs:
     data, ours = dataset.settings, dataset.facts.split_by_us
     return {
         "data.holdout data.holdout_limit": (ours, "one file, which is split for you"),
-        "data.adjacency data.truth_column": (settings.task != "text", "a graph, or --task rec"),
+        "data.adjacency data.truth_column": (dataset.facts.task != "text", "a graph, or --task rec"),
         "data.rating_column": (data.min_rating is not None, "--task rec and data.min_rating"),
         "data.time_column data.date_order": (data.split.endswith("time"), "--task rec and a data.split by time"),
         "data.buckets": (data.ngrams > 1, "data.ngrams of 2 or more"),
