@@ -47,6 +47,7 @@ def shape(line):
     line = re.sub(r"^(?!valid|test)\S+(?=: mrr )", "relation", line)
     line = re.sub(r"\d_[EPD]\d+", "space", line)
     line = re.sub(r"(?<=Nearest: ).*", "names", line)
+    line = re.sub(r"s? '[^']*'", "", line) if line.startswith("Example: ") else line
     return " ".join(re.sub(NUMBER, "0", line).split())
 
 
