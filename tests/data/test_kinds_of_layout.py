@@ -237,3 +237,16 @@ def test_texts_that_a_spreadsheet_put_in_quotes_are_the_same_texts(tmp_path):
     plain = prepare(tmp_path, "a.tsv", 'text\tlabel\nfine\tx\n"so" good, too\ty\n', "--task", "text")
     quoted = prepare(tmp_path, "b.tsv", 'text\tlabel\nfine\tx\n"""so"" good, too"\ty\n', "--task", "text")
     assert plain.facts.fingerprint == quoted.facts.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("header", "template"),
+    [
+        ("text,is_reply,mood,is_retweet\n", "so good,{R},{r},0"),
+        ("text,helpful,votes,product,stars,mood\n", "so good,{R},1,{h},5,{r}"),
+    ],
+)
+def test_flags_among_other_columns_are_not_one_hot_labels(tmp_path, triples, header, template):
+    text = lines(template, triples, header)
+    assert "data.columns" in prepare(tmp_path, "all.csv", text, "--task", "text", fails=True)
+    assert prepare(tmp_path, "all.csv", text, "--task", "text", "data.columns=[text,mood]").facts.labels == 2

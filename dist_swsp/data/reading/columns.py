@@ -228,6 +228,9 @@ class Columns:
         is_counted = len(numbers) > len(self.names) and cells[0] == "0" and not cells[1].isdigit()  # row numbers
         example = f"data.columns=[{','.join(map(str, numbers[is_counted:][: len(self.names)]))}]"
         choose = f"which are the {self}, by name or by position, as in {example}"
+        if self.is_prose:
+            order = "Texts and labels come in either order, and the text must be named first."
+            return f"Say {choose}. {order}{' If that row holds titles, add data.header=true.' * (not has_header)}"
         if len(self.names) < 3:
             lists = " If each line has a user and all of their items, set data.adjacency=true."
             return f"Say {choose}.{lists * (self.names[0] == 'user' and not has_header)}"

@@ -48,9 +48,10 @@ def join_one_hot(table: Table, wanted: Columns) -> Table:
     start = [rows for rows in [next(blocks, None)] if rows]
     values = {i: distinct(column) for rows in start for i, column in rows.columns.items() if i != text and titles[i]}
     hot = [i for i, found in values.items() if found and found <= FLAGS]
-    if len(hot) < 2:
-        return table._replace(read=lambda _: chain(start, blocks))
     others = [i for i in range(len(titles)) if i not in hot]
+    # Flags such as `is_reply` lie among other facts about a text. Labels stand side by side, and are most of those.
+    if len(hot) < max(2, len(values) / 2) or any(hot[0] < i < hot[-1] for i in values if i not in hot):
+        return table._replace(read=lambda _: chain(start, blocks))
 
     def read(_: Sequence[int]) -> Iterator[Rows]:
         for rows in chain(start, blocks):
@@ -62,7 +63,10 @@ def join_one_hot(table: Table, wanted: Columns) -> Table:
             labels = pa.ListArray.from_arrays(pa.array(np.r_[0, chosen.sum(1).cumsum()], pa.int32()), names)
             yield Rows(dict(enumerate([*(rows.columns[i] for i in others), labels])), rows.where)
 
-    layout = f"{table.name_of(text)} as the text, and {len(hot):,} columns of 0 and 1 as a label each"
+    first, last = table.name_of(hot[0]), table.name_of(hot[-1])
+    layout = (
+        f"{table.name_of(text)} as the text, and {len(hot):,} columns of 0 and 1 as a label each, {first} to {last}"
+    )
     return Table([*(titles[i] for i in others), "label"], True, read, dialect=table.dialect, layout=layout)
 
 

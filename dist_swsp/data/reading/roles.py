@@ -52,13 +52,13 @@ ROLES = {
     "text": [
         Titles(
             "text fulltext sentence content review body message comment question query tweet description title "
-            "features vector embedding utterance headline abstract",
+            "features vector embedding utterance headline abstract phrase",
             ("", "(text|body|content)", "name"),  # never `id`
         )
     ],
     "label": [
         Titles("label labels class category tag tags target topic sentiment intent"),
-        Titles("labeltext categories classes topics genre genres emotion", EXACT),
+        Titles("labeltext categories classes topics genre genres emotion classindex", EXACT),
     ],
     "document": [Titles("document doc passage answer article", ("", "(text|body|content)", "(id|name)"))],
     "entity": [Titles("entity node id name", ID), Titles("entity node id name", NAME)],
