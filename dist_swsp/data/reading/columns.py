@@ -12,8 +12,8 @@ from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.reading.location import Location
-from dist_swsp.data.reading.roles import find_title, is_index, is_numbered
-from dist_swsp.data.reading.values import FLAGS
+from dist_swsp.data.reading.roles import find_title, has_role, is_index, is_numbered
+from dist_swsp.data.reading.values import FLAGS, as_number
 
 PROSE = "text", "document"
 NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
@@ -112,7 +112,7 @@ class Columns:
         chosen = [*(settings.columns or []), *(column for _, column in settings.extra_columns.values())]
         if str in map(type, chosen) or {settings.rating_column, settings.time_column, settings.truth_column} & {*first}:
             return True
-        if _is_from_pandas(first, below):
+        if _is_from_pandas(first, below) or (self.only_relation and _heads_weights(first, below)):
             return True
         columns = self.titled(first) or (self.only_relation and self.without_relation().titled(first))
         if not columns:  # words above nothing but ids are the titles of an edge list
@@ -257,6 +257,12 @@ def _is_from_pandas(first: Sequence[str], below: Sequence[Sequence[str]]) -> boo
     return (
         bool(below) and is_numbered(first) and any(cell and not ids for cell, ids in zip(first, has_ids, strict=True))
     )
+
+
+def _heads_weights(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Tell whether a first row of three cells ends with a title for weights, and has only numbers below that."""
+    are_numbers = bool(below) and all(as_number(row[-1]) is not None for row in below)
+    return len(first) == 3 and are_numbers and has_role(first[2], "weight")
 
 
 def column_numbers(cells: Sequence[str]) -> dict[str | int, int]:

@@ -37,7 +37,7 @@ def settled(path: Location, table: Table, wanted: Columns, places: dict[str, int
     cells, place = table.first_row, places.get("relation")
     ends = {role: i for role, i in places.items() if role != "relation"}
     if not (table.has_titles and wanted.without_relation().titled(cells)):
-        if place is not None and not table.has_titles and _has_weights(first, places):
+        if place is not None and _has_weights(table, first, places):
             return ends | {"tail": place}
         return places
     if place is None:
@@ -52,14 +52,17 @@ def settled(path: Location, table: Table, wanted: Columns, places: dict[str, int
     return ends if is_truth else places
 
 
-def _has_weights(first: Rows, places: dict[str, int]) -> bool:
-    """Tell whether the third column has fractions that are no ratings, and the first two share many names."""
-    if not any(re.search(r"\.\d", str(cell)) for cell in first.columns[places["tail"]][:100].to_pylist()):
+def _has_weights(table: Table, first: Rows, places: dict[str, int]) -> bool:
+    """Tell whether the first two columns share many names, and the third has weights by its title or its fractions."""
+    if table.has_titles:
+        if not has_role(table.first_row[places["tail"]], "weight"):
+            return False
+    elif not any(re.search(r"\.\d", str(cell)) for cell in first.columns[places["tail"]][:100].to_pylist()):
         return False
     heads, middles, thirds = (distinct(first.columns[places[role]]) for role in ("head", "relation", "tail"))
     numbers = list(map(as_number, thirds))
-    fractions = None not in numbers and any(number % 0.5 for number in numbers if number)
-    return fractions and 2 * len(heads & middles) >= len(middles) and 3 * len(middles) >= len(heads)
+    are_weights = None not in numbers and (table.has_titles or any(number % 0.5 for number in numbers if number))
+    return are_weights and 2 * len(heads & middles) >= len(middles) and 3 * len(middles) >= len(heads)
 
 
 def _require_no_relation(path: Location, table: Table, places: dict[str, int], first: Rows) -> None:

@@ -70,7 +70,7 @@ ROLES = {
     ],
     "time": [Titles("timestamp time datetime date unixtime unixreviewtime createdat ts")],
     "split": [Titles("split fold subset", ("(id|name|type|label)?",))],
-    "weight": [Titles("weights? value score confidence probability strength count distance cost w", EXACT)],
+    "weight": [Titles(".*weights? value .*score confidence probability strength count distance cost w", EXACT)],
     # Columns that say whether a row holds. One of the last kind does so only if its values are such as 1 and 0.
     "negated": [Titles("(is)?(negated|negation|negative|false|disliked?)", EXACT)],
     "truth": [Titles("(ground)?truth(value)? (is)?true sign", EXACT)],

@@ -1,5 +1,6 @@
 """Refuses a graph whose columns were taken by their order, if its shape says that they hold something else."""
 
+import re
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -12,6 +13,7 @@ from dist_swsp.data.reading.values import FALSE, FLAGS, as_number
 SAMPLE = 100_000  # about so many rows are looked at, from all parts of the data
 FEWEST = 5  # different names in the second column, below which their number says nothing
 MANY = 50  # relations
+UNIX_TIME = re.compile(r"(9|1\d)\d{8}(\d{3})?")  # from 1998 to 2033, in seconds or milliseconds
 
 
 class Shape(NamedTuple):
@@ -66,15 +68,19 @@ def _problem_of_triples(shape: Shape, a: int, b: int, c: int) -> str:
     if all(as_number(name) is not None for name in third):
         are_ids = all(name.isdigit() for name in third)
         are_nodes = len(second) > MANY or (len(second) > 2 and 2 * len(first & second) > len(second))
-        are_weights = not are_ids and are_nodes and 3 * len(second) > len(first)
+        # Ids are shared by chance, so whole numbers need more: the heads are the middle names, or the third are times.
+        are_edges = len(second) >= FEWEST and _overlap(first, second) > 0.5 > 2 * _overlap(first, third)
+        are_times = all(map(UNIX_TIME.fullmatch, third)) and not any(map(UNIX_TIME.fullmatch, first))
+        are_weights = (not are_ids or are_edges or are_times) and are_nodes and 3 * len(second) > len(first)
         if is_last or are_weights or min(len(first), len(second)) > 3 * len(third):
             if third <= FLAGS and third & FALSE:
                 if_edges = f"If it marks edges as true or false, set data.truth_column={c}."
             else:
-                if_edges = f"If it holds the weights of edges, set {_columns(a, b)}."
-            advice = f"{if_relations} {if_edges}" if are_ids else f"{if_edges} {if_relations}"
+                if_edges = f"If it holds the weights or times of edges, set {_columns(a, b)}."
+            may_be_relations = are_ids and len(third) <= len(second) and not are_times
+            advice = f"{if_relations} {if_edges}" if may_be_relations else f"{if_edges} {if_relations}"
             return (
-                f"the third column looks like {'relations, ' * are_ids}weights or ratings, and not like tails. "
+                f"the third column looks like {'relations, ' * may_be_relations}weights, ratings or times, and not tails. "
                 f"{advice} If these are users and items, add --task rec. {as_is}"
             )
     if is_last:
@@ -88,6 +94,11 @@ def _problem_of_triples(shape: Shape, a: int, b: int, c: int) -> str:
             f"and its neighbours, set data.adjacency=true. {as_is}"
         )
     return ""
+
+
+def _overlap(some: set[str], others: set[str]) -> float:
+    """Return the share of all these names that are in both sets."""
+    return len(some & others) / len(some | others)
 
 
 def _columns(*numbers: int) -> str:
