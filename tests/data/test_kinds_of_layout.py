@@ -54,6 +54,8 @@ def advised(message):
         ("source,subject_curie,predicate,object_curie,subject_label\n", "survey,{h},{r},{t},x"),
         ("relation,object,predicate,subject\n", "x{i},{t},{r},{h}"),
         ("Label,Type,Target,Source\n", "{r},Undirected,{t},{h}"),
+        ("Source,Target,Type,Kind,Label\n", "{h},{t},Directed,{r},"),
+        ("subject,predicate,object,qualifier\n", "{h},{r},{t},\n{t},no,{h},NOT\n{h},{r},{t},often"),
         (":END_ID(Node),predicate:TYPE,type,id:START_ID(Node)\n", "{t},{r},x,{h}"),
         ("Unnamed: 0,0,1,2\n", "{i},{h},{r},{t}"),
         (",drug,effect,gene\n", "{i},{h},{r},{t}"),
@@ -146,7 +148,13 @@ def test_a_name_may_begin_with_the_mark_of_a_comment(tmp_path):
 
 @pytest.mark.parametrize(
     ("header", "good", "bad"),
-    [("user,item,rating\n", "4", "0"), ("user,item,label\n", "True", "False"), ("", "1", "-1"), ("", ".5", "0")],
+    [
+        ("user,item,rating\n", "4", "0"),
+        ("user,item,vote\n", "1", "-1"),
+        ("user,item,label\n", "True", "False"),
+        ("", "1", "-1"),
+        ("", ".5", "0"),
+    ],
 )
 def test_dislikes_are_refused_with_advice_for_both_meanings(tmp_path, header, good, bad):
     text = f"{header}a,x,{good}\na,y,{bad}\nb,y,{good}\n"
@@ -253,3 +261,13 @@ def test_flags_among_other_columns_are_not_one_hot_labels(tmp_path, triples, hea
     text = lines(template, triples, header)
     assert "data.columns" in prepare(tmp_path, "all.csv", text, "--task", "text", fails=True)
     assert prepare(tmp_path, "all.csv", text, "--task", "text", "data.columns=[text,mood]").facts.labels == 2
+
+
+def test_a_dislike_among_other_actions_is_left_out(tmp_path):
+    dataset = prepare(tmp_path, "all.csv", "user,item,event_type\na,x,view\na,y,Dislike\nb,y,like\n", "--task", "rec")
+    assert named_records(dataset) == {("a", "x"), ("b", "y")}
+    assert "'event_type' marks them as false: 1" in dataset.summary()
+
+
+def test_an_empty_column_is_not_said_to_mark_rows(tmp_path):
+    assert "true or false" not in prepare(tmp_path, "all.csv", "Source,Target,Type,Label\na,b,Directed,\n").summary()

@@ -45,8 +45,8 @@ def settled(path: Location, table: Table, wanted: Columns, places: dict[str, int
         return places
     values = distinct(first.columns[place])
     if values <= DIRECTIONS:
-        other = wanted.place([cell * (i != place) for i, cell in enumerate(cells)], "relation")
-        if other is not None and not distinct(first.columns[other]) <= FLAGS:
+        telling = {i for i, column in first.columns.items() if i != place and not distinct(column) <= FLAGS}
+        if (other := wanted.place([cell * (i in telling) for i, cell in enumerate(cells)], "relation")) is not None:
             return places | {"relation": other}
     is_truth = values <= FLAGS and has_role(cells[place], "perhaps truth") and wanted.settings.truth_column != 0
     return ends if is_truth else places

@@ -16,6 +16,7 @@ from dist_swsp.data.reading.table import Rows, Table
 from dist_swsp.data.reading.values import FALSE, FLAGS, TRUE, among, as_number, distinct, lowered
 
 MOST_RATINGS = 21  # a column without a title that has more different values holds counts or times
+DENIALS = {"qualifier": frozenset({"not"}), "action": frozenset({"dislike", "disliked", "down", "thumbs_down"})}
 
 
 class Meaning:
@@ -55,8 +56,12 @@ class Meaning:
                 f"{self.table.name_of(place)} should mark the row as true or false, as 1 and 0 do. "
                 "If it means something else, set data.truth_column=0"
             )
-            refuse(pc.invert(among(cells, FLAGS | {"", "nan", title.lower()})), rows.where, problem)
-            true = pc.invert(among(cells, TRUE if has_role(title, "negated") else FALSE))
+            false = TRUE if has_role(title, "negated") else FALSE
+            if denials := self._denials(title):
+                false |= denials
+            else:
+                refuse(pc.invert(among(cells, FLAGS | {"", "nan", title.lower()})), rows.where, problem)
+            true = pc.invert(among(cells, false))
             self.left_out[place] += true.false_count
             kept = true if kept is None else pc.and_(kept, true)
         return kept
@@ -87,11 +92,19 @@ class Meaning:
             yield f"Rows of {self.path.path.name} left out because {column} marks them as false: {count:,}."
 
     def _is_mark(self, title: str, column: pa.Array) -> bool:
+        if denials := self._denials(title):
+            return bool(distinct(column) & denials)
         if self.is_graph and has_role(title, "perhaps truth"):
-            others = distinct(column) - FLAGS
+            values = distinct(column)
+            others = values - FLAGS
             mostly_flags = 2 * among(lowered(column), FLAGS).true_count > len(column)
-            return not others or (mostly_flags and all(as_number(value) is None for value in others))
+            return bool(values) and (not others or (mostly_flags and all(as_number(value) is None for value in others)))
         return has_role(title, "negated") or (self.is_graph and has_role(title, "truth"))
+
+    def _denials(self, title: str) -> frozenset[str]:
+        """Return the words that make a row false in a column with this title, if it may hold other words too."""
+        role = "qualifier" if self.is_graph else "action"
+        return DENIALS[role] if has_role(title, role) else frozenset()
 
     def _title(self, place: int) -> str:
         return self.table.first_row[place] if self.table.has_titles else ""

@@ -14,7 +14,8 @@ from dist_swsp.data.reading.meaning import Meaning
 from dist_swsp.data.reading.roles import has_role, is_index
 from dist_swsp.data.reading.table import Table
 
-TELLING = "relation", "rating", "weight", "negated", "truth", "perhaps truth"  # roles of spare columns that are read
+# The roles of the spare columns that are read.
+TELLING = "relation", "rating", "weight", "negated", "truth", "perhaps truth", "qualifier", "action"
 
 
 class TableFile:

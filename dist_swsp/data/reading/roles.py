@@ -66,7 +66,7 @@ ROLES = {
     "rating": [
         Titles("rating stars score overall"),
         Titles("(book|movie|user|star)rating label (is)?liked? (is)?click(ed)? feedback votedup", EXACT),
-        Titles("(is)?recommended (is)?relevant target truth sign", EXACT),
+        Titles("(is)?recommended (is)?relevant target truth sign vote thumbsup preference value", EXACT),
     ],
     "time": [Titles("timestamp time datetime date unixtime unixreviewtime createdat ts")],
     "split": [Titles("split fold subset", ("(id|name|type|label)?",))],
@@ -75,6 +75,9 @@ ROLES = {
     "negated": [Titles("(is)?(negated|negation|negative|false|disliked?)", EXACT)],
     "truth": [Titles("(ground)?truth(value)? (is)?true sign", EXACT)],
     "perhaps truth": [Titles("label class (is)?(valid|correct|positive|fact) polarity exists holds gold y", EXACT)],
+    # Columns of words, of which some deny the row, as `NOT` and `dislike` do.
+    "qualifier": [Titles("qualifier", EXACT)],
+    "action": [Titles("action event interaction behaviou?r reaction thumbs?", ("(type|name)?",))],
 }
 
 # Titles that go together. If a header has a family's head and tail, then its titles come before those of ROLES.
