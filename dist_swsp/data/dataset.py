@@ -95,7 +95,7 @@ class Dataset:
                 lines.append(f"{count:,} of the {split} {noun} use {self.any_name} missing from train; all are ranked.")
             if count := facts.also_in_train.get(split, 0):
                 lines.append(f"{count:,} of the {split} {noun} also occur in train, which flatters the metrics.")
-        return "\n".join(lines + facts.understood)
+        return "\n".join(map(escaped, lines + facts.understood))
 
     def notes(self) -> Iterable[str]:
         """Give the task's own sentences for the summary."""
@@ -218,6 +218,11 @@ class Dataset:
 
     def _part(self, split: str, name: str) -> list[Path]:
         return list(filter(self.count_checked, [self._divided[split] / f"{name}.parquet"]))
+
+
+def escaped(line: str) -> str:
+    """Write the characters that cannot be printed as escapes, so that no name in the data can control a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:

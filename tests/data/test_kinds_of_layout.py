@@ -271,3 +271,8 @@ def test_a_dislike_among_other_actions_is_left_out(tmp_path):
 
 def test_an_empty_column_is_not_said_to_mark_rows(tmp_path):
     assert "true or false" not in prepare(tmp_path, "all.csv", "Source,Target,Type,Label\na,b,Directed,\n").summary()
+
+
+def test_no_part_of_the_summary_has_control_characters(tmp_path):
+    assert "\x1b" not in prepare(tmp_path, "all.tsv", "\x1b[2J::a\tr\tb::c\n", "data.type_separator=::").summary()
+    assert "\x1b" not in prepare(tmp_path, "\x1b[2J.txt", "__label__a so good\nno label\n", "--task", "text").summary()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from dist_swsp.data.dataset import escaped
 from dist_swsp.data.reading.reader import TableFile
 
 MOST_SHOWN = 8  # files or columns in one sentence
@@ -22,7 +23,7 @@ def describe(sources: Mapping[str, Iterable[object]]) -> list[str]:
     for example in [file.example for file in files if file.example][:1]:
         lines.append(f"Example: {', '.join(f'{role} {_shortened(value)!r}' for role, value in example.items())}.")
     lines += dict.fromkeys(note for file in files for note in file.notes)
-    return ["".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line) for line in lines]
+    return list(map(escaped, lines))  # a file's name may be any bytes, which dataset.json could not hold
 
 
 def _listed(names: list[str]) -> str:
