@@ -19,6 +19,7 @@ from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.data.reading.roles import is_numbered
 from dist_swsp.data.reading.summary import describe
 
 # Ids depend only on the names and on which of them train has.
@@ -61,10 +62,17 @@ def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) ->
         advice += "".join(f" {note}" for note in file.notes)
         raise UserError(f"{file.path} has no {kind.noun}.{advice}")
     for file, row in first_rows.items():
+        if is_numbered(cells := [row[role] for role in wanted.names if role in file.places]) and file.by_order:
+            file.notes.append(
+                f"The first row of {file.path.path.name}, {' '.join(cells)}, is read as data. "
+                "If it is the header that pandas writes, set data.header=true."
+            )
         columns = {role: vocabulary for role, vocabulary in kind.columns.items() if role in file.places}
         first_row = {role: row[role] for role in columns}
         _refuse_unknown_header(db, file, first_row, columns, reused if reused in columns else wanted.names[0])
     tables = [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)]
+    for files in job.sources.values():
+        _require_one_order([file for file in files if isinstance(file, RecordFile) and file.example])
     if (chosen := wanted.settings.truth_column) and not any(file.has_truth_column for file in tables):
         raise UserError(f"{job.sources['train'][0].path} has no spare column {chosen!r} (data.truth_column).")
 
@@ -138,6 +146,20 @@ def count_leaks(db: DuckDBPyConnection, table: str, key: str, unseen: str) -> di
     repeated = f"(FROM {table} WHERE split > 0) SEMI JOIN (FROM {table} WHERE split = 0) USING ({key})"
     rows = {"with_unseen": f"(FROM {table} WHERE {unseen})", "also_in_train": repeated}
     return {name: count_by_split(db, query, SPLITS[1:]) for name, query in rows.items()}
+
+
+def _require_one_order(parts: list[RecordFile]) -> None:
+    """Refuse a part without a header if the header of another part gives the columns in another order."""
+    titled = [part for part in parts if not part.by_order][:1]
+    for part in parts:
+        if titled and part.by_order and part.places != titled[0].places:
+            numbers = ",".join(
+                str(titled[0].places[role] + 1) for role in part.wanted.names if role in titled[0].places
+            )
+            raise UserError(
+                f"{titled[0].path} has a header, but {part.path} has none and would be read in another order. "
+                f"Give each part the header, or set data.columns=[{numbers}]."
+            )
 
 
 def _refuse_unknown_header(

@@ -276,3 +276,19 @@ def test_an_empty_column_is_not_said_to_mark_rows(tmp_path):
 def test_no_part_of_the_summary_has_control_characters(tmp_path):
     assert "\x1b" not in prepare(tmp_path, "all.tsv", "\x1b[2J::a\tr\tb::c\n", "data.type_separator=::").summary()
     assert "\x1b" not in prepare(tmp_path, "\x1b[2J.txt", "__label__a so good\nno label\n", "--task", "text").summary()
+
+
+def test_doubts_that_the_data_cannot_settle_are_in_the_summary(tmp_path):
+    assert "data.header=true" in prepare(tmp_path, "a.csv", "0,1,2\n1,0,2\n2,0,0\n").summary()
+    assert prepare(tmp_path, "a.csv", "0,1,2\n1,0,2\n2,0,0\n", "data.header=true").relations == 1
+    assert "id space" in prepare(tmp_path, "b.csv", ":START_ID(A),:END_ID(B),:TYPE\n1,2,r\n2,3,r\n").summary()
+    assert "id space" not in prepare(tmp_path, "c.csv", ":START_ID(A),:END_ID(A),:TYPE\n1,2,r\n2,3,r\n").summary()
+
+
+def test_parts_without_the_header_are_not_read_in_another_order(tmp_path):
+    (parts := tmp_path / "parts").mkdir()
+    (parts / "part-0.csv").write_text("item,user\nx,a\n")
+    (parts / "part-1.csv").write_text("x,b\n")
+    command = "prepare", parts, "--task", "rec", "--out", tmp_path / "out"
+    swsp(*command, *advised(swsp(*command, fails=True).stderr)[0])
+    assert named_records(open_dataset(tmp_path / "out")) == {("a", "x"), ("b", "x")}

@@ -1,5 +1,7 @@
 """Prepares a graph: reads its triples, gives its entities types, and splits it by pairs of entities."""
 
+import re
+
 from duckdb import DuckDBPyConnection
 
 from dist_swsp.config.recipes import Values
@@ -37,6 +39,8 @@ PREFIXED = """
 SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities
 """
 ONLY_RELATION = "linked_to"  # of an edge list
+ID_SPACE = re.compile(r"_ID\((.+)\)$", re.IGNORECASE)  # in Neo4j's titles, such as :START_ID(Person)
+HEADS_AND_TAILS = "SELECT count(*) FROM (SELECT head FROM raw INTERSECT SELECT tail FROM raw)"
 
 
 def graph_columns(settings: DataSettings) -> Columns:
@@ -90,13 +94,24 @@ def prepare(job: Preparation) -> Values:
 
 
 def _require_graph(db: DuckDBPyConnection, files: list[RecordFile]) -> None:
-    """Refuse files of which only some have relations, and columns that were guessed and give an implausible graph."""
+    """Refuse files of which only some have relations, and columns that were guessed and give an implausible graph.
+
+    Ids that two of Neo4j's id spaces share are only pointed out.
+    """
     files = [file for file in files if file.example]
     kinds = {"relation" in file.places: file.path for file in files}
     if len(kinds) > 1:
         raise UserError(f"{kinds[True]} has a column of relations, but {kinds[False]} has none. Give both one layout.")
     if files and files[0].by_order:
         shape.require_plausible(db, files[0])
+    for file in files[:1]:
+        head, _, tail, *_ = file.titles or ("", "", "")
+        spaces = {found[1] for title in (head, tail) if (found := ID_SPACE.search(title))}
+        if len(spaces) > 1 and (shared := count(db, HEADS_AND_TAILS)):
+            file.notes.append(
+                f"Ids that are in both {head!r} and {tail!r}, and name one entity each: {shared:,}. "
+                "If each id space has entities of its own, give its ids a prefix."
+            )
 
 
 def _mentions(db: DuckDBPyConnection) -> str:
