@@ -27,7 +27,7 @@ def test_n_triples_are_read_without_their_literals_unless_asked(tmp_path, name):
     text = RDF.replace("\n", "\r\n").encode("utf-8-sig")
     path.write_bytes(gzip.compress(text) if name.endswith("gz") else text)
     source = path.parent if "/" in name else path
-    assert "left out for their literals: 1" in swsp("prepare", source, "--out", tmp_path / "a").stdout
+    assert "left out for a literal or a triple term: 1" in swsp("prepare", source, "--out", tmp_path / "a").stdout
     links = {("http://x/Zürich", "http://x/in", "http://x/CH"), ("_:b1", "http://x/in", "http://x/Zürich")}
     assert set(named_triples(open_dataset(tmp_path / "a"))) == links
     kept = set(named_triples(dist_swsp.prepare(source, tmp_path / "b", settings={"data.literals": True})))

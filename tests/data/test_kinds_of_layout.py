@@ -292,3 +292,15 @@ def test_parts_without_the_header_are_not_read_in_another_order(tmp_path):
     command = "prepare", parts, "--task", "rec", "--out", tmp_path / "out"
     swsp(*command, *advised(swsp(*command, fails=True).stderr)[0])
     assert named_records(open_dataset(tmp_path / "out")) == {("a", "x"), ("b", "x")}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "task", "cause"),
+    [
+        ("all.jsonl", '{"head": ["a"], "relation": "r", "tail": "b"}', "kg", "'head' holds lists"),
+        ("all.jsonl", '{"text": "so good", "labels": [{"name": "a"}]}', "text", "labels are objects"),
+        ("all.npy.gz", "", "text", "Decompress it"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_in_plain_words(tmp_path, name, text, task, cause):
+    assert cause in prepare(tmp_path, name, text, "--task", task, fails=True)

@@ -33,6 +33,8 @@ def from_typed(
             title = table.first_row[place]
             raise UserError(f"{path}: column {title!r} holds floating-point numbers. Save names as text.")
         is_list = role in wanted.lists
+        if pa.types.is_nested(column.type) and not is_list:
+            raise UserError(f"{path}: {table.name_of(place)} holds lists or objects. Give each row one {role}.")
         names[role] = column.cast(pa.list_(pa.string())) if is_list else as_text(column).fill_null("")
     _require_filled(names, pa.scalar(True), rows.where, wanted)
     return pa.table(names) if true is None else pa.table(names).filter(true)

@@ -26,7 +26,7 @@ class TableFile:
         self.companions: list[Location] = []  # other files that it reads
         self.titles: list[str] | None = None  # the header's title for each role, if there is a header
         self.header_unsure = False  # whether nothing but a guess says that the first row is data
-        self.literals = 0  # how many triples were left out for their literals
+        self.literals = 0  # how many triples were left out for a literal or a triple term
         self.notes: list[str] = []  # whole sentences about this file, for the summary
         self.places: dict[str, int] = {}  # the column of each role
         self.by_order = False  # whether nothing but their order says what the columns are

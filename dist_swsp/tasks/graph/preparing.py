@@ -79,7 +79,8 @@ def prepare(job: Preparation) -> Values:
     if data.typed:
         db.execute(entity_types.RELATIONS)
     if literals := sum(file.literals for files in job.sources.values() for file in files):
-        facts["skipped"] = [f"Triples left out for their literals: {literals:,}. data.literals=true keeps them"]
+        keep = "" if data.literals else ". data.literals=true keeps the literals"
+        facts["skipped"] = [f"Triples left out for a literal or a triple term: {literals:,}{keep}"]
     written = records.write(job, GraphDataset, extra=supplied.write(db, job.folder, facts))
     return (
         written

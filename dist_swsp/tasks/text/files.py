@@ -38,11 +38,11 @@ class TextFile(TableFile):
     def __init__(self, path: Location, wanted: Columns) -> None:
         super().__init__(path, wanted)
         self.width: int | None = None  # after iterating: of its vectors, if it has any
-        self.companions = [self._labels_file()] if path.path.suffix == ".npy" and len(wanted.names) > 1 else []
+        self.companions = [self._labels_file()] if path.path.suffix.lower() == ".npy" and len(wanted.names) > 1 else []
 
     def __iter__(self) -> Iterator[Block]:
         with explained(self.path, self.settings.encoding):
-            if self.path.path.suffix.lower() == ".npy":
+            if self.path.ending == ".npy":
                 yield from self._array()
             elif table := open_table(self.path, self.wanted, open_texts):
                 yield from self._rows(join_one_hot(table, self.wanted))
@@ -89,6 +89,8 @@ class TextFile(TableFile):
         return block
 
     def _array(self) -> Iterator[Block]:
+        if self.path.compression:
+            raise UserError(f"{self.path} is a compressed array, which cannot be read in place. Decompress it first.")
         rows = _load(self.path)
         if rows.ndim < 2 or rows.dtype.kind not in "biuf":
             raise UserError(f"{self.path} should hold a row of numbers for each example.")

@@ -105,6 +105,8 @@ def of_labels(labels: pa.Array, settings: DataSettings, where: Where) -> Tokens:
         labels = pc.if_else(pc.is_nan(labels), None, labels)
     if not pa.types.is_nested(labels.type):
         labels = split_cells(labels.cast(pa.string()), settings.label_separator)
+    if pa.types.is_struct(labels.type) or pa.types.is_nested(getattr(labels.type, "value_type", pa.null())):
+        raise UserError(f"{where(0)}: the labels are objects or nested lists. Give a name, or a list of names.")
     names, line = _flat(labels)
     flags = set(names.cast(pa.string()).unique().to_pylist()) in ({"0", "1"}, {"false", "true"})
     if flags and np.bincount(line, minlength=len(labels)).min() > 1:
