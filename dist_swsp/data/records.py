@@ -19,7 +19,6 @@ from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
-from dist_swsp.data.reading.roles import is_numbered
 from dist_swsp.data.reading.summary import describe
 
 # Ids depend only on the names and on which of them train has.
@@ -62,11 +61,6 @@ def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) ->
         advice += "".join(f" {note}" for note in file.notes)
         raise UserError(f"{file.path} has no {kind.noun}.{advice}")
     for file, row in first_rows.items():
-        if is_numbered(cells := [row[role] for role in wanted.names if role in file.places]) and file.by_order:
-            file.notes.append(
-                f"The first row of {file.path.path.name}, {' '.join(cells)}, is read as data. "
-                "If it is the header that pandas writes, set data.header=true."
-            )
         columns = {role: vocabulary for role, vocabulary in kind.columns.items() if role in file.places}
         first_row = {role: row[role] for role in columns}
         _refuse_unknown_header(db, file, first_row, columns, reused if reused in columns else wanted.names[0])

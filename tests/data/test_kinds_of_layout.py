@@ -304,3 +304,8 @@ def test_parts_without_the_header_are_not_read_in_another_order(tmp_path):
 )
 def test_what_cannot_be_read_is_refused_in_plain_words(tmp_path, name, text, task, cause):
     assert cause in prepare(tmp_path, name, text, "--task", task, fails=True)
+
+
+def test_the_summary_lists_the_columns_beside_one_hot_labels(tmp_path):
+    dataset = prepare(tmp_path, "all.csv", "author,text,a,b\nx,so good,0,1\ny,so bad,1,0\n", "--task", "text")
+    assert "'a' to 'b'. Ignored: 'author'." in dataset.summary()

@@ -11,7 +11,7 @@ from dist_swsp.data.reading.columns import Columns, column_numbers
 from dist_swsp.data.reading.formats import is_table, open_table
 from dist_swsp.data.reading.location import Location, explained
 from dist_swsp.data.reading.meaning import Meaning
-from dist_swsp.data.reading.roles import has_role, is_index
+from dist_swsp.data.reading.roles import has_role, is_index, is_numbered
 from dist_swsp.data.reading.table import Table
 
 # The roles of the spare columns that are read.
@@ -68,7 +68,7 @@ class TableFile:
         self.layout = table.layout or ", ".join(parts + [f"{table.name_of(i)} as true or false" for i in marks])
         if self.wanted.only_relation and "relation" not in places:
             self.layout += f"; every edge has the relation {self.wanted.only_relation!r}"
-        spare = [] if table.layout else [i for i in range(len(titles)) if i not in (*places.values(), *marks)]
+        spare = [i for i in range(len(titles)) if i not in (*places.values(), *marks)]
         self.ignored = [table.name_of(i) for i in spare if titles[i] or i not in table.unplaced]
 
 
@@ -101,6 +101,11 @@ class RecordFile(TableFile):
                     yield self._completed(cells.from_typed(path, table, rows, self.places, wanted, true))
             meaning.question()
             self.notes += meaning.sentences()
+            if self.header_unsure and is_numbered(table.first_row) and table.dialect and table.dialect.delimiter != " ":
+                self.notes.append(
+                    f"The first row of {path.path.name}, {' '.join(table.first_row)}, is read as data. "
+                    "If it is the header that pandas writes, set data.header=true."
+                )
             self.has_truth_column = bool(meaning.marks)
 
     def _find_lists(self, table: Table) -> None:

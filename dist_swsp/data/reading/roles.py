@@ -58,7 +58,7 @@ ROLES = {
     ],
     "label": [
         Titles("label labels class category tag tags target topic sentiment intent"),
-        Titles("labeltext categories classes topics genre genres emotion classindex", EXACT),
+        Titles("labeltext categories classes topics genre genres emotion classindex .+sentiment", EXACT),
     ],
     "document": [Titles("document doc passage answer article", ("", "(text|body|content)", "(id|name)"))],
     "entity": [Titles("entity node id name", ID), Titles("entity node id name", NAME)],

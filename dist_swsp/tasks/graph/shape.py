@@ -80,8 +80,8 @@ def _problem_of_triples(shape: Shape, a: int, b: int, c: int) -> str:
             may_be_relations = are_ids and len(third) <= len(second) and not are_times
             advice = f"{if_relations} {if_edges}" if may_be_relations else f"{if_edges} {if_relations}"
             return (
-                f"the third column looks like {'relations, ' * may_be_relations}weights, ratings or times, and not tails. "
-                f"{advice} If these are users and items, add --task rec. {as_is}"
+                f"the third column looks like {'relations, ' * may_be_relations}weights, ratings or times, "
+                f"and not like tails. {advice} If these are users and items, add --task rec. {as_is}"
             )
     if is_last:
         return f"the third column looks like the relations. {if_relations} {as_is}"
