@@ -83,6 +83,7 @@ def test_a_layout_gives_its_triples(tmp_path, triples, header, template):
         ("all.csv", "src,dst,label\n", "{h},{t},1\nx,y,0"),
         ("all.tsv", "0\t1\n", "{h}\t{t}"),
         ("all.txt", "", "{h} {t} {w}"),
+        ("all.csv", "a;b;weight;;\n", "{h};{t};{i};;"),
         ("all.txt", "protein1 protein2 combined_score\n", "{h} {t} {i}"),
         ("all.edgelist", "", "{h} {t} 2"),
         ("all.edgelist", "", "{h} {t} {{}}"),

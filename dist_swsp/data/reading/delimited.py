@@ -50,8 +50,9 @@ def open_names(path: Location, wanted: Columns) -> Table | None:
         )
     step = len(dialect.delimiter)
     cells, below = first[::step], [row[::step] for later, row in rows.items() if later > number and row != first]
-    has_header = wanted.is_header(cells, below)
     empty = [i for i in range(len(cells)) if not any(row[i] for row in [cells, *below] if len(row) == len(cells))]
+    used = max(set(range(len(cells))) - set(empty), default=0) + 1  # spreadsheets add empty columns at the end
+    has_header = wanted.is_header(cells[:used], [row[:used] for row in below])
     blocks = _parse_names(path, wanted.settings.encoding, dialect, first, number if has_header else comments)
     return Table(cells, has_header, lambda _: blocks, empty, dialect)
 
