@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import pyarrow.parquet as pq
 
 from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import escaped
 from dist_swsp.data.reading.endings import UNREADABLE
 from dist_swsp.data.reading.location import Location, explained
 
@@ -34,7 +35,7 @@ def of_table(folder: Location, files: list[Location]) -> list[Location]:
             files[0].require_readable()
         names = ", ".join(str(file.path.relative_to(folder.path)) for file in files[:5]) + ", …" * (len(files) > 5)
         raise UserError(
-            f"{folder} has no train file, and its files may not be one table: {names}. "
+            f"{folder} has no train file, and its files may not be one table: {escaped(names)}. "
             f"{'Unpack it, and give' if folder.scratch else 'Give'} the path of the file with the data. If they are "
             f"parts of one table, put them side by side as part-1{files[0].ending}, part-2{files[0].ending} and so on."
         )

@@ -6,6 +6,7 @@ import json
 import random
 import re
 import shlex
+import zipfile
 
 import pandas as pd
 import pytest
@@ -310,3 +311,11 @@ def test_what_cannot_be_read_is_refused_in_plain_words(tmp_path, name, text, tas
 def test_the_summary_lists_the_columns_beside_one_hot_labels(tmp_path):
     dataset = prepare(tmp_path, "all.csv", "author,text,a,b\nx,so good,0,1\ny,so bad,1,0\n", "--task", "text")
     assert "'a' to 'b'. Ignored: 'author'." in dataset.summary()
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_the_name_of_a_member_cannot_control_the_terminal(tmp_path, members):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for number in range(members):
+            archive.writestr(f"\x1b[2J{number}.tsv", "x")
+    assert r"\x1b[2J0.tsv" in swsp("prepare", tmp_path / "all.zip", "--out", tmp_path / "out", fails=True).stderr

@@ -21,6 +21,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from dist_swsp.core.errors import UserError
+from dist_swsp.data.dataset import escaped
 from dist_swsp.data.reading import archives
 from dist_swsp.data.reading.endings import ARCHIVES, CODECS, NOT_DATA, PARQUET_CODECS, SHORT_FORMS, UNREADABLE
 
@@ -88,7 +89,7 @@ class Location:
 
     def __str__(self) -> str:
         if self.scratch:
-            return str(self.path).replace(str(self.scratch.root), self.scratch.origin, 1)
+            return escaped(str(self.path).replace(str(self.scratch.root), self.scratch.origin, 1))
         return f"{self.scheme}{self.path}"
 
     def __truediv__(self, name: str) -> "Location":
