@@ -24,7 +24,11 @@ class DataSettings(Section):
     header: bool | None = None
     """Whether the first row names the columns. Unset: yes if it has names such as head, relation and tail."""
     columns: list[str | int] | None = Field(None, min_length=1, max_length=3)
-    """The columns of head, relation and tail, user and item, or text and label, by name or by position from 1."""
+    """The columns of head, relation and tail, head and tail, user and item, or text and label: titles, or from 1."""
+    adjacency: bool | None = None
+    """Whether a line has all of a user's items, or a node's neighbours. Unset: as the file's name and lines suggest."""
+    truth_column: str | int | None = None
+    """Marks rows as true or false, and false ones are left out. 0: none does. Unset: one titled such as `negated`."""
     holdout: float = Field(0.05, gt=0, lt=0.5)
     """Share of a single file's entity pairs or lines that goes to validation, and again to test."""
     holdout_limit: int = Field(10_000, ge=1)
@@ -47,6 +51,8 @@ class DataSettings(Section):
     """For `min_rating`. Unset: the column named like a rating, or without a header the third."""
     time_column: str | int | None = None
     """For a split by time. Unset: the column named like a time, or without a header the fourth."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in dates such as `03/04/25`. Unset: the only order that fits all dates."""
     pairing: Literal["input", "leave_one_out", "keep_one", "any_two", "first_two", "keywords", "words"] = "input"
     """How a line of text gives a query and a target. This and the rest are for `--task text`."""
     documents: bool = False

@@ -19,6 +19,7 @@ from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.data.reading.summary import describe
 
 # Ids depend only on the names and on which of them train has.
 VOCABULARY = """
@@ -35,8 +36,8 @@ SELECT count(*) - count(DISTINCT regexp_replace(nfc_normalize(name), '\pZ+', ' '
 """
 
 
-def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) -> list[RecordFile]:
-    """Fill the table `raw` from the files, and return those whose columns were found by their order alone.
+def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) -> None:
+    """Fill the table `raw` from the files.
 
     `reused` is a column whose names mostly occur several times, so that a header stands out.
     """
@@ -57,10 +58,17 @@ def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) ->
     if not count(db, "SELECT count(*) FROM raw WHERE split = 0"):
         file = job.sources["train"][0]
         advice = " All have literals, which data.literals=true keeps." * bool(file.literals)
+        advice += "".join(f" {note}" for note in file.notes)
         raise UserError(f"{file.path} has no {kind.noun}.{advice}")
     for file, row in first_rows.items():
-        _refuse_unknown_header(db, file, row, kind.columns, reused)
-    return list(first_rows)
+        columns = {role: vocabulary for role, vocabulary in kind.columns.items() if role in file.places}
+        first_row = {role: row[role] for role in columns}
+        _refuse_unknown_header(db, file, first_row, columns, reused if reused in columns else wanted.names[0])
+    tables = [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)]
+    for files in job.sources.values():
+        _require_one_order([file for file in files if isinstance(file, RecordFile) and file.example])
+    if (chosen := wanted.settings.truth_column) and not any(file.has_truth_column for file in tables):
+        raise UserError(f"{job.sources['train'][0].path} has no spare column {chosen!r} (data.truth_column).")
 
 
 def add(db: DuckDBPyConnection, added: Dataset, table: str) -> None:
@@ -116,6 +124,7 @@ def write(job: Preparation, kind: type[Dataset], more: Sequence[str] = (), extra
         "fingerprint": digest.hexdigest(),
         "splits": count_by_split(db, "records"),
         "in_train": trained,
+        "understood": describe(job.sources),
         "lookalikes": sum(count(db, LOOKALIKES.format(table=name)) for name in kind.vocabularies),
         **count_leaks(db, "records", columns, unseen),
     }
@@ -133,16 +142,31 @@ def count_leaks(db: DuckDBPyConnection, table: str, key: str, unseen: str) -> di
     return {name: count_by_split(db, query, SPLITS[1:]) for name, query in rows.items()}
 
 
+def _require_one_order(parts: list[RecordFile]) -> None:
+    """Refuse a part without a header if the header of another part gives the columns in another order."""
+    titled = [part for part in parts if not part.by_order][:1]
+    for part in parts:
+        if titled and part.by_order and part.places != titled[0].places:
+            numbers = ",".join(
+                str(titled[0].places[role] + 1) for role in part.wanted.names if role in titled[0].places
+            )
+            raise UserError(
+                f"{titled[0].path} has a header, but {part.path} has none and would be read in another order. "
+                f"Give each part the header, or set data.columns=[{numbers}]."
+            )
+
+
 def _refuse_unknown_header(
     db: DuckDBPyConnection, file: RecordFile, row: dict[str, str], columns: Mapping[str, str], reused: str
 ) -> None:
     """Refuse a first row that shares no name with the others, as it may be a header in words that we do not know."""
     shared = " OR ".join(f'"{a}" = ${b}' for a in columns for b in columns if columns[a] == columns[b])
     other = " OR ".join(f'"{column}" != ${column}' for column in columns)
+    uses = 2 if len(set(columns.values())) > 1 else 1  # of a name on average, above which a new name stands out
     if (
         (".csv" in file.path.path.name.lower() or re.match(r"[#%]|\D*$", "".join(row.values())))
         and not count(db, f"SELECT count(*) FROM raw WHERE ({shared}) AND ({other})", row)
-        and count(db, f'SELECT count(*) > 2 * count(DISTINCT "{reused}") FROM raw')
+        and count(db, f'SELECT count(*) > {uses} * count(DISTINCT "{reused}") FROM raw')
     ):
         file.wanted.require_task(file.path, list(row.values()))
         raise UserError(

@@ -1,5 +1,7 @@
 """Prepares a graph: reads its triples, gives its entities types, and splits it by pairs of entities."""
 
+import re
+
 from duckdb import DuckDBPyConnection
 
 from dist_swsp.config.recipes import Values
@@ -8,9 +10,10 @@ from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.data import records
 from dist_swsp.data.database import count
 from dist_swsp.data.preparation import Preparation
+from dist_swsp.data.reading import rdf
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
-from dist_swsp.tasks.graph import entity_types, supplied
+from dist_swsp.tasks.graph import entity_types, shape, supplied
 from dist_swsp.tasks.graph.dataset import SUPPLIED, GraphDataset
 from dist_swsp.tasks.graph.synthetic import Generated
 
@@ -35,31 +38,26 @@ UPDATE records SET split = 0 WHERE split > 0 AND pair IN (
 PREFIXED = """
 SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities
 """
-# Users, items and ratings: the third column has a few numbers, and each of the others far more names.
-RATINGS = """
-SELECT bool_and(TRY_CAST(replace(tail, ',', '.') AS DOUBLE) IS NOT NULL)
-       AND least(approx_count_distinct(head), approx_count_distinct(relation)) > 3 * approx_count_distinct(tail)
-FROM raw
-"""
-RELATION_LAST = "SELECT approx_count_distinct(relation) > greatest(50, 3 * approx_count_distinct(tail)) FROM raw"
-TAILS_APART = """
-SELECT count(*) < (SELECT count(DISTINCT tail) FROM raw) / 10
-FROM (SELECT DISTINCT tail FROM raw) tails SEMI JOIN raw ON raw.head = tails.tail
-"""
+ONLY_RELATION = "linked_to"  # of an edge list
+ID_SPACE = re.compile(r"_ID\((.+)\)$", re.IGNORECASE)  # in Neo4j's titles, such as :START_ID(Person)
+HEADS_AND_TAILS = "SELECT count(*) FROM (SELECT head FROM raw INTERSECT SELECT tail FROM raw)"
 
 
 def graph_columns(settings: DataSettings) -> Columns:
     """Return the columns that a table of triples needs under these settings."""
     others = {"rec": ("user", "item"), "text": ("text", "label")}
-    return Columns(tuple(GraphDataset.columns), tuple(settings.extra_columns), settings, lists=SUPPLIED, others=others)
+    names, extras = tuple(GraphDataset.columns), tuple(settings.extra_columns)
+    return Columns(names, extras, settings, lists=SUPPLIED, others=others, training=True, only_relation=ONLY_RELATION)
 
 
 def prepare(job: Preparation) -> Values:
     """Write the vocabularies and the shards of a graph, and return the facts about it."""
     db, data, wanted = job.db, job.settings.data, graph_columns(job.settings.data)
-    by_order, first = records.load(job, GraphDataset, wanted, reused="relation"), job.sources["train"][0]
-    if not data.columns and not (first.titles and wanted.titled(first.titles)):
-        _require_graph(db, first.path, by_order)
+    records.load(job, GraphDataset, wanted, reused="relation")
+    first = job.sources["train"][0]
+    if tables := [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)]:
+        _require_graph(db, tables)
+        first.notes += [f"{note}." for note in rdf.blank_node_notes([file.path for file in tables], data)]
     if data.type_columns and data.type_separator:
         entity_types.qualify(db, data.type_separator)
     if job.added:
@@ -81,7 +79,8 @@ def prepare(job: Preparation) -> Values:
     if data.typed:
         db.execute(entity_types.RELATIONS)
     if literals := sum(file.literals for files in job.sources.values() for file in files):
-        facts["skipped"] = [f"Triples left out for their literals: {literals:,}. data.literals=true keeps them"]
+        keep = "" if data.literals else ". data.literals=true keeps the literals"
+        facts["skipped"] = [f"Triples left out for a literal or a triple term: {literals:,}{keep}"]
     written = records.write(job, GraphDataset, extra=supplied.write(db, job.folder, facts))
     return (
         written
@@ -95,18 +94,25 @@ def prepare(job: Preparation) -> Values:
     )
 
 
-def _require_graph(db: DuckDBPyConnection, path: object, by_order: list[RecordFile]) -> None:
-    """Refuse three columns whose shape says that they are not heads, relations and tails, in that order."""
-    if count(db, RATINGS):
-        raise UserError(
-            f"{path}: the third column has only a few numbers, like ratings. If these are users and items, add "
-            "--task rec. If it is a graph, name its head, relation and tail, as in data.columns=[1,2,3]."
-        )
-    if by_order and count(db, RELATION_LAST) and count(db, TAILS_APART):
-        raise UserError(
-            f"{by_order[0].path}: the third column has far fewer names than the second, so it may be the "
-            "relation. Set data.columns=[1,3,2] if it is, or data.columns=[1,2,3]."
-        )
+def _require_graph(db: DuckDBPyConnection, files: list[RecordFile]) -> None:
+    """Refuse files of which only some have relations, and columns that were guessed and give an implausible graph.
+
+    Ids that two of Neo4j's id spaces share are only pointed out.
+    """
+    files = [file for file in files if file.example]
+    kinds = {"relation" in file.places: file.path for file in files}
+    if len(kinds) > 1:
+        raise UserError(f"{kinds[True]} has a column of relations, but {kinds[False]} has none. Give both one layout.")
+    if files and files[0].by_order:
+        shape.require_plausible(db, files[0])
+    for file in files[:1]:
+        head, _, tail, *_ = file.titles or ("", "", "")
+        spaces = {found[1] for title in (head, tail) if (found := ID_SPACE.search(title))}
+        if len(spaces) > 1 and (shared := count(db, HEADS_AND_TAILS)):
+            file.notes.append(
+                f"Ids that are in both {head!r} and {tail!r}, and name one entity each: {shared:,}. "
+                "If each id space has entities of its own, give its ids a prefix."
+            )
 
 
 def _mentions(db: DuckDBPyConnection) -> str:

@@ -40,7 +40,8 @@ class TextTask(Task):
     prepare = staticmethod(prepare)
 
     def columns(self, settings: DataSettings) -> Columns:
-        return Columns(("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags], (), settings)
+        names = ("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags]
+        return Columns(names, (), settings, training=True)
 
     def uses(self, settings: Settings, dataset: TextDataset) -> list[str]:
         return ["model.bag_power"]
