@@ -158,8 +158,6 @@ def main(folders, biggraph):
             print(results[-1], times[-1], file=sys.stderr, flush=True)
     print_table(results, turned=True)
     print_table(times, turned=True)
-    output = measured(BIN / "deepspeed", "--num_gpus", 2, HERE / "dispatch_job.py").output
-    print("", *(line for line in output.splitlines() if line.startswith("|")), sep="\n")
 
 
 if __name__ == "__main__":

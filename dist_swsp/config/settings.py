@@ -209,7 +209,7 @@ class TrainSettings(Section):
     max_steps: int | None = Field(None, ge=1)
     """Run exactly this many steps, with no early stop and no refit. Fewer than `epochs` has are its first steps."""
     batch_size: int | None = Field(None, ge=1)
-    """Samples per step over all ranks. Unset: a power of two from 256 to 4,096, by the size of the data."""
+    """Samples per step over all ranks. Unset: from 256 to 4,096 times the ranks, by the size of the data."""
     negatives: int = Field(128, ge=1)
     """Negatives scored per sample, shared by the whole batch."""
     popularity: float = Field(0, ge=0, le=1)

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dist_swsp.config.recipes import Override, Values, by_key, given, settings_from
-from dist_swsp.config.settings import Settings
+from dist_swsp.config.settings import Settings, TrainSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.tasks.registry import TASKS, task_named
 
+BATCH = 4096  # the largest default batch on one rank
 ABOUT_SPACES = "model.spaces", "model.k", "model.score", "model.combine", "model.trunk", "model.gate"
 
 
@@ -27,6 +28,7 @@ def load_settings(
     task: str = "kg",
     dataset: Dataset | None = None,
     only_data: bool = False,
+    ranks: int = 1,
 ) -> Settings:
     """Layer the settings. `base` is a stored run's, and `task` counts if no layer names one.
 
@@ -45,9 +47,22 @@ def load_settings(
             settings = _with_model(defaults | own.training_for(settings, dataset, chosen), chosen)
     if dataset:
         train = settings.train
-        train.batch_size = train.batch_size or min(max(2 ** round(math.log2(dataset.samples / 64)), 256), 4096)
+        if not train.batch_size:
+            most = BATCH * (ranks if settings.adapt else 1)
+            train.batch_size = min(max(2 ** round(math.log2(dataset.samples / 64)), 256), most)
+            _make_up_for_batch(train, chosen)
         train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
     return settings
+
+
+def _make_up_for_batch(train: TrainSettings, chosen: Values) -> None:
+    """If the batch has grown with the ranks, raise Adam's rates and the negatives, as there are now fewer steps."""
+    if (growth := (train.batch_size or 0) / BATCH) > 1:
+        rates = ["relation_lr", "gate_lr"] + ["lr"] * (train.optimizer == "adam")
+        raised = {name: round(getattr(train, name) * growth**0.5, 5) for name in rates}
+        for name, value in (raised | {"negatives": 2 * train.negatives}).items():
+            if f"train.{name}" not in chosen:
+                setattr(train, name, value)
 
 
 def decides_spaces(chosen: Values) -> bool:

@@ -51,7 +51,7 @@ class Request:
         dataset = run.dataset if run and self.data is None else resolve(self.data, settings, earlier)
         if earlier and not run and not settings.train.earlier_data:
             require_most_names(earlier.dataset, dataset)
-        settings = self._settings(base, dataset)
+        settings = self._settings(base, dataset, 1 if batch_size else ranks)
         settings.train.batch_size = batch_size or settings.train.batch_size
         if settings.train.relation_loss and not any(score_of(space).bilinear for space in settings.model.signature):
             raise UserError(f"train.relation_loss needs a complex or distmult space, not {settings.model.spaces}.")
@@ -62,8 +62,8 @@ class Request:
     def warn_of_unused(self, settings: Settings, dataset: Dataset) -> None:
         warn_of_unused(given(self.recipe, self.overrides), settings, dataset)
 
-    def _settings(self, base: Settings | None, dataset: Dataset | None = None) -> Settings:
-        settings = load_settings(self.recipe, self.overrides, base, task_of(self.data), dataset)
+    def _settings(self, base: Settings | None, dataset: Dataset | None = None, ranks: int = 1) -> Settings:
+        settings = load_settings(self.recipe, self.overrides, base, task_of(self.data), dataset, ranks=ranks)
         if settings.train.warm_start:
             settings.train.warm_start = str(Path(settings.train.warm_start).resolve())
             if not Run.exists(Path(settings.train.warm_start)):
