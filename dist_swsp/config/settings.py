@@ -277,7 +277,7 @@ class TrainSettings(Section):
     compile: bool | None = None
     """Whether `torch.compile` fuses a GPU's elementwise work. Unset: yes from 200 million samples."""
     cuda_graph: bool = True
-    """Whether one GPU replays the step as a CUDA graph. It needs spaces of one dimension and score, and no bags."""
+    """Whether GPUs replay the whole step, with its collectives, as a CUDA graph."""
 
     def steps(self, samples: int) -> int:
         """The length of a run that does not stop early, once the batch size is known."""

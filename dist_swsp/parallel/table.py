@@ -51,7 +51,7 @@ class Lookup:
     def __init__(self, bags: Bags, table_rows: int) -> None:
         self.bags, self.ids = bags, bags.ids
         if bags.offsets is not None:  # the members of bags repeat a great deal
-            self.ids, self.members = distinct(bags.ids, most=table_rows + 1)
+            self.ids, self.members = distinct(bags.ids.clamp_min(-1), most=table_rows + 1)  # all padding is one id
         self.leaves: Rows = {}  # a row for each of `ids`, as leaves of the autograd graph
         self.rows: Rows = {}  # a row for each bag
 

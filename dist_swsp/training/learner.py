@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import gt
 from typing import cast
 
@@ -97,7 +98,8 @@ class Learner:
         if recording or not self.group.alone:
             too_full = bool(recording) and any(map(gt, batch.members, self.members))
             self.inputs.copy_(to_device(np.array([*sizes, too_full, alarm], np.float32), self.inputs.device))
-        outcome = recording(batch.padded(self.members)) if recording else self._whole_step(batch, sizes)
+        update = partial(self.update, number, rate)
+        outcome = recording(batch.padded(self.members)) if recording else self._whole_step(batch, update)
         self.room.measuring = False
         return replace(outcome, collectives=0) if measuring else outcome
 
@@ -164,7 +166,10 @@ class Learner:
         """Return the CUDA graph for batches like this one, if steps are recorded. All ranks record theirs together."""
         key = batch.size, len(batch.negatives), shape
         if self.recorded and key not in self.recordings and len(self.recordings) < RECORDINGS:
-            troubles, step = self.troubles.clone(), lambda kept: self._whole_step(kept, self.inputs[:2])
+            troubles, step = (
+                self.troubles.clone(),
+                lambda kept: self._whole_step(kept, lambda: self._apply(*self.inputs[:2])),
+            )
             try:
                 with self._timing_compilation():
                     self.recordings[key] = Recording(step, self._warm_up, batch.padded(self.members))
@@ -183,10 +188,10 @@ class Learner:
         yield
         self.compile_seconds += time.perf_counter() - started
 
-    def _whole_step(self, batch: Batch, sizes: Iterable[updates.Size]) -> Outcome:
+    def _whole_step(self, batch: Batch, update: Callable[[], None]) -> Outcome:
         sent, collectives = self.group.bytes_sent, self.group.collectives
         outcome = self.backward(batch)
-        self._apply(*sizes)
+        update()
         return replace(
             outcome, bytes_sent=self.group.bytes_sent - sent, collectives=self.group.collectives - collectives
         )

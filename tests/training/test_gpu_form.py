@@ -9,9 +9,12 @@ from helpers import build, random_batch, weights, with_dropout
 from torch._dynamo.backends.common import aot_autograd
 
 from dist_swsp.config.engine import EngineSettings
+from dist_swsp.core.batch import NOTHING, Bags
 from dist_swsp.model.scores import SCORES, Score
 from dist_swsp.ops import backend
+from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.launch import joined
+from dist_swsp.parallel.table import Field, Part, Table
 from dist_swsp.training import recording
 from dist_swsp.training.learner import Learner
 
@@ -59,6 +62,14 @@ def test_bags_are_recorded_too(group, overrides, monkeypatch):
     expected = trained(group, overrides, ragged=True)
     with backend.kernels(False):
         torch.testing.assert_close(trained(group, overrides, True, recorded=True), expected, atol=2e-4, rtol=1e-4)
+
+
+def test_padding_fits_beside_every_row_of_a_table(group):
+    table = Table([Part("rows", 3)], {"w": Field(1, "entity", center=1.0)}, Exchange(group))
+    table.initialise(seed=0)
+    ids = torch.tensor([0, 1, 2, NOTHING, NOTHING + 3, NOTHING + 6])
+    with backend.kernels(False):
+        assert table.lookup(Bags.ragged(ids, torch.tensor([2, 4]), torch.ones(6)))[0]["w"].tolist() == [[2], [1]]
 
 
 def test_a_score_that_reads_the_device_is_counted(group, monkeypatch):
