@@ -1,5 +1,6 @@
 """Pools bags of rows by weighted sums. Shapes: N rows, T members of B bags."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -42,6 +43,10 @@ def _pool(rows: Array, members: Array, offsets: Array, weights: Array) -> tuple[
 @operation(differentiable(_pool), fusable=False)
 def pool(rows_ND: Tensor, members_T: Tensor, offsets: Tensor, weights_T: Tensor) -> Tensor:
     """Return each bag's weighted sum of rows. Bag i has the rows members[offsets[i] : offsets[i + 1]]."""
+    if rows_ND.requires_grad:  # a GPU's `embedding_bag` sums each bag serially, and in training one has all the padding
+        bags_T = torch.searchsorted(offsets, torch.arange(len(members_T), device=offsets.device), right=True) - 1
+        terms_TD = rows_ND.index_select(0, members_T) * weights_T[:, None]
+        return rows_ND.new_zeros(len(offsets) - 1, rows_ND.shape[1]).index_add(0, bags_T, terms_TD)
     return F.embedding_bag(
         members_T, rows_ND, offsets, mode="sum", per_sample_weights=weights_T, include_last_offset=True
     )

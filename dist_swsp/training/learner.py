@@ -24,7 +24,7 @@ from dist_swsp.parallel.room import grown
 from dist_swsp.training.objective import objective
 from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, step_sizes
 from dist_swsp.training.reads import DeviceReads
-from dist_swsp.training.recording import Recording
+from dist_swsp.training.recording import CaptureError, Recording
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +173,7 @@ class Learner:
             try:
                 with self._timing_compilation():
                     self.recordings[key] = Recording(step, self._warm_up, batch.padded(self.members))
-            except RuntimeError as error:
+            except RuntimeError if self.group.size == 1 else CaptureError as error:  # warm-ups need every rank
                 log.warning("The step could not be compiled or recorded, so it will be slower: %s", error)
                 self.model.exchange.forget()
                 self._discard_gradients()

@@ -84,6 +84,7 @@ class Loop(ABC):
             prepared = batches if self.progress.finished else self._prepare(batches)
             while not self.progress.finished:
                 self.attend(self._steps(prepared, bar))
+        self.learner.recordings.clear()  # the final ranking may need their memory
 
     def due(self, *periods: int | None) -> bool:
         """Tell whether this step is a multiple of any of the periods, or is the last."""

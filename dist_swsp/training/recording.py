@@ -15,6 +15,10 @@ Action = Callable[[], T]
 WARM_UPS = 3  # libraries set themselves up, and torch.compile tunes its kernels, in the first few
 
 
+class CaptureError(RuntimeError):
+    """Recording failed. Nothing ran meanwhile, so no other rank is left waiting for this one."""
+
+
 def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
     """Record the action's GPU work without doing it. Return a function that replays it, and its result."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -23,8 +27,11 @@ def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
         with torch.cuda.stream(stream):  # a capture that fails does not itself go back to the usual stream
             for _ in range(WARM_UPS):
                 warm_up()
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                result = action()
+            try:
+                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                    result = action()
+            except RuntimeError as error:
+                raise CaptureError(str(error)) from error
     finally:
         torch.cuda.current_stream().wait_stream(stream)
     return graph.replay, result
