@@ -173,7 +173,9 @@ class Learner:
             try:
                 with self._timing_compilation():
                     self.recordings[key] = Recording(step, self._warm_up, batch.padded(self.members))
-            except RuntimeError if self.group.size == 1 else CaptureError as error:  # warm-ups need every rank
+            except RuntimeError as error:
+                if self.group.size > 1 and not isinstance(error, CaptureError):  # the others wait in a warm-up
+                    raise
                 log.warning("The step could not be compiled or recorded, so it will be slower: %s", error)
                 self.model.exchange.forget()
                 self._discard_gradients()
