@@ -37,6 +37,7 @@ NOT_RUN = {
     r"sbatch ": "It needs Slurm.",
     r"deepspeed --hostfile ": "It needs several hosts.",
     r"deepspeed (?!.*--out runs/big)|torchrun |mpirun ": "Each launch is slow, and test_launchers.py starts these.",
+    r".* FB15K237 ": "It is a long benchmark on a full dataset.",
     r"python benchmarks/gpu.py ": "It needs a GPU.",
     r"python benchmarks/|swsp paper |common=|.*\$common$|.* WN18RR ": "It is a long benchmark on full datasets.",
 }

@@ -56,13 +56,12 @@ def load_settings(
 
 
 def _make_up_for_batch(train: TrainSettings, chosen: Values) -> None:
-    """If the batch has grown with the ranks, raise Adam's rates and the negatives, as there are now fewer steps."""
+    """If the batch has grown with the ranks, raise Adam's rate and the negatives, as there are now fewer steps."""
     if (growth := (train.batch_size or 0) / BATCH) > 1:
-        rates = ["relation_lr", "gate_lr"] + ["lr"] * (train.optimizer == "adam")
-        raised = {name: round(getattr(train, name) * growth**0.5, 5) for name in rates}
-        for name, value in (raised | {"negatives": 2 * train.negatives}).items():
-            if f"train.{name}" not in chosen:
-                setattr(train, name, value)
+        if "train.negatives" not in chosen:
+            train.negatives *= 2
+        if "train.lr" not in chosen and train.optimizer == "adam":
+            train.lr = round(train.lr * growth**0.5, 3)
 
 
 def decides_spaces(chosen: Values) -> bool:

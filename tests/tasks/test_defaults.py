@@ -41,7 +41,7 @@ def test_the_default_batch_grows_with_the_ranks_and_a_resumed_run_keeps_it(graph
     one, eight = (load_settings(dataset=graph, ranks=ranks) for ranks in (1, 8))
     assert (one.train.batch_size, eight.train.batch_size) == (4096, 32768)
     assert eight.train.negatives == 2 * one.train.negatives
-    assert eight.train.relation_lr == pytest.approx(8**0.5 * one.train.relation_lr, rel=1e-3)
+    assert load_settings(None, ["model.spaces=P8"], dataset=graph, ranks=4).train.lr == 2 * 0.005  # of Adam
     assert load_settings(base=eight, dataset=graph, ranks=2) == eight
     assert load_settings(None, ["train.negatives=7"], dataset=graph, ranks=8).train.negatives == 7
     for given in "train.batch_size=4096", "adapt=false":
