@@ -105,7 +105,7 @@ def main(disk):
     (disk / "filler").unlink()
 
     damaged = checkpoint.folder(run / "checkpoints", newest(run))
-    os.truncate(shard := damaged / "space1.entities.vector.0-of-1.npy", 1000)
+    os.truncate(shard := damaged / "space1.entities.vector.0-of-2.npy", 1000)
     code, log = attempt(run)
     assert code and shard.name in log, log
     shutil.rmtree(damaged)
