@@ -34,10 +34,11 @@ def _add_picked_into(rows: Array, source: Array, index: Array, out: Array) -> No
 
 
 @kernel
-def _sum_into(rows: Array, index: Array, out: Array, lanes: int) -> None:
+def _sum_into(rows: Array, index: Array, out: Array, lanes: int, clear: bool) -> None:
+    """Add each row to `out` at its index. With `clear`, `out` is set to zero first."""
     for lane in prange(lanes):  # each thread has its own rows of the output
         start, stop = len(out) * lane // lanes, len(out) * (lane + 1) // lanes
-        for row in range(start, stop):
+        for row in range(start, stop if clear else start):
             for d in range(out.shape[1]):
                 out[row, d] = 0
         for m in range(len(index)):
@@ -49,7 +50,7 @@ def _sum_into(rows: Array, index: Array, out: Array, lanes: int) -> None:
 
 def summed(rows: Array, index: Array, *shape: int) -> Array:
     """Return an array of this shape, with each row added at its index. A negative index drops the row."""
-    _sum_into(rows, index, out := empty(*shape), lanes())
+    _sum_into(rows, index, out := empty(*shape), lanes(), True)
     return out
 
 
@@ -64,24 +65,12 @@ def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
     return source_ND.index_select(0, index_M)
 
 
-@kernel
-def _add_at(rows: Array, index: Array, out: Array, lanes: int) -> None:
-    for lane in prange(lanes):  # each thread has its own rows of the output
-        start, stop = len(out) * lane // lanes, len(out) * (lane + 1) // lanes
-        for m in range(len(index)):
-            row = index[m]
-            prefetch(out, index[min(m + AHEAD, len(index) - 1)])
-            if start <= row < stop:
-                for d in range(rows.shape[1]):
-                    out[row, d] += rows[m, d]
-
-
 def sum_by_row(pieces: Sequence[Tensor], indices: Sequence[Tensor], count: int) -> Tensor:
     """Return `count` rows, to which each row of each piece has been added at its index."""
     total = pieces[0].new_zeros(count, pieces[0].shape[1])
     for piece, index in zip(pieces, indices, strict=True):
         if has_kernels(total):
-            _add_at(array(piece), array(index), total.numpy(), lanes())
+            _sum_into(array(piece), array(index), total.numpy(), lanes(), False)
         else:
             total.index_add_(0, index, piece)
     return total
