@@ -84,8 +84,7 @@ def _examples(catalogue: Catalogue, records: Any) -> Iterator[Any]:
     questions = catalogue.questions
     if not (queries := questions.examples(records, EXAMPLES)):
         names = catalogue.dataset.names(catalogue.kind, range(min(EXAMPLES, catalogue.size)))
-        near: list[Any] = [{"near": name, "results": neighbours(catalogue, name, 5)} for name in names]
-        yield from questions.labelled(near)
+        yield from ({"near": name, "results": neighbours(catalogue, name, 5)} for name in names)
     for answer, new in zip(*(questions.predict(queries, 5, known) for known in (True, False)), strict=True):
         names = [result["name"] for result in new["results"]]
         yield {**answer, "results": [{**result, "known": result["name"] not in names} for result in answer["results"]]}
