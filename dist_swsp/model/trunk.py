@@ -71,5 +71,5 @@ class Trunk:
 
     def request(self, bags: Bags, local: bool = False) -> Side:
         """Ask for some bags' rows, as `Table.request` does."""
-        rows = self.table.request(bags, local=local)[0] if self.table.fields else {}
+        (rows,) = self.table.request(bags, local=local)
         return Side(bags, rows, self.settings)

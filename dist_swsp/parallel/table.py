@@ -133,10 +133,11 @@ class Table:
         All ranks must make the same requests, unless all ask only for `local` rows, which they hold themselves.
         `take_gradients` collects the rows' gradients after the backward pass.
         """
+        if not self.fields:
+            return [{} for _ in requests]
         lookups = [Lookup(bags, self.rows) for bags in requests]
-        if self.fields:
-            waiting = self.exchange.at_home if local or self.group.alone else self.exchange.waiting
-            waiting.setdefault(self, []).extend(lookups)
+        waiting = self.exchange.at_home if local or self.group.alone else self.exchange.waiting
+        waiting.setdefault(self, []).extend(lookups)
         return [lookup.rows for lookup in lookups]
 
     def lookup(self, *requests: Bags) -> list[Rows]:

@@ -166,13 +166,10 @@ class Learner:
         """Return the CUDA graph for batches like this one, if steps are recorded. All ranks record theirs together."""
         key = batch.size, len(batch.negatives), shape
         if self.recorded and key not in self.recordings and len(self.recordings) < RECORDINGS:
-            troubles, step = (
-                self.troubles.clone(),
-                lambda kept: self._whole_step(kept, lambda: self._apply(*self.inputs[:2])),
-            )
+            troubles = self.troubles.clone()  # the warm-ups add to them
             try:
                 with self._timing_compilation():
-                    self.recordings[key] = Recording(step, self._warm_up, batch.padded(self.members))
+                    self.recordings[key] = Recording(self._recorded_step, self._warm_up, batch.padded(self.members))
             except RuntimeError as error:
                 if self.group.size > 1 and not isinstance(error, CaptureError):  # the others wait in a warm-up
                     raise
@@ -197,6 +194,10 @@ class Learner:
         return replace(
             outcome, bytes_sent=self.group.bytes_sent - sent, collectives=self.group.collectives - collectives
         )
+
+    def _recorded_step(self, batch: Batch) -> Outcome:
+        """Make a step that takes its step sizes from the device, where a replay finds the current ones."""
+        return self._whole_step(batch, lambda: self._apply(*self.inputs[:2]))
 
     def _warm_up(self, batch: Batch) -> None:
         self.backward(batch)
