@@ -67,7 +67,7 @@ def train(
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
-) -> "Model":
+) -> Model:
     """Train a model in this process, measure it, and return it.
 
     `data` is a prepared dataset or anything that `prepare` reads. Without it, a small graph is generated. The run is
@@ -86,7 +86,7 @@ def train(
         return Model(job.train(request, group)[0].path)
 
 
-def load(run: PathLike, labels: Data | None = None) -> "Model":
+def load(run: PathLike, labels: Data | None = None) -> Model:
     """Open the trained model in the folder `run`.
 
     `labels` give a text to show beside each name, such as a film's title. They are a mapping, or a file or a table with

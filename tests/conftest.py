@@ -12,6 +12,8 @@ from dist_swsp.config.settings import Settings
 from dist_swsp.ops import backend
 from dist_swsp.tasks.datasets import resolve
 
+torch.jit.script = lambda function: function  # geoopt, our oracle for the geometry, still uses this removed compiler
+
 SLOWEST = "test_ranks.py", "test_docs.py", "test_launchers.py"
 
 

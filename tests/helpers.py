@@ -75,7 +75,7 @@ def id_triples(dataset, splits=("train", "valid", "test")):
 
 def named_triples(dataset, splits=("train", "valid", "test")):
     ids = id_triples(dataset, splits).T.tolist()
-    columns = map(dataset.names, ["entities", "relations", "entities"], ids)
+    columns = map(dataset.names, ["entities", "relations", "entities"], ids, strict=False)
     return list(zip(*columns, strict=True))
 
 

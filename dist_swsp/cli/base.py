@@ -88,7 +88,7 @@ def _file_settings(overrides: tuple[str, ...]) -> dict[str, Any]:
     return settings_from(given(None, overrides).items()).data.model_dump(exclude_unset=True)
 
 
-def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: "Dataset") -> "Labels | None":
+def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: Dataset) -> Labels | None:
     """Read the file of --labels, or return None if none was given."""
     from dist_swsp.config.settings import DataSettings
     from dist_swsp.data.reading.location import Location
@@ -100,7 +100,7 @@ def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: "Dataset
 
 def open_questions(
     path: Path, overrides: tuple[str, ...] = (), labels: Path | None = None, group: Any = None
-) -> "Questions":
+) -> Questions:
     """Open a run for queries. The `overrides` say how files of queries and labels are read."""
     from dist_swsp.runs.run import Run
 

@@ -31,7 +31,7 @@ class Bags:
         return cls(ids, F.pad(lengths.cumsum(0), (1, 0)), weights)
 
     @classmethod
-    def joined(cls, pieces: Sequence["Bags"]) -> "Bags":
+    def joined(cls, pieces: Sequence[Bags]) -> Bags:
         """Concatenate several sets of bags."""
         ids = torch.cat([bags.ids for bags in pieces])
         if all(bags.offsets is None for bags in pieces):
@@ -40,7 +40,7 @@ class Bags:
         weights = [torch.ones_like(bags.ids).float() if bags.weights is None else bags.weights for bags in pieces]
         return cls.ragged(ids, torch.cat(lengths), torch.cat(weights))
 
-    def take(self, index: Tensor, members: int | None = None, used: Tensor | None = None) -> "Bags":
+    def take(self, index: Tensor, members: int | None = None, used: Tensor | None = None) -> Bags:
         """Return the bags at `index`, which may repeat. Those that are not `used` may come back empty.
 
         Given a number of `members`, the result has exactly that many, so the host need not wait for a GPU to count
@@ -69,7 +69,7 @@ class Bags:
             amounts = amounts.repeat_interleave(self.offsets.diff(), output_size=len(self.ids))
         return replace(self, ids=self.ids + amounts)
 
-    def copies(self, amounts: Tensor) -> "Bags":
+    def copies(self, amounts: Tensor) -> Bags:
         """Repeat all bags once for each amount, adding that amount to the ids of its copy."""
         ids = (amounts[:, None] + self.ids).flatten()
         if self.offsets is None or self.weights is None:
@@ -117,18 +117,18 @@ class Batch:
         """The number of ids in each of the `sides` that has bags, and 0 for one that has single ids."""
         return [0 if bags.offsets is None else len(bags.ids) for bags in self.sides]
 
-    def padded(self, members: Sequence[int]) -> "Batch":
+    def padded(self, members: Sequence[int]) -> Batch:
         """Return the same batch with these numbers of `members`, and with all the optional parts of bags."""
         if all(bags.offsets is None for bags in self.sides):
             return self
         places = [torch.arange(len(bags), device=self.valid.device) for bags in self.sides]
-        queries, targets, negatives = map(Bags.take, self.sides, places, members)
+        queries, targets, negatives = map(Bags.take, self.sides, places, members, strict=True)
         even = [torch.zeros_like(some, dtype=torch.float32) for some in places[1:]]
         more: dict[str, Any] = {"log_odds": self.log_odds or tuple(even)}
         more["weights"] = even[0] + 1 if self.weights is None else self.weights
         return replace(self, queries=queries, targets=targets, negatives=negatives, **more)
 
-    def first(self, count: int) -> "Batch":
+    def first(self, count: int) -> Batch:
         """Return a batch of only the first few samples."""
         index = torch.arange(min(count, len(self.relations)), device=self.valid.device)
         names = "relations", "valid", "positions", "weights", "irreflexive"

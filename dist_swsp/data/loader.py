@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import accumulate, count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +24,6 @@ from dist_swsp.ops.compiler.jit import Array, kernel
 
 STREAMS = 64
 WINDOW = 16_384  # samples of one stream that are shuffled together
-
-T = TypeVar("T")
 
 
 class Samples(NamedTuple):
@@ -127,7 +125,7 @@ class Loader:
         """Return a number that is equal for batches of one size which give each rank as many samples."""
         return step % self.steps_per_epoch * self.batch_size % STREAMS * (len(self.streams) < STREAMS)
 
-    def batches(self, step: int = 0) -> Generator[Samples, None, None]:
+    def batches(self, step: int = 0) -> Generator[Samples]:
         """Give batches without end, skipping the first `step`. The next windows are read while the last are used."""
         windows = prefetched(self._rounds(step))
         epoch, reached, held, body = next(windows)
@@ -186,7 +184,7 @@ def _deal(records: Array, variants: int, samples: Array, position: int, rows: Ar
             rows[row, 2 + column] = records[record, column]
 
 
-def prefetched(items: Iterator[T]) -> Iterator[T]:
+def prefetched[T](items: Iterator[T]) -> Iterator[T]:
     """Give the items of an endless iterator. A background thread makes each while the one before is in use."""
     with ThreadPoolExecutor(1, "prefetch") as pool:
         coming = pool.submit(items.__next__)

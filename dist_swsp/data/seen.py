@@ -21,7 +21,7 @@ class Seen:
     dataset: Dataset
     splits: tuple[str, ...]  # of that dataset
     inherited: tuple[Path, ...] = ()  # files of further records
-    before: "Seen | None" = None  # further records, which are still in the run that they are from
+    before: Seen | None = None  # further records, which are still in the run that they are from
     complete: bool = True  # False if the weights have also seen records of which nothing is known
 
     def records(self, db: DuckDBPyConnection) -> DuckDBPyRelation:

@@ -38,7 +38,7 @@ class Targets:
     vectors_MD: Tensor
 
     @property
-    def units(self) -> "Targets":
+    def units(self) -> Targets:
         """The same candidates, scaled to length 1."""
         return Targets(unit(self.vectors_MD))
 
@@ -67,7 +67,7 @@ class Shared:
     vectors_SCD: Tensor
 
     @cached_property
-    def units(self) -> "Shared":
+    def units(self) -> Shared:
         return Shared(self.spaces_S, unit(self.vectors_SCD))
 
     @cached_property

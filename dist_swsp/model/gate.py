@@ -32,7 +32,7 @@ class Routing:
     totals_2N: Tensor  # each space's importance and load
 
     @classmethod
-    def everywhere(cls, samples: int, spaces: int, device: torch.device) -> "Routing":
+    def everywhere(cls, samples: int, spaces: int, device: torch.device) -> Routing:
         """Route every sample to every space, with equal weights."""
         every = torch.arange(spaces, device=device)
         even = torch.full((spaces,), 1 / spaces, dtype=torch.float32, device=device)
@@ -47,7 +47,7 @@ class Routing:
         """Return the logarithms of the weights [B, K], computed from the logits for accuracy."""
         return self.logits_BN.gather(1, self.spaces_BK).log_softmax(1)
 
-    def detach(self) -> "Routing":
+    def detach(self) -> Routing:
         return Routing(self.spaces_BK, self.weights_BK.detach(), self.logits_BN.detach(), self.totals_2N.detach())
 
 

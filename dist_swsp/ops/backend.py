@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from dist_swsp.core.errors import UserError
 
 log = logging.getLogger(__name__)
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 _enabled = {"kernels": True, "compiling": False}
 # With it, summing a large gradient by rows and by columns took half of a step on an H100.
@@ -49,7 +48,7 @@ def is_compiling() -> bool:
     return _enabled["compiling"]
 
 
-def operation(on_cpu: Callable[..., Any], fusable: bool = True) -> Callable[[F], F]:
+def operation[F: Callable[..., Any]](on_cpu: Callable[..., Any], fusable: bool = True) -> Callable[[F], F]:
     """Decorate a definition in torch, so that `on_cpu` runs instead if the first argument is on the CPU.
 
     With `fusable`, the definition goes through torch.compile inside a `compiling` block.

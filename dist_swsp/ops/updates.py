@@ -31,7 +31,7 @@ class Touched(NamedTuple):
     order: Tensor
 
     @classmethod
-    def of(cls, slots: Tensor, table_rows: int) -> "Touched":
+    def of(cls, slots: Tensor, table_rows: int) -> Touched:
         """Group gradients by row, given the row of each."""
         by_row = sort(slots)
         return cls(runs_of(by_row.keys, most=table_rows), by_row.order)

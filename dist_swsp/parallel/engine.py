@@ -53,7 +53,7 @@ def connect(timeout: float, interrupts: Interrupts) -> Group:
     group = Group(rank, size, device, interrupts, deepspeed.comm, experts, control, timeout)
     if size > 1 and device.type == "cpu":
         group.share_memory()
-    c10d._set_pg_timeout(limit if device.type == "cpu" else limit + NCCL_MARGIN)
+    distributed.set_timeout(limit if device.type == "cpu" else limit + NCCL_MARGIN)
     if size > 1:
         _share_threads(group)
         atexit.unregister(_settle)

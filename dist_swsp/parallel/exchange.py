@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Order:
     """What this rank asks of each rank for one table, and what it is asked in turn."""
 
-    def __init__(self, table: "Table", lookups: list["Lookup"]) -> None:
+    def __init__(self, table: Table, lookups: list[Lookup]) -> None:
         self.table, self.lookups = table, lookups
         self.sorted = sort(table.addresses(joined([lookup.ids for lookup in lookups])))
         addresses, ranks = self.sorted.keys, table.group.size

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -14,8 +14,6 @@ from torch import Tensor, distributed
 from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.interrupts import Interrupts, Stopped
 from dist_swsp.parallel.outboxes import Outboxes
-
-T = TypeVar("T")
 
 HEARTBEAT = 0.5  # seconds
 
@@ -47,7 +45,7 @@ class Group:
         """Exchange through shared memory from now on, if all ranks are on one host and can reach it."""
         try:
             outboxes = Outboxes(self.rank, self.size, self.timeout)
-        except (AttributeError, OSError):  # only Linux has what they are made of
+        except AttributeError, OSError:  # only Linux has what they are made of
             self.each(lambda: None)
             return
         addresses: list[Any] = self.each(lambda: outboxes.address)
@@ -94,7 +92,7 @@ class Group:
         if number := self.max(self.interrupts.received)[0]:
             raise Stopped(number)
 
-    def each(self, action: Callable[[], T], patient: bool = False) -> list[T]:
+    def each[T](self, action: Callable[[], T], patient: bool = False) -> list[T]:
         """Run `action` on every rank and return all results. A user's mistake on any rank stops them all.
 
         It must not communicate. A heartbeat keeps the other ranks waiting for as long as it calls `tick` within every
@@ -121,7 +119,7 @@ class Group:
                 raise UserError(message)
         return [result for result, _ in outcomes]
 
-    def once(self, action: Callable[[], T], patient: bool = False) -> T:
+    def once[T](self, action: Callable[[], T], patient: bool = False) -> T:
         """Run `action` on the first rank and return its result on all."""
         results: list[Any] = self.each(lambda: action() if self.rank == 0 else None, patient)
         return results[0]

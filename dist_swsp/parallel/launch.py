@@ -21,7 +21,7 @@ MPI_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"
 
 
 @contextmanager
-def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
+def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator[Group]:
     """Yield this process's group. Without a launcher it is a group of one, which starts DeepSpeed only for `engine`.
 
     It is for commands: a process that is one of several ranks exits when the block ends.
@@ -32,7 +32,7 @@ def joined(timeout: float = TIMEOUT, engine: bool = True) -> Iterator["Group"]:
 
 
 @contextmanager
-def joined_by_script() -> Iterator["Group"]:
+def joined_by_script() -> Iterator[Group]:
     """Join as `joined` does, for a script that goes on afterwards. An error, such as a lost rank, is an exception.
 
     No exception can reach a rank that is blocked on its GPU, so that process is ended with a message.
@@ -53,7 +53,7 @@ def _launched() -> bool:
 
 
 @contextmanager
-def _connected(timeout: float, engine: bool, script: bool = False) -> Iterator["Group"]:
+def _connected(timeout: float, engine: bool, script: bool = False) -> Iterator[Group]:
     """Yield the group while watching for signals and lost ranks, and turn their errors into plain messages."""
     interrupts = Interrupts()
     try:

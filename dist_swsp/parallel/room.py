@@ -38,7 +38,7 @@ class Room:
         self.turn = mine.stop
         if self.measuring:
             known = self.capacities[mine] or [0] * len(counts)
-            self.capacities[mine] = map(min, map(grown, known, self.exact(counts)), limits)
+            self.capacities[mine] = map(min, map(grown, known, self.exact(counts), strict=True), limits, strict=False)
         for count, capacity in zip(counts, self.capacities[mine], strict=True):
             self.overflows = self.overflows + (count > capacity)
         return self.capacities[mine]

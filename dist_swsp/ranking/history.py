@@ -27,7 +27,7 @@ class History:
         _sort_each(self.starts, self.items)
 
     @classmethod
-    def of_lists(cls, sizes: Array, items: Array, n_items: int) -> "History":
+    def of_lists(cls, sizes: Array, items: Array, n_items: int) -> History:
         """Make a history from each user's number of items, and all the items end to end."""
         history = cls.__new__(cls)
         history.n_items, history.starts, history.items = n_items, np.append(0, sizes.cumsum()), items.astype(np.int32)
@@ -44,7 +44,7 @@ class History:
         places = np.arange(sizes.sum()) + (self.starts[users] - (sizes.cumsum() - sizes)).repeat(sizes)
         return self.items[places].astype(np.int64)
 
-    def among(self, users: Array, items: Array | int) -> "History":
+    def among(self, users: Array, items: Array | int) -> History:
         """Return the history of only these users and items, with both renumbered from zero.
 
         `items` is a sorted array of ids, or the number of leading ids to keep.

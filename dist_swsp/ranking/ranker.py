@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from dist_swsp.core.batch import Bags, Picked
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.progress import Bar
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import Candidates, SwitchSpaces
 from dist_swsp.ops.counting import count_ahead, keep_best
@@ -141,7 +141,7 @@ class Ranker:
     def _scores(self, hidden: Hidden) -> Iterator[tuple[int, int, Tensor, Picked]]:
         """Score this rank's candidates. Yield each tile's number, first column, scores and hidden candidates."""
         starts, silent = range(0, self.largest_share, self.block), bool(self.group.rank) or None
-        for start in starts if self.ready else tqdm(starts, "ranking", leave=False, delay=5, disable=silent):
+        for start in starts if self.ready else Bar(starts, "ranking", leave=False, delay=5, disable=silent):
             self.group.check()
             ids = range(self.group.rank, self.candidates, self.group.size)[start : start + self.block]
             if not self.ready:  # a rank whose block is empty must still serve the others

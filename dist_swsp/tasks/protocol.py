@@ -35,11 +35,11 @@ class Task(ABC):
         """Write the vocabularies and the shards, and return the facts about them."""
 
     @abstractmethod
-    def problem(self, settings: Settings, dataset: Any, splits: Sequence[str] = SPLITS[:1]) -> "Problem":
+    def problem(self, settings: Settings, dataset: Any, splits: Sequence[str] = SPLITS[:1]) -> Problem:
         """Return the `Problem` that makes the batches and the metrics of a model that trains on `splits`."""
 
     @abstractmethod
-    def questions(self) -> "type[Questions]":
+    def questions(self) -> type[Questions]:
         """Return the class that asks a trained model by name."""
 
     def columns(self, settings: DataSettings) -> Columns:

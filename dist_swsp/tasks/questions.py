@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ LABEL_BLOCK = 4096  # answers that get their labels in one lookup
 SCORE_BLOCK = 128  # query-target pairs that are scored together
 
 
-Listed: TypeAlias = Path | pa.Table | Sequence[Any]  # a file, or what it would hold
+type Listed = Path | pa.Table | Sequence[Any]  # a file, or what it would hold
 
 
 class Targets(NamedTuple):

@@ -23,6 +23,6 @@ def task_named(name: object) -> Task:
     return TASKS[name]
 
 
-def problem_for(settings: Settings, dataset: Dataset, splits: Sequence[str] = SPLITS[:1]) -> "Problem":
+def problem_for(settings: Settings, dataset: Dataset, splits: Sequence[str] = SPLITS[:1]) -> Problem:
     """Return the task's `Problem`, which makes the batches and the metrics of a model that trains on `splits`."""
     return task_named(settings.task).problem(settings, dataset, splits)

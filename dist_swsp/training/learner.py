@@ -96,7 +96,7 @@ class Learner:
             self._fit_bags(batch)
         recording = None if measuring else self._recording(batch, shape)
         if recording or not self.group.alone:
-            too_full = bool(recording) and any(map(gt, batch.members, self.members))
+            too_full = bool(recording) and any(map(gt, batch.members, self.members, strict=True))
             self.inputs.copy_(to_device(np.array([*sizes, too_full, alarm], np.float32), self.inputs.device))
         update = partial(self.update, number, rate)
         outcome = recording(batch.padded(self.members)) if recording else self._whole_step(batch, update)
@@ -159,8 +159,8 @@ class Learner:
 
     def _fit_bags(self, batch: Batch) -> None:
         """Make the recorded bags large enough for this batch on every rank."""
-        if self.recorded and any(map(gt, needed := self.group.max(*batch.members), self.members)):
-            self.members, self.recordings = list(map(grown, self.members, needed)), {}
+        if self.recorded and any(map(gt, needed := self.group.max(*batch.members), self.members, strict=True)):
+            self.members, self.recordings = list(map(grown, self.members, needed, strict=True)), {}
 
     def _recording(self, batch: Batch, shape: Hashable) -> Recording[Outcome] | None:
         """Return the CUDA graph for batches like this one, if steps are recorded. All ranks record theirs together."""

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dist_swsp.core.batch import Batch
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.progress import Bar
 from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.parallel.interrupts import Stopped
 from dist_swsp.tasks.problem import Problem
@@ -79,8 +79,8 @@ class Loop(ABC):
     def train(self) -> None:
         """Make steps until `attend` says that training is finished. A request to stop ends it after the step."""
         batches = self.loader.batches(self.progress.step)
-        bar = tqdm(total=self.last, initial=self.progress.step, unit="step", disable=bool(self.group.rank) or None)
-        with closing(batches), bar, logging_redirect_tqdm([logging.getLogger("dist_swsp")]):
+        bar = Bar(total=self.last, initial=self.progress.step, unit="step", disable=bool(self.group.rank) or None)
+        with closing(batches), bar, logging_redirect_tqdm([logging.getLogger("dist_swsp")], Bar):
             prepared = batches if self.progress.finished else self._prepare(batches)
             while not self.progress.finished:
                 self.attend(self._steps(prepared, bar))
@@ -146,7 +146,7 @@ class Loop(ABC):
         self.progress.samples -= sum(samples.size for samples in void)
         self.dashboard.replayed += len(void)
 
-    def _steps(self, batches: Iterator[Samples], bar: tqdm) -> bool:
+    def _steps(self, batches: Iterator[Samples], bar: Bar) -> bool:
         """Train until a log, a validation or a checkpoint is due. Return whether the deadline has passed."""
         progress, settings, started = self.progress, self.settings, time.perf_counter()
         unsettled: list[Samples] = []  # of the steps that may turn out to be void

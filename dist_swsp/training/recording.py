@@ -3,15 +3,13 @@
 import copy
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from dist_swsp.core.batch import Batch
 
-T = TypeVar("T")
-Action = Callable[[], T]
+type Action[T] = Callable[[], T]
 WARM_UPS = 3  # libraries set themselves up, and torch.compile tunes its kernels, in the first few
 
 
@@ -19,7 +17,7 @@ class CaptureError(RuntimeError):
     """Recording failed. Nothing ran meanwhile, so no other rank is left waiting for this one."""
 
 
-def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
+def capture[T](action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
     """Record the action's GPU work without doing it. Return a function that replays it, and its result."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
@@ -37,7 +35,7 @@ def capture(action: Action[T], warm_up: Action[None]) -> tuple[Action[None], T]:
     return graph.replay, result
 
 
-class Recording(Generic[T]):
+class Recording[T]:
     """A recorded step, for batches shaped like the first. The step must not read values on the host."""
 
     def __init__(self, step: Callable[[Batch], T], warm_up: Callable[[Batch], None], first: Batch) -> None:

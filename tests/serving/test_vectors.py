@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from gensim.models import KeyedVectors
 from google.protobuf import text_format
 from helpers import INPUTS, stored_arrays, swsp, write_lines, write_triples
 from tensorboard.plugins.projector import ProjectorConfig
@@ -57,8 +56,10 @@ def test_every_format_gives_back_the_names_and_the_stored_vectors(run, tmp_path)
     cells = [line.split("\t") for line in (tmp_path / "tsv").read_text().splitlines()]
     assert [line[0] for line in cells] == names
     np.testing.assert_array_equal(np.array([line[1:] for line in cells], np.float32), rows)
-    loaded = KeyedVectors.load_word2vec_format(tmp_path / "word2vec")
-    np.testing.assert_array_equal(loaded[[name.replace(" ", "_") for name in names]], rows)
+    sizes, *words = (line.split(" ") for line in (tmp_path / "word2vec").read_text().splitlines())
+    assert sizes == list(map(str, rows.shape))
+    assert [line[0] for line in words] == [name.replace(" ", "_") for name in names]
+    np.testing.assert_array_equal(np.array([line[1:] for line in words], np.float32), rows)
     (shown,) = text_format.Parse(
         (tmp_path / "projector/projector_config.pbtxt").read_text(), ProjectorConfig()
     ).embeddings

@@ -43,7 +43,7 @@ class Columns:
         names: tuple[str, ...],
         settings: DataSettings,
         reading: Mapping[str, Any],
-    ) -> "Columns":
+    ) -> Columns:
         """Return the columns that a model is asked with: those of its training, unless `reading` chooses others."""
         given = dataset.settings.columns or []
         only_relation = dataset.names("relations", [0])[0] if dataset.counts.get("relations") == 1 else ""
@@ -61,7 +61,7 @@ class Columns:
         inherited = not reading.get("columns")
         return cls(names, (), settings, advice, trained=trained, inherited=inherited, only_relation=only_relation)
 
-    def without_relation(self) -> "Columns":
+    def without_relation(self) -> Columns:
         """Return the columns of an edge list."""
         return replace(self, names=tuple(role for role in self.names if role != "relation"))
 

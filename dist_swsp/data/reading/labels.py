@@ -74,6 +74,6 @@ def _item(written: str) -> str:
     for parse in json.loads, ast.literal_eval:
         try:
             return str(parse(written)).encode(errors="replace").decode()
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             continue
     return written.strip("'\"")

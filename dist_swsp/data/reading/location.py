@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from time import sleep
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import fs
@@ -27,7 +27,6 @@ from dist_swsp.data.reading.endings import ARCHIVES, CODECS, NOT_DATA, PARQUET_C
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 BUSY = r"AWS Error (SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE)|HTTP status (429|5\d\d)"
 PAUSES = 1, 2, 4, 8, 16, 32  # seconds between the tries at a busy store
@@ -58,7 +57,7 @@ class Location:
     scratch: archives.Scratch | None = None  # the temporary folder that it was unpacked to, which it keeps alive
 
     @classmethod
-    def parse(cls, text: "str | Path | Location") -> "Location":
+    def parse(cls, text: str | Path | Location) -> Location:
         """Return the location that a path or a URI names, whether it exists or not."""
         if isinstance(text, Location):
             return text
@@ -71,7 +70,7 @@ class Location:
         return cls(system, PurePosixPath(path), "" if isinstance(system, fs.LocalFileSystem) else scheme[0])
 
     @classmethod
-    def of_file(cls, text: "str | Path | Location", unpack: bool = True) -> "Location":
+    def of_file(cls, text: str | Path | Location, unpack: bool = True) -> Location:
         """Return the location of a file, and refuse if there is none. An archive stands for the one file in it."""
         if not (found := cls.parse(text)).is_file():
             raise UserError(f"No such file: {found}")
@@ -83,7 +82,7 @@ class Location:
         return files[0]
 
     @classmethod
-    def in_scratch(cls, scratch: archives.Scratch) -> "Location":
+    def in_scratch(cls, scratch: archives.Scratch) -> Location:
         """Return the scratch folder or file that stands for a packed file, and that messages call by its name."""
         return cls(fs.LocalFileSystem(), PurePosixPath(scratch.root), scratch=scratch)
 
@@ -92,15 +91,15 @@ class Location:
             return escaped(str(self.path).replace(str(self.scratch.root), self.scratch.origin, 1))
         return f"{self.scheme}{self.path}"
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return replace(self, path=self.path / name)
 
-    def beside(self, name: str) -> "Location":
+    def beside(self, name: str) -> Location:
         """Return the location with this name in the same folder."""
         return replace(self, path=self.path.with_name(name))
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return replace(self, path=self.path.parent)
 
     @property
@@ -138,20 +137,20 @@ class Location:
         """Tell whether this is an archive to unpack. One inside another is not, as it would escape their limit."""
         return self.ending in ARCHIVES and not self.scratch and self.is_file()
 
-    def entries(self, recursive: bool = False) -> list["Location"]:
+    def entries(self, recursive: bool = False) -> list[Location]:
         """List what a folder holds, without the hidden entries and the `_markers` of Spark and Hive."""
         found = self.patiently(lambda: self.system.get_file_info(fs.FileSelector(self._address, recursive=recursive)))
         inner = sorted(PurePosixPath(entry.path).relative_to(self._address) for entry in found)
         return [self / str(path) for path in inner if not any(part.startswith((".", "_")) for part in path.parts)]
 
-    def data_entries(self, recursive: bool = False) -> list["Location"]:
+    def data_entries(self, recursive: bool = False) -> list[Location]:
         """List a folder's entries without its documents, such as a README, and without the labels of a .npy file."""
         entries = [entry for entry in self.entries(recursive) if not re.fullmatch(NOT_DATA, entry.plain_name)]
         arrays = [entry.path for entry in entries if entry.ending == ".npy"]
         labels = {array.with_suffix(f".labels.{ending}") for array in arrays for ending in ("npy", "txt")}
         return [entry for entry in entries if entry.path not in labels]
 
-    def unpacked(self) -> "Location":
+    def unpacked(self) -> Location:
         """Unpack this archive, and return a scratch folder that messages call by the archive's name."""
         scratch = archives.Scratch(str(self))
         try:
@@ -222,7 +221,7 @@ class Location:
                 return repr(tag)
             return hashlib.file_digest(_PatientFile(self, file), "sha256").hexdigest()
 
-    def patiently(self, request: Callable[[], T]) -> T:
+    def patiently[T](self, request: Callable[[], T]) -> T:
         """Make a request, and repeat it after ever longer pauses while the store answers that it is busy."""
         pauses = iter(PAUSES)
         while True:

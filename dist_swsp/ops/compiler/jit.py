@@ -83,7 +83,7 @@ class _LockedCache(FunctionCache):
             try:
                 if found := super().load_overload(signature, context):
                     return found
-            except (EOFError, UnpicklingError):  # a crash left a file cut short
+            except EOFError, UnpicklingError:  # a crash left a file cut short
                 self.flush()
         _announce()
         return None

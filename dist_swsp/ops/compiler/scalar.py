@@ -27,11 +27,11 @@ class Scalar:
         self.requires_grad: bool = leaf or bool(self.partials)
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any], kwargs: Any = None) -> "Scalar":
+    def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any], kwargs: Any = None) -> Scalar:
         name = "select" if function.__name__ == "where" else function.__name__
         return getattr(args[0], name)(*args[1:])
 
-    def lift(self, other: "Scalar | float") -> "Scalar":
+    def lift(self, other: Scalar | float) -> Scalar:
         """Turn a Python number into a constant Scalar. A Scalar passes unchanged."""
         return other if isinstance(other, Scalar) else type(self)(self.builder, FLOAT(float(np.float32(other))))
 
@@ -48,10 +48,10 @@ class Scalar:
     def detach(self) -> Any:
         return type(self)(self.builder, self.value)
 
-    def type_as(self, other: "Scalar") -> Any:
+    def type_as(self, other: Scalar) -> Any:
         return self
 
-    def with_slope(self, value: "Scalar", slope: Callable[[], "Scalar"]) -> Any:
+    def with_slope(self, value: Scalar, slope: Callable[[], Scalar]) -> Any:
         """Return `value` as a function of this number, with the given derivative."""
         return type(self)(self.builder, value.value, (self, lambda grad: grad * slope()))
 

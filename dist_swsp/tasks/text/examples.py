@@ -33,7 +33,7 @@ class Examples:
         return len(self.digest)
 
     @classmethod
-    def of(cls, table: pa.Table) -> "Examples":
+    def of(cls, table: pa.Table) -> Examples:
         """Read the rows of a shard."""
         line = np.arange(len(table)).repeat(pc.list_value_length(table["features"]).to_numpy())
         by_feature = (pc.list_flatten(table[name]).to_numpy() for name in BY_FEATURE)
@@ -60,7 +60,7 @@ class Examples:
         found[self.line] = self.bags  # the last is the highest
         return found
 
-    def keep(self, chosen: np.ndarray) -> "Examples":
+    def keep(self, chosen: np.ndarray) -> Examples:
         """Return the lines with only the chosen features, and renumber their bags to leave no gaps."""
         line, bags = self.line[chosen], self.bags[chosen]
         begins = (bags > 0) & ((np.diff(bags, prepend=0) != 0) | (np.diff(line, prepend=-1) != 0))
@@ -68,7 +68,7 @@ class Examples:
         renumbered = passed - (passed - begins)[first]
         return replace(self, line=line, features=self.features[chosen], bags=renumbered, weights=self.weights[chosen])
 
-    def windows(self, centres: np.ndarray, reach: int, weight: float) -> "Examples":
+    def windows(self, centres: np.ndarray, reach: int, weight: float) -> Examples:
         """Return a line for each centre, with it as the target and the features within `reach` in its bag as input."""
         places, source = centres[:, None] + np.array([*range(-reach, 0), *range(1, reach + 1), 0]), self.line[centres]
         near = places.clip(0, len(self.line) - 1)

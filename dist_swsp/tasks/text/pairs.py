@@ -56,7 +56,7 @@ class Side:
         weights = self.examples.weights[self.chosen] * scales.repeat(self.sizes)
         return Bags.ragged(*(to_device(values, device) for values in (self.ids + shift, self.sizes, weights)))
 
-    def with_dropout(self, dropout: float, draws: KeyedRandom, use: str) -> "Side":
+    def with_dropout(self, dropout: float, draws: KeyedRandom, use: str) -> Side:
         """Drop each feature with probability `dropout`. A bag that would lose all its features keeps them."""
         if not dropout:
             return self

@@ -39,16 +39,16 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.line_weights)
 
-    def __add__(self, other: "Tokens") -> "Tokens":
+    def __add__(self, other: Tokens) -> Tokens:
         """Join two sets of tokens that belong to the same lines."""
         other = replace(other, index=other.index + len(self.names))
         columns = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("kinds", *_BY_TOKEN))
         return Tokens(self.line_weights, pa.concat_arrays([self.names, other.names]), *columns)
 
-    def take(self, chosen: np.ndarray) -> "Tokens":
+    def take(self, chosen: np.ndarray) -> Tokens:
         return replace(self, **{name: getattr(self, name)[chosen] for name in _BY_TOKEN})
 
-    def without(self, kind: int) -> "Tokens":
+    def without(self, kind: int) -> Tokens:
         return self.take(self.kinds[self.index] != kind)
 
     @cached_property

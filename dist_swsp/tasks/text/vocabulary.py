@@ -45,7 +45,7 @@ class Vocabulary:
             self.factors[: self.first[WORD]] = 1
 
     @classmethod
-    def of(cls, dataset: Dataset, trained: Mapping[str, int] | None = None) -> "Vocabulary":
+    def of(cls, dataset: Dataset, trained: Mapping[str, int] | None = None) -> Vocabulary:
         """Read a dataset's vocabulary. By default it knows the names that occur in train."""
         names, counts = ([dataset.column(kind, column) for kind in KINDS] for column in ("name", "count"))
         return cls(names, dataset.settings, trained or dataset.facts.in_train, np.concatenate(counts))
