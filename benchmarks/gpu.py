@@ -77,9 +77,9 @@ def on_the_cpu(settings, dataset):
         loss = objective(model(batch), batch, model, settings.train).loss
         loss.backward()
         losses.append(loss.item())
-        rows.step(*step_sizes(step, 1.0))
+        rows.step(step_sizes(step, 1.0))
         if model.gated:
-            dense.step_size = step_sizes(step, 1.0)[1]
+            dense.step_size = step_sizes(step, 1.0).adam
             dense.step()
             model.zero_grad()
     return torch.tensor(losses), quality(settings, dataset, model)

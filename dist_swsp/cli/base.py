@@ -34,7 +34,7 @@ class Command(click.Command):
         handler.addFilter(lambda _: os.environ.get("RANK", "0") == "0")
         # Collecting the libraries' million objects, while they load and again at exit, would take two seconds.
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
         try:
             with Interrupts().listening():  # so that SIGTERM unwinds, and no half-written file stays
                 return super().invoke(ctx)
@@ -42,6 +42,11 @@ class Command(click.Command):
             raise
         except OSError as error:
             raise UserError(str(error)) from None
+
+
+def _skip_last_collection() -> None:
+    if not sys.modules.get("triton"):  # it would report its objects as leaks
+        gc.freeze()
 
 
 class Commands(click.Group):

@@ -212,6 +212,8 @@ class TrainSettings(Section):
     """Samples per step over all ranks. Unset: from 256 to 4,096 times the ranks, by the size of the data."""
     negatives: int = Field(128, ge=1)
     """Negatives scored per sample, shared by the whole batch."""
+    focus: int = Field(0, ge=0, le=1024)
+    """A sample learns from this many of its negatives, drawn by their weight in the loss, which is faster. 0: all."""
     popularity: float = Field(0, ge=0, le=1)
     """A negative is drawn by its count in train to this power, so uniformly at 0."""
     self_negative: float = Field(0, ge=0)
@@ -240,8 +242,8 @@ class TrainSettings(Section):
     """How strongly the adversarial loss favours high-scoring negatives."""
     balance: float = Field(0.3, ge=0)
     """Weight of the importance and load losses. If it is too low, one space takes all the weight."""
-    optimizer: Literal["adagrad", "adam", "sgd"] = "adagrad"
-    """Row-sparse optimizer of the entity vectors. All else uses Adam."""
+    optimizer: Literal["adagrad", "rmsprop", "adam", "sgd"] = "adagrad"
+    """Row-sparse optimizer of the entity vectors. Relations and biases use Adam, unless this is `rmsprop`."""
     lr: float = Field(0.15, gt=0)
     """Learning rate of the entity vectors."""
     space_lr_share: float = Field(0.05, gt=0)
@@ -253,11 +255,11 @@ class TrainSettings(Section):
     decay: bool = True
     """Whether the learning rates fall linearly to zero over `epochs`, or over `max_steps` if that is longer."""
     valid_every: int | None = Field(None, ge=1)
-    """Epochs between validations. Unset: a tenth of `epochs`, and at most 10."""
+    """Epochs between validations. Unset: a tenth of `epochs` and at most 10, or more if ranking is costly."""
     valid_samples: int = Field(4096, ge=2)
     """Validation during training ranks a fixed random sample of at most this many queries or users."""
-    patience: int = Field(4, ge=1)
-    """Stop after this many validations in a row without a better MRR or MAP."""
+    patience: int | None = Field(None, ge=1)
+    """Stop after this many validations in a row without a better MRR or MAP. Unset: after 3 that are clearly worse."""
     refit: bool = True
     """If a single file was split for you, train the model that answers queries again on all of it."""
     warm_start: str | None = Field(None, min_length=1)

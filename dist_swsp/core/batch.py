@@ -100,6 +100,7 @@ class Batch:
     log_odds: tuple[Tensor, ...] = ()  # that the targets and the negatives are drawn, if the loss allows for them
     weights: Tensor | None = None  # of the samples in the loss
     dropout: float = 0.0  # the share of a single id's coordinates that are zeroed in a query
+    focus: int = 0  # if above 0, each sample's gradient comes from this many of the negatives
     irreflexive: Tensor | None = None  # whether each query is also its own negative
     asks_relations: bool = False  # whether each sample's relation is also predicted from its ends
 

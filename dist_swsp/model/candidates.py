@@ -1,4 +1,4 @@
-"""The two kinds of candidates that a score compares queries with. `Targets` and `Shared` have the same methods.
+"""The kinds of candidates that a score compares queries with. `Targets`, `Shared` and `Drawn` have the same methods.
 
 Shapes: M queries sorted by space and relation, G runs of one space and relation, S spaces, C candidates, D dimensions.
 """
@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.ops.distance import closeness, paired_closeness
-from dist_swsp.ops.products import dots, products, squares, transposed, unit
+from dist_swsp.ops.distance import closeness, paired_closeness, pairwise_closeness
+from dist_swsp.ops.products import dots, picked_dots, products, squares, transposed, unit
+from dist_swsp.ops.rows import entries
 from dist_swsp.ops.runs import Runs
 from dist_swsp.ops.separations import length, separations
 
@@ -93,3 +94,38 @@ class Shared:
 
     def _slots(self, spaces: Tensor) -> Tensor:
         return torch.searchsorted(self.spaces_S, spaces)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A few of the shared candidates for each query. The methods are those of `Targets`, and return [M, H]."""
+
+    shared: Shared
+    index_MH: Tensor  # counts through the candidates of all spaces
+
+    @classmethod
+    def of(cls, shared: Shared, columns_MH: Tensor, groups: Groups) -> Drawn:
+        """Take each query's columns from the candidates in its space."""
+        first_S = shared._slots(groups.spaces.keys) * shared.vectors_SCD.shape[1]
+        return cls(shared, columns_MH + groups.spaces.spread(first_S)[:, None])
+
+    @property
+    def units(self) -> Drawn:
+        return Drawn(self.shared.units, self.index_MH)
+
+    def inner(self, queries_MD: Tensor, groups: Groups) -> Tensor:
+        return picked_dots(queries_MD, self.shared.vectors_SCD.flatten(0, 1), self.index_MH)
+
+    def squares(self, groups: Groups) -> Tensor:
+        return entries(self.shared.squares_SC.flatten(), self.index_MH)
+
+    def closeness(self, queries_MD: Tensor, constant_M1: Tensor, slope_M1: Tensor, groups: Groups) -> Tensor:
+        terms = self.inner(queries_MD, groups), constant_M1, slope_M1, self.squares(groups)
+        return pairwise_closeness(*torch.broadcast_tensors(*terms, groups.runs.spread(groups.curvature_G1)))[0]
+
+    def separations(self, queries_MD: Tensor, groups: Groups, paired: bool) -> Tensor:
+        vectors_MHD = self.shared.vectors_SCD.flatten(0, 1)[self.index_MH]
+        return length(queries_MD[:, None] - vectors_MHD, paired)
+
+
+type AnyCandidates = Targets | Shared | Drawn

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from dist_swsp.config.settings import TrainSettings
+from dist_swsp.config.settings import Settings, TrainSettings
 from dist_swsp.core.errors import UserError
-from dist_swsp.ops.negatives import logsumexp, mean_excess, mean_softplus
+from dist_swsp.ops.negatives import MASKED, logsumexp, mean_excess, mean_softplus
 
 LossFunction = Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]
+FocusedFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Loss:
     pointwise: bool = False  # whether it compares scores with zero, and not with the target's score
     exhaustive: bool = False  # whether its negatives are all candidates, and not a sample of them
     corrected: bool = False  # whether the log odds of being drawn are subtracted from the scores
+    focused: FocusedFunction | None = None  # its form for `train.focus`, if it weighs the negatives by a softmax
 
     def __call__(self, target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
         return self.function(target_B, negatives_BC, valid_BC, settings)
@@ -54,6 +56,17 @@ def softmax(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: 
     return F.softplus(logsumexp(negatives_BC, valid_BC) - target_B)
 
 
+def focused_adversarial(target_B: Tensor, drawn_BH: Tensor, logsumexp_B: Tensor) -> Tensor:
+    """Estimate `adversarial` from negatives that were drawn by their weights in it."""
+    return F.softplus(-target_B) + F.softplus(drawn_BH).mean(1) * (logsumexp_B > MASKED)
+
+
+def focused_softmax(target_B: Tensor, drawn_BH: Tensor, logsumexp_B: Tensor) -> Tensor:
+    """Return the value of `softmax`, with its gradient estimated from negatives that were drawn by their weights."""
+    mean_B = drawn_BH.mean(1)
+    return F.softplus(logsumexp_B + (mean_B - mean_B.detach()) - target_B)
+
+
 def hinge(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:
     """Return the hinge loss (equation 16 of the paper, with its sign corrected), averaged over the negatives."""
     excess_BC = (negatives_BC + (settings.margin - target_B)[:, None]).relu()
@@ -72,12 +85,12 @@ def bpr(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: Trai
 
 LOSSES: dict[str, LossFunction] = {
     "logistic": Loss(logistic, pointwise=True),
-    "adversarial": Loss(adversarial, reads=("temperature",), pointwise=True),
+    "adversarial": Loss(adversarial, reads=("temperature",), pointwise=True, focused=focused_adversarial),
     "hinge": Loss(hinge, reads=("margin",)),
     "margin": Loss(margin, reads=("margin",)),
     "bpr": bpr,
-    "softmax": Loss(softmax, reads=("scale",), corrected=True),
-    "full_softmax": Loss(softmax, reads=("scale",), exhaustive=True),
+    "softmax": Loss(softmax, reads=("scale",), corrected=True, focused=focused_softmax),
+    "full_softmax": Loss(softmax, reads=("scale",), exhaustive=True, focused=focused_softmax),
 }
 
 
@@ -87,3 +100,9 @@ def loss_named(name: str) -> Loss:
         raise UserError(f"Invalid setting: train.loss={name!r} is not one of {', '.join(map(repr, LOSSES))}.")
     loss = LOSSES[name]
     return loss if isinstance(loss, Loss) else Loss(loss)
+
+
+def can_focus(settings: Settings) -> bool:
+    """Tell whether `train.focus` works with a run's loss and gate."""
+    by_pair = settings.model.gated and settings.model.gate_input == "pair"
+    return bool(loss_named(settings.train.loss).focused) and not by_pair

@@ -17,7 +17,7 @@ from dist_swsp.config.signature import Space
 from dist_swsp.core import geometry
 from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.core.geometry import dot, square
-from dist_swsp.model.candidates import Groups, Shared, Targets
+from dist_swsp.model.candidates import AnyCandidates, Groups
 from dist_swsp.ops.distance import shifted_closeness
 from dist_swsp.ops.products import squares, unit
 from dist_swsp.ops.rotation import multiply
@@ -50,7 +50,7 @@ class Score:
         """
         return (heads_MD,)
 
-    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: AnyCandidates) -> Tensor:
         """Return the scores [M, C] of encoded queries against candidates. Higher is better."""
         return candidates.inner(queries[0], groups)
 
@@ -76,7 +76,7 @@ class Cosine(Score):
     def encode(self, heads_MD: Tensor, relations_G: Rows, groups: Groups) -> Terms:
         return (unit(heads_MD),)
 
-    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: AnyCandidates) -> Tensor:
         return candidates.units.inner(queries[0], groups)
 
 
@@ -153,7 +153,7 @@ class Distance(Score):
         no_shift = heads_MD.new_zeros(len(groups.space_G), heads_MD.shape[1])
         return translate(heads_MD, no_shift, no_shift, groups.curvature_G1, groups.runs)
 
-    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: AnyCandidates) -> Tensor:
         vectors, constant, slope = queries
         return candidates.closeness(vectors, constant, slope, groups)
 
@@ -192,7 +192,7 @@ class MuR(Score):
         shift = pick(geometry.expmap0(relations_G["shift"], groups.curvature_G1), members)
         return query, shift, square(query), dot(query, shift), square(shift), k
 
-    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: AnyCandidates) -> Tensor:
         query, shift, *scalars = queries
         by_pair = candidates.inner(query, groups), candidates.inner(shift, groups), candidates.squares(groups)
         return shifted_closeness(*torch.broadcast_tensors(*by_pair, *scalars))[0]
@@ -203,7 +203,7 @@ class TransE(Additive):
 
     distance = True
 
-    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: AnyCandidates) -> Tensor:
         return -candidates.separations(queries[0], groups, paired=False)
 
 
@@ -219,7 +219,7 @@ class RotatE(Score):
         paired, angle = torch.stack(heads_MD.chunk(2, dim=1), dim=2).flatten(1), relations_G["angle"]
         return (multiply(paired, angle.cos(), angle.sin(), groups.runs).unflatten(1, (-1, 2)).mT.flatten(1),)
 
-    def compare(self, queries: Terms, groups: Groups, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Terms, groups: Groups, candidates: AnyCandidates) -> Tensor:
         return -candidates.separations(queries[0], groups, paired=True)
 
 

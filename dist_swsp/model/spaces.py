@@ -6,7 +6,7 @@ number of relations, plus its relation.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.config.signature import SIGNS, Space
 from dist_swsp.core.batch import Bags, Batch
-from dist_swsp.model.candidates import Groups, Shared, Targets
+from dist_swsp.model.candidates import AnyCandidates, Drawn, Groups, Shared, Targets
 from dist_swsp.model.dispatch import Share
 from dist_swsp.model.scores import score_of
 from dist_swsp.model.trunk import Side, Trunk
@@ -66,7 +66,8 @@ class Scored:
     """The scores that one stack computed in a training step."""
 
     paired: Tensor  # [M, 1] against the targets, or [M, 2] with each query's score as its own answer
-    shared_MC: Tensor
+    shared_MC: Tensor  # with no gradient if the batch has a focus
+    drawn: Callable[[Tensor], Tensor]  # given some columns [B, H] of the negatives, the scores [M, H] against those
     penalty: Callable[[TrainSettings], Tensor | float] | None = None  # regularisation and relation loss
 
 
@@ -127,14 +128,21 @@ class Stack:
         wanted, share, with_self = step.queries, step.queries.share, batch.irreflexive is not None
         heads_MD = _with_base(wanted.heads, sides[0], share)
         if not len(heads_MD):
-            return Scored(heads_MD.new_zeros(0, 1 + with_self), heads_MD.new_zeros(0, len(batch.negatives)))
+            none = partial(heads_MD.new_zeros, 0)
+            return Scored(none(1 + with_self), none(len(batch.negatives)), lambda columns_BH: none(columns_BH.shape[1]))
         kept_MD = heads_MD * self._mask(share.keys_M, wanted.ids_M, batch) if batch.dropout else heads_MD
         queries, tails_MD = self._encode(wanted, kept_MD), _with_base(step.targets, sides[1], share)
         shared = self._shared(wanted.spaces.keys, step.negatives, sides[2])
         paired = self.compare(queries, Targets(tails_MD))
         if with_self:
             paired = torch.cat([paired, self.compare(queries, Targets(heads_MD))], dim=1)
-        return Scored(paired, self.compare(queries, shared), partial(self._penalty, heads_MD, tails_MD, queries, step))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not batch.focus):
+            shared_MC = self.compare(queries, replace(shared))  # a copy, since it keeps what it computes
+
+        def drawn(columns_BH: Tensor) -> Tensor:
+            return self.compare(queries, Drawn.of(shared, columns_BH.index_select(0, share.samples_M), queries.groups))
+
+        return Scored(paired, shared_MC, drawn, partial(self._penalty, heads_MD, tails_MD, queries, step))
 
     def encode(self, wanted: Wanted, queries: Side) -> Queries | None:
         """Apply the relations to the queries, whose rows have been fetched. Return None if there are no queries."""
@@ -161,7 +169,7 @@ class Stack:
 
         return by_space
 
-    def compare(self, queries: Queries, candidates: Targets | Shared) -> Tensor:
+    def compare(self, queries: Queries, candidates: AnyCandidates) -> Tensor:
         """Return the scores [M, C] of encoded queries against candidates."""
         return self.score.compare(queries.terms, queries.groups, candidates)
 

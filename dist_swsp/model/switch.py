@@ -20,7 +20,7 @@ from dist_swsp.model.gate import Routing
 from dist_swsp.model.router import Router
 from dist_swsp.model.spaces import Queries, Stack
 from dist_swsp.model.trunk import Side, Trunk
-from dist_swsp.ops.rows import joined, mix
+from dist_swsp.ops.rows import entries, joined, mix
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 
@@ -32,7 +32,8 @@ class Scores:
     """What the forward pass gives the loss, for this rank's samples."""
 
     target_B: Tensor
-    negatives_BC: Tensor
+    negatives_BC: Tensor  # with no gradient if the batch has a focus
+    drawn: Callable[[Tensor], Tensor]  # scores some columns [B, H] of the negatives again, with their gradient
     routing: Routing
     penalties: list[Callable[[TrainSettings], Tensor | float]]  # one for each stack
     self_score_B: Tensor | None = None  # of each query as its own answer
@@ -114,8 +115,16 @@ class SwitchSpaces(nn.Module):
         target_B, self_score_B = self._combine_paired(dispatch, paired[:, :1], target_routing, queries, targets), None
         if batch.irreflexive is not None:
             self_score_B = self._combine_paired(dispatch, paired[:, 1:], target_routing, queries, queries)
-        negatives_BC = self._combine(dispatch, shared_MC, negative_routing, queries.query_bias, negatives.answer_bias)
-        return Scores(target_B, negatives_BC, routing, [p.penalty for p in scored if p.penalty], self_score_B)
+        biases = queries.query_bias, negatives.answer_bias
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not batch.focus):
+            negatives_BC = self._combine(dispatch, shared_MC, negative_routing, *biases)
+
+        def drawn(columns_BH: Tensor) -> Tensor:
+            scores_MH = dispatch.joined([part.drawn(columns_BH) for part in scored])
+            scores_BH = self._combine(dispatch, scores_MH, negative_routing, biases[0], None)
+            return scores_BH if biases[1] is None else scores_BH + entries(biases[1], columns_BH)
+
+        return Scores(target_B, negatives_BC, drawn, routing, [p.penalty for p in scored if p.penalty], self_score_B)
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Choose the queries' spaces, without noise. All ranks must call it together."""

@@ -9,6 +9,7 @@ from dist_swsp.core.geometry import dot, square
 from dist_swsp.ops.backend import operation
 from dist_swsp.ops.compiler.formulas import elementwise, gradient, inline
 from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.negatives import maximum
 from dist_swsp.ops.products import dots_of_arrays
 from dist_swsp.ops.runs import Runs, share
 
@@ -21,9 +22,14 @@ def _radial(tt: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     return conformal * yy, conformal * scale
 
 
+def _chord(inner: Tensor, constant: Tensor, slope: Tensor, height: Tensor, weight: Tensor) -> Tensor:
+    """Return the squared chord from one query to one candidate. translation.py derives the terms."""
+    return constant + slope * height + weight * inner
+
+
 def _pair(inner: Tensor, constant: Tensor, slope: Tensor, height: Tensor, weight: Tensor, k: Tensor) -> Tensor:
-    """Return minus the squared distance of one query from one candidate. translation.py derives the terms."""
-    return -geometry.chord_to_arc(constant + slope * height + weight * inner, k)
+    """Return minus the squared distance of one query from one candidate."""
+    return -geometry.chord_to_arc(_chord(inner, constant, slope, height, weight), k)
 
 
 def _paired(inner: Tensor, constant: Tensor, slope: Tensor, tt: Tensor, k: Tensor) -> tuple[Tensor]:
@@ -31,31 +37,32 @@ def _paired(inner: Tensor, constant: Tensor, slope: Tensor, tt: Tensor, k: Tenso
 
 
 radial, radial_gradient = inline(_radial), inline(gradient(_radial))
-pair, pair_gradient = inline(_pair), inline(gradient(_pair))
+chord, pair, pair_gradient = inline(_chord), inline(_pair), inline(gradient(_pair))
 paired = elementwise(_paired)
-
-
-@register_jitable(inline="always")
-def _run_forward(inputs: tuple[Array, ...], tt: Array, k: np.float32, start: int, stop: int, work: Array) -> None:
-    inner, constant, slope, out = inputs
-    for c in range(len(tt)):
-        work[0, c], work[1, c] = radial(tt[c], k)
-    for m in range(start, stop):
-        offset, rise = constant[m, 0], slope[m, 0]
-        for c in range(len(tt)):
-            out[m, c] = pair(inner[m, c], offset, rise, work[0, c], work[1, c], k)
 
 
 @kernel
 def _close_into(inner: Array, constant: Array, slope: Array, tt: Array, k: Array, *rest: Array) -> None:
     slots, starts, work, out = rest
     for lane in prange(len(work)):
-        for g in range(*share(starts, lane, len(work))):
-            inputs, curvature = (inner, constant, slope, out), k[g, 0]
-            if curvature > 0:  # each copy is compiled without the other sign's functions
-                _run_forward(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
-            else:
-                _run_forward(inputs, tt[slots[g]], curvature, starts[g], starts[g + 1], work[lane])
+        first, stop = share(starts, lane, len(work))
+        heights, weights = work[lane, 0], work[lane, 1]
+        for g in range(first, stop):
+            curvature, slot = k[g, 0], slots[g]
+            if g == first or slot != slots[g - 1] or curvature != k[g - 1, 0]:
+                for c in range(len(heights)):
+                    heights[c], weights[c] = radial(tt[slot, c], curvature)
+            for m in range(starts[g], starts[g + 1]):
+                offset, rise = constant[m, 0], slope[m, 0]
+                if curvature == 0:
+                    for c in range(len(heights)):
+                        out[m, c] = -maximum(chord(inner[m, c], offset, rise, heights[c], weights[c]), ZERO)
+                elif curvature > 0:  # each copy is compiled without the other sign's functions
+                    for c in range(len(heights)):
+                        out[m, c] = pair(inner[m, c], offset, rise, heights[c], weights[c], curvature)
+                else:
+                    for c in range(len(heights)):
+                        out[m, c] = pair(inner[m, c], offset, rise, heights[c], weights[c], curvature)
 
 
 @register_jitable(inline="always")
@@ -150,4 +157,5 @@ def _shifted(qt: Tensor, rt: Tensor, tt: Tensor, qq: Tensor, qr: Tensor, rr: Ten
     return (-geometry.chord_to_arc(size * (qq + zz - 2 * (of_t * scale * qt + of_r * qr)), k),)
 
 
+pairwise_closeness = operation(differentiable(paired))(_paired)
 shifted_closeness = operation(differentiable(elementwise(_shifted)))(_shifted)

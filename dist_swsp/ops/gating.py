@@ -33,10 +33,10 @@ chance, chance_gradient, exp = inline(_chance), inline(gradient(_chance)), inlin
 @kernel
 def _choose(outputs: Array, noise: Array, ranked: Array, *results: Array) -> None:
     """Choose each sample's spaces. `ranked` gets them from the best down, with the first one left out, if any."""
-    weights, logits, spread, totals = results
+    marks, weights, logits, spread, totals = results
     lanes, n, k = len(totals), noise.shape[1], weights.shape[1]
     for lane in prange(lanes):
-        taken_by = np.full(n, -1)
+        taken_by = marks[lane]  # the last sample that chose each space
         for b in range(len(noise) * lane // lanes, len(noise) * (lane + 1) // lanes):
             for i in range(n):
                 logits[b, i], spread[b, i] = noisy(outputs[b, i], outputs[b, n + i], noise[b, i])
@@ -93,7 +93,7 @@ def _noisy_top_k(outputs: Array, noise: Array, k: int) -> tuple[tuple[Array, ...
     count, n = noise.shape
     ranked, weights, (logits, spread) = np.empty((count, min(k + 1, n)), np.int64), empty(count, k), empty(2, count, n)
     totals = np.zeros((lanes(), 2, n + LINE))  # the spare columns keep the threads off each other's cache lines
-    _choose(outputs, noise, ranked, weights, logits, spread, totals)
+    _choose(outputs, noise, ranked, np.full((lanes(), n + LINE), -1), weights, logits, spread, totals)
     by_sample = ranked[:, :k].copy(), weights.copy(), logits.copy()  # the pullback reads the originals
     return (*by_sample, totals[:, :, :n].sum(0).astype(np.float32)), pullback
 

@@ -1,48 +1,61 @@
 """Pools bags of rows by weighted sums. Shapes: N rows, T members of B bags."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.ops.backend import operation
-from dist_swsp.ops.compiler.jit import Array, Pullback, differentiable, empty, kernel, lanes, prange, zeros
+from dist_swsp.ops.compiler.jit import Array, Pullback, differentiable, empty, kernel, prange
+from dist_swsp.ops.compiler.prefetch import AHEAD, prefetch
+from dist_swsp.ops.runs import runs_of, sort
+
+
+class Members(NamedTuple):
+    """The members of some bags, grouped by id. Each distinct id has one row."""
+
+    ids_N: Tensor
+    rows_T: Tensor  # each member's
+    order_T: Tensor  # the members of row n are order[starts[n] : starts[n + 1]]
+    starts: Tensor
+
+    @classmethod
+    def of(cls, ids_T: Tensor, most: int) -> Members:
+        """Group the members' ids, of which at most `most` are distinct."""
+        by_id = sort(ids_T)
+        runs = runs_of(by_id.keys, most)
+        return cls(runs.keys, runs.members.index_select(0, by_id.inverse), by_id.order, runs.starts)
 
 
 @kernel
-def _pool_into(rows: Array, members: Array, offsets: Array, weights: Array, out: Array) -> None:
-    for bag in prange(len(out)):
+def _pool_into(source: Array, index: Array, starts: Array, weights: Array, out: Array) -> None:
+    """Make each row of `out` the weighted sum of the source's rows at its run of the index."""
+    for run in prange(len(out)):
         for d in range(out.shape[1]):
-            out[bag, d] = 0
-        for i in range(offsets[bag], offsets[bag + 1]):
-            row, weight = members[i], weights[i]
+            out[run, d] = 0
+        for i in range(starts[run], starts[run + 1]):
+            row, weight = index[i], weights[i]
+            prefetch(source, index[min(i + AHEAD, len(index) - 1)])
             for d in range(out.shape[1]):
-                out[bag, d] += weight * rows[row, d]
+                out[run, d] += weight * source[row, d]
 
 
-@kernel
-def _pool_grad(grad: Array, members: Array, offsets: Array, weights: Array, lanes: int, out: Array) -> None:
-    for lane in prange(lanes):  # each thread has its own rows of the output
-        start, stop = len(out) * lane // lanes, len(out) * (lane + 1) // lanes
-        for bag in range(len(grad)):
-            for i in range(offsets[bag], offsets[bag + 1]):
-                row, weight = members[i], weights[i]
-                if start <= row < stop:
-                    for d in range(out.shape[1]):
-                        out[row, d] += weight * grad[bag, d]
-
-
-def _pool(rows: Array, members: Array, offsets: Array, weights: Array) -> tuple[Array, Pullback]:
-    def pullback(grad: Array) -> tuple[Array]:
-        _pool_grad(grad, members, offsets, weights, lanes(), d_rows := zeros(*rows.shape))
+def _pool(rows: Array, members: Members, offsets: Array, weights: Array) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array]:  # a row's gradient pools those of the bags that hold it
+        order, bags = members.order_T.numpy(), np.arange(len(grad)).repeat(np.diff(offsets))
+        _pool_into(grad, bags.take(order), members.starts.numpy(), weights.take(order), d_rows := empty(*rows.shape))
         return (d_rows,)
 
-    _pool_into(rows, members, offsets, weights, out := empty(len(offsets) - 1, rows.shape[1]))
+    _pool_into(rows, members.rows_T.numpy(), offsets, weights, out := empty(len(offsets) - 1, rows.shape[1]))
     return out, pullback
 
 
 @operation(differentiable(_pool), fusable=False)
-def pool(rows_ND: Tensor, members_T: Tensor, offsets: Tensor, weights_T: Tensor) -> Tensor:
-    """Return each bag's weighted sum of rows. Bag i has the rows members[offsets[i] : offsets[i + 1]]."""
+def pool(rows_ND: Tensor, members: Members, offsets: Tensor, weights_T: Tensor) -> Tensor:
+    """Return each bag's weighted sum of rows. Bag i has the members from offsets[i] to offsets[i + 1]."""
+    members_T = members.rows_T
     if rows_ND.requires_grad:  # a GPU's `embedding_bag` sums each bag serially, and in training one has all the padding
         bags_T = torch.searchsorted(offsets, torch.arange(len(members_T), device=offsets.device), right=True) - 1
         terms_TD = rows_ND.index_select(0, members_T) * weights_T[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor
 from dist_swsp.core.geometry import dot, square
 from dist_swsp.ops.backend import has_kernels, operation
 from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, lanes, prange
-from dist_swsp.ops.matmul import DEPTH, LANES, matmul
+from dist_swsp.ops.matmul import BLOCK, DEPTH, WIDTH, matmul
 from dist_swsp.ops.rows import summed
 from dist_swsp.ops.runs import Runs
 
@@ -17,19 +17,24 @@ SHORTEST = 1e-8  # vectors that are shorter have no direction
 
 
 @kernel
-def _transpose_into(vectors: Array, out: Array) -> None:
-    for row in prange(len(vectors) * vectors.shape[1]):
-        slot, c = divmod(np.uintp(row), np.uintp(vectors.shape[1]))
-        for d in range(vectors.shape[2]):
-            out[slot, d, c] = vectors[slot, c, d]
+def _transpose_into(vectors: Array, panels: Array) -> None:
+    for number in prange(len(vectors) * panels.shape[1]):
+        slot, panel = divmod(np.uintp(number), np.uintp(panels.shape[1]))
+        some, out = vectors[slot, panel * WIDTH :], panels[slot, panel]
+        for c in range(min(WIDTH, len(some))):
+            for d in range(some.shape[1]):
+                out[d, c] = some[c, d]
 
 
 @kernel
-def _products_into(rows: Array, matrices: Array, starts: Array, slots: Array, lanes: int, out: Array) -> None:
+def _products_into(rows: Array, panels: Array, starts: Array, slots: Array, lanes: int, out: Array) -> None:
     for lane in prange(lanes):
-        first, stop = len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes
         for run in range(len(slots)):
-            matmul(rows, matrices[slots[run]], out, max(first, starts[run]), min(stop, starts[run + 1]), False)
+            stop = min(len(rows) * (lane + 1) // lanes, starts[run + 1])
+            for first in range(max(len(rows) * lane // lanes, starts[run]), stop, BLOCK):
+                for panel in range(panels.shape[1]):
+                    columns = out[:, panel * WIDTH : (panel + 1) * WIDTH]
+                    matmul(rows, panels[slots[run], panel], columns, first, min(first + BLOCK, stop), False)
 
 
 @kernel
@@ -55,7 +60,7 @@ def transposed(vectors_SCD: Tensor) -> Array | None:
     if not _by_kernel(vectors_SCD):
         return None
     count, candidates, dim = vectors_SCD.shape
-    turned = empty(count, dim, candidates + LANES)  # rows that are a power of two apart would evict one another
+    turned = empty(count, -(-candidates // WIDTH), dim, WIDTH)  # panels, each of which is read from end to end
     _transpose_into(array(vectors_SCD), turned)
     return turned
 
@@ -147,7 +152,70 @@ def dots(x_MD: Tensor, y_MD: Tensor) -> tuple[Tensor, Tensor]:
     return dot(x_MD, y_MD), square(y_MD)
 
 
-@operation(differentiable(lambda x: (np.vecdot(x, x), lambda grad: ((grad + grad)[..., None] * x,))))
+@kernel
+def _picked_dots_into(queries: Array, vectors: Array, index: Array, out: Array) -> None:
+    for m in prange(len(queries)):
+        for h in range(index.shape[1]):
+            row, total = index[m, h], ZERO
+            for d in range(queries.shape[1]):
+                total += queries[m, d] * vectors[row, d]
+            out[m, h] = total
+
+
+@kernel
+def _picked_dots_grad(grad: Array, queries: Array, vectors: Array, index: Array, *grads: Array) -> None:
+    d_queries, by_lane = grads
+    lanes = len(by_lane)
+    for lane in prange(lanes):
+        d_vectors = by_lane[lane]
+        for row in range(len(vectors)):
+            for d in range(queries.shape[1]):
+                d_vectors[row, d] = 0
+        for m in range(len(queries) * lane // lanes, len(queries) * (lane + 1) // lanes):
+            for d in range(queries.shape[1]):
+                d_queries[m, d] = 0
+            slope = ZERO
+            for h in range(index.shape[1]):
+                row, slope = index[m, h], slope + grad[m, h]
+                if h + 1 == index.shape[1] or index[m, h + 1] != row:  # repeats of a row are taken together
+                    for d in range(queries.shape[1]):
+                        d_queries[m, d] += slope * vectors[row, d]
+                        d_vectors[row, d] += slope * queries[m, d]
+                    slope = ZERO
+
+
+def _picked_dots(queries: Array, vectors: Array, index: Array) -> tuple[Array, Pullback]:
+    def pullback(grad: Array) -> tuple[Array, Array]:
+        d_queries, by_lane = empty(*queries.shape), empty(lanes(), *vectors.shape)
+        _picked_dots_grad(grad, queries, vectors, index, d_queries, by_lane)
+        return d_queries, by_lane[0] if len(by_lane) == 1 else torch.from_numpy(by_lane).sum(0).numpy()
+
+    _picked_dots_into(queries, vectors, index, out := empty(*index.shape))
+    return out, pullback
+
+
+@operation(differentiable(_picked_dots))
+def picked_dots(queries_MD: Tensor, vectors_ND: Tensor, index_MH: Tensor) -> Tensor:
+    """Return the inner products [M, H] of each query with the vectors in its row of the index."""
+    return (queries_MD[:, None] * vectors_ND.index_select(0, index_MH.flatten()).view(*index_MH.shape, -1)).sum(2)
+
+
+@kernel
+def _squares_into(x: Array, out: Array) -> None:
+    for m in prange(len(x)):
+        total = ZERO
+        for d in range(x.shape[1]):
+            total += x[m, d] * x[m, d]
+        out[m] = total
+
+
+def _squares(x: Array) -> tuple[Array, Pullback]:
+    out = empty(*x.shape[:-1])
+    _squares_into(x.reshape(out.size, x.shape[-1]), out.reshape(-1))
+    return out, lambda grad: ((torch.from_numpy(x) * torch.from_numpy(grad + grad)[..., None]).numpy(),)
+
+
+@operation(differentiable(_squares))
 def squares(x: Tensor) -> Tensor:
     """Return <x, x> along the last axis, which is dropped."""
     return square(x).squeeze(-1)

@@ -65,6 +65,11 @@ def pick(source_ND: Tensor, index_M: Tensor) -> Tensor:
     return source_ND.index_select(0, index_M)
 
 
+def entries(values_N: Tensor, index: Tensor) -> Tensor:
+    """Return values[index], in the index's shape. Its gradient is summed faster than that of plain indexing."""
+    return values_N.gather(0, index.flatten()).view(index.shape)
+
+
 def sum_by_row(pieces: Sequence[Tensor], indices: Sequence[Tensor], count: int) -> Tensor:
     """Return `count` rows, to which each row of each piece has been added at its index."""
     total = pieces[0].new_zeros(count, pieces[0].shape[1])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dist_swsp.ops.backend import operation
 from dist_swsp.ops.compiler.formulas import inline
-from dist_swsp.ops.compiler.jit import ZERO, Array, array, kernel, lanes, prange
+from dist_swsp.ops.compiler.jit import ZERO, Array, array, kernel, prange, scratch
 from dist_swsp.ops.compiler.prefetch import AHEAD, prefetch
 from dist_swsp.ops.runs import Runs, runs_of, sort
 
@@ -51,12 +51,19 @@ def _adagrad(squares: Tensor, mean_square: Tensor, size: Size) -> tuple[Tensor, 
     return squares, -size / (squares.sqrt() + EPS)
 
 
+def _rmsprop(weight: Tensor, square: Tensor, grad: Tensor, direction: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    """Return the weight after a step along the direction, and the new mean square of the gradient."""
+    square = square + (1 - BETAS[1]) * (grad * grad - square)
+    return weight - size * direction / (square.sqrt() + EPS), square
+
+
 def _adam(weight: Tensor, mean: Tensor, square: Tensor, grad: Tensor, size: Size) -> tuple[Tensor, ...]:
-    mean, square = mean + (1 - BETAS[0]) * (grad - mean), square + (1 - BETAS[1]) * (grad * grad - square)
-    return weight - size * mean / (square.sqrt() + EPS), mean, square
+    mean = mean + (1 - BETAS[0]) * (grad - mean)
+    weight, square = _rmsprop(weight, square, grad, mean, size)
+    return weight, mean, square
 
 
-adagrad_formula, adam_formula = inline(_adagrad), inline(_adam)
+adagrad_formula, rmsprop_formula, adam_formula = inline(_adagrad), inline(_rmsprop), inline(_adam)
 
 
 @register_jitable
@@ -79,10 +86,11 @@ def _sum_into(total: Array, pieces: tuple[Array, ...], order: Array, start: int,
 
 
 @kernel
-def _run_adagrad(weights: Array, squares: Array, size: np.float32, lanes: int, *touched: Any) -> None:
+def _run_adagrad(weights: Array, squares: Array, size: np.float32, sums: Array, *touched: Any) -> None:
     rows, starts, order, pieces = touched
+    lanes = len(sums)
     for lane in prange(lanes):
-        grad = np.empty(weights.shape[1], np.float32)
+        grad = sums[lane, : weights.shape[1]]
         for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
             _sum_into(grad, pieces, order, starts[run], starts[run + 1])
             row, total, coming = rows[run], ZERO, rows[min(run + AHEAD, len(rows) - 1)]
@@ -96,10 +104,11 @@ def _run_adagrad(weights: Array, squares: Array, size: np.float32, lanes: int, *
 
 
 @kernel
-def _run_adam(weights: Array, means: Array, squares: Array, size: np.float32, lanes: int, *touched: Any) -> None:
+def _run_adam(weights: Array, means: Array, squares: Array, size: np.float32, sums: Array, *touched: Any) -> None:
     rows, starts, order, pieces = touched
+    lanes = len(sums)
     for lane in prange(lanes):
-        grad = np.empty(weights.shape[1], np.float32)
+        grad = sums[lane, : weights.shape[1]]
         for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
             _sum_into(grad, pieces, order, starts[run], starts[run + 1])
             row = rows[run]
@@ -109,10 +118,27 @@ def _run_adam(weights: Array, means: Array, squares: Array, size: np.float32, la
 
 
 @kernel
-def _run_sgd(weights: Array, size: np.float32, lanes: int, *touched: Any) -> None:
+def _run_rmsprop(weights: Array, squares: Array, size: np.float32, sums: Array, *touched: Any) -> None:
     rows, starts, order, pieces = touched
+    lanes = len(sums)
     for lane in prange(lanes):
-        grad = np.empty(weights.shape[1], np.float32)
+        grad = sums[lane, : weights.shape[1]]
+        for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
+            row, coming = rows[run], rows[min(run + 2, len(rows) - 1)]
+            prefetch(weights, coming)
+            prefetch(squares, coming)
+            _sum_into(grad, pieces, order, starts[run], starts[run + 1])
+            for d in range(len(grad)):
+                found = rmsprop_formula(weights[row, d], squares[row, d], grad[d], grad[d], size)
+                weights[row, d], squares[row, d] = found
+
+
+@kernel
+def _run_sgd(weights: Array, size: np.float32, sums: Array, *touched: Any) -> None:
+    rows, starts, order, pieces = touched
+    lanes = len(sums)
+    for lane in prange(lanes):
+        grad = sums[lane, : weights.shape[1]]
         for run in range(len(rows) * lane // lanes, len(rows) * (lane + 1) // lanes):
             _sum_into(grad, pieces, order, starts[run], starts[run + 1])
             row = rows[run]
@@ -139,7 +165,7 @@ def _on_arrays(run: Any) -> Any:
         *state, (rows, order), pieces, size = arguments
         pieces = [array(piece) for piece in ([torch.cat(pieces)] if len(pieces) > PIECES else pieces)]
         touched = rows.keys.numpy(), rows.starts.numpy(), order.numpy(), tuple((pieces * PIECES)[:PIECES])
-        run(*(values.numpy() for values in state), np.float32(size), lanes(), *touched)
+        run(*(values.numpy() for values in state), np.float32(size), scratch(state[0].shape[1]), *touched)
 
     return call
 
@@ -162,6 +188,15 @@ def adam(
     weight, mean, square = (values.index_select(0, rows) for values in state)
     for values, new in zip(state, _adam(weight, mean, square, touched.sums(pieces), size), strict=True):
         values.index_copy_(0, rows, new)
+
+
+@operation(_on_arrays(_run_rmsprop), fusable=False)
+def rmsprop(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size) -> None:
+    """Make a step as `adam` does, but with no momentum, which would hold back the update of a row that is seldom read."""
+    rows, grad = touched.rows.keys, touched.sums(pieces)
+    weight, square = _rmsprop(weights.index_select(0, rows), squares.index_select(0, rows), grad, grad, size)
+    weights.index_copy_(0, rows, weight)
+    squares.index_copy_(0, rows, square)
 
 
 @operation(_on_arrays(_run_sgd), fusable=False)

@@ -6,7 +6,8 @@ import socket
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from datetime import timedelta
 from typing import Any
 
@@ -98,6 +99,19 @@ def initialize(model: nn.Module, optimizer: torch.optim.Optimizer, settings: Eng
         "torch_autocast": settings.torch_autocast.model_dump(),
         **settings.model_dump(include={"steps_per_print", "wall_clock_breakdown"}, exclude_none=True),
     }
-    engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+    with nullcontext() if torch.cuda.is_available() else _without("triton"):
+        engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     engine.enable_backward_allreduce = False  # the gate's gradients travel with the loss, in one sum
     return engine
+
+
+@contextmanager
+def _without(module: str) -> Iterator[None]:
+    """Make a module that is not yet imported seem missing. DeepSpeed imports some that are slow and of no use here."""
+    modules: dict[str, Any] = sys.modules
+    hidden = modules.setdefault(module, None) is None
+    try:
+        yield
+    finally:
+        if hidden:
+            del modules[module]

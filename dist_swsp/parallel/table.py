@@ -12,9 +12,8 @@ from torch import Tensor
 from dist_swsp.core.batch import Bags
 from dist_swsp.ops import keyed
 from dist_swsp.ops.backend import has_kernels
-from dist_swsp.ops.pooling import pool
+from dist_swsp.ops.pooling import Members, pool
 from dist_swsp.ops.rows import joined, pick
-from dist_swsp.ops.runs import distinct
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 
@@ -51,7 +50,8 @@ class Lookup:
     def __init__(self, bags: Bags, table_rows: int) -> None:
         self.bags, self.ids = bags, bags.ids
         if bags.offsets is not None:  # the members of bags repeat a great deal
-            self.ids, self.members = distinct(bags.ids.clamp_min(-1), most=table_rows + 1)  # all padding is one id
+            self.members = Members.of(bags.ids.clamp_min(-1), most=table_rows + 1)  # all padding is one id
+            self.ids = self.members.ids_N
         self.leaves: Rows = {}  # a row for each of `ids`, as leaves of the autograd graph
         self.rows: Rows = {}  # a row for each bag
 

@@ -8,7 +8,7 @@ import torch
 
 from dist_swsp.core.batch import Picked, to_device
 from dist_swsp.data.loader import Records
-from dist_swsp.ops.compiler.jit import Array, kernel, lanes, prange
+from dist_swsp.ops.compiler.jit import Array, kernel, prange
 
 
 class History:
@@ -55,8 +55,10 @@ class History:
 
     def lacks(self, users: Array, items: Array) -> Array:
         """Return a mask [users, items] that is True where the user does not have the item."""
-        found = np.empty((len(users), len(items)), np.bool_)
-        _mark_lacking(self.starts, self.items, users, items, np.zeros((lanes(), self.n_items), np.bool_), found)
+        found, order = np.ones((len(users), len(items)), np.bool_), items.argsort(kind="stable")
+        first = np.zeros(self.n_items, np.int32)
+        first[items[order[::-1]]] = np.arange(len(items), 0, -1)
+        _unmark_known(self.starts, self.items, users, items[order], order, first, found)
         return found
 
     def mask(self, users: Array, device: torch.device, items: range) -> Picked:
@@ -80,20 +82,20 @@ def _sort_each(starts: Array, items: Array) -> None:
 
 
 @kernel
-def _mark_lacking(starts: Array, items: Array, users: Array, asked: Array, marks: Array, out: Array) -> None:
-    for lane in prange(len(marks)):
-        for i in range(len(users) * lane // len(marks), len(users) * (lane + 1) // len(marks)):
-            known = items[starts[users[i]] : starts[users[i] + 1]]
-            if len(known) > 16 * len(asked):
-                for c in range(len(asked)):
-                    out[i, c] = known[min(np.searchsorted(known, asked[c]), len(known) - 1)] != asked[c]
-            else:
-                for item in known:
-                    marks[lane, item] = True
-                for c in range(len(asked)):
-                    out[i, c] = not marks[lane, asked[c]]
-                for item in known:
-                    marks[lane, item] = False
+def _unmark_known(starts: Array, items: Array, users: Array, asked: Array, order: Array, *rest: Array) -> None:
+    """`asked` is sorted, and `order` has each one's column. `first` has an item's first place there plus 1, or 0."""
+    first, out = rest
+    for i in prange(len(users)):
+        known = items[starts[users[i]] : starts[users[i] + 1]]
+        if len(known) > 16 * len(asked):
+            for c in range(len(asked)):
+                out[i, order[c]] = known[min(np.searchsorted(known, asked[c]), len(known) - 1)] != asked[c]
+        else:
+            for item in known:
+                place = first[np.uintp(item)]
+                while 0 < place <= len(asked) and asked[place - 1] == item:
+                    out[i, order[place - 1]] = False
+                    place += 1
 
 
 @kernel

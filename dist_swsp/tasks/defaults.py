@@ -15,9 +15,11 @@ from dist_swsp.config.recipes import Override, Values, by_key, given, settings_f
 from dist_swsp.config.settings import Settings, TrainSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.tasks.registry import TASKS, task_named
+from dist_swsp.tasks.registry import TASKS, problem_for, task_named
 
 BATCH = 4096  # the largest default batch on one rank
+VALIDATING = 0.03  # the share of the training time that validation may take
+OVERHEAD = 1024  # besides scoring its negatives, a training sample costs about as much as scoring this many
 ABOUT_SPACES = "model.spaces", "model.k", "model.score", "model.combine", "model.trunk", "model.gate"
 
 
@@ -51,8 +53,17 @@ def load_settings(
             most = BATCH * (ranks if settings.adapt else 1)
             train.batch_size = min(max(2 ** round(math.log2(dataset.samples / 64)), 256), most)
             _make_up_for_batch(train, chosen)
-        train.valid_every = train.valid_every or min(max(train.epochs // 10, 1), 10)
+        train.valid_every = train.valid_every or _epochs_between_validations(settings, dataset)
     return settings
+
+
+def _epochs_between_validations(settings: Settings, dataset: Dataset) -> int:
+    """Validate ten times in a run, or as few as two if that would take too much of its time."""
+    train, candidates = settings.train, problem_for(settings, dataset).candidates
+    queries = min(train.valid_samples, dataset.samples_per_record * dataset.sizes["valid"])
+    in_epochs = queries * candidates / (dataset.samples * (train.negatives + OVERHEAD))
+    affordable = min(math.ceil(in_epochs / VALIDATING), math.ceil(train.epochs / 2))
+    return max(min(train.epochs // 10, 10), affordable, 1)
 
 
 def _make_up_for_batch(train: TrainSettings, chosen: Values) -> None:

@@ -71,6 +71,7 @@ def _model_needs(settings: Settings, dataset: Dataset) -> Needs:
         "train.temperature": ("temperature" in loss.reads, "train.loss=adversarial"),
         "train.scale": ("scale" in loss.reads, "train.loss=softmax or full_softmax"),
         "train.negatives": (sampled, "a train.loss other than full_softmax"),
+        "train.focus": (losses.can_focus(settings), "a softmax or adversarial loss, and no gate that reads pairs"),
         "train.popularity": (sampled and data.single_targets, "negatives that are drawn from a vocabulary"),
         "train.norm": (train.regularization, "train.regularization"),
         "train.space_lr_share": (model.trunk, "model.trunk"),

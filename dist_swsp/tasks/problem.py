@@ -12,6 +12,7 @@ from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Loader, Records, Samples
+from dist_swsp.model.losses import can_focus
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.parallel.group import Group
@@ -35,6 +36,7 @@ class Problem(ABC):
         self.candidates = dataset.counts[vocabularies[0]]
         named = self.relation_vocabulary
         self.relations = dataset.samples_per_record * dataset.counts[named] if named else 1
+        self.focus = settings.train.focus * can_focus(settings)
 
     @abstractmethod
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
@@ -52,7 +54,7 @@ class Problem(ABC):
     def new_batch(self, samples: Samples, step: int, queries: Bags, **parts: Any) -> Batch:
         """Make a batch, filling in what is the same in every task. Without `relations`, all samples share one."""
         positions, key = to_device(samples.positions, queries.ids.device), keyed.key(self.settings.seed, "noise", step)
-        usual: dict[str, Any] = {"relations": torch.zeros_like(positions), "positions": positions}
+        usual: dict[str, Any] = {"relations": torch.zeros_like(positions), "positions": positions, "focus": self.focus}
         return Batch(queries=queries, size=samples.size, noise_key=key, **(usual | parts))
 
     def new_model(self, group: Group) -> SwitchSpaces:

@@ -17,6 +17,8 @@ from dist_swsp.training.warm import WarmStart
 
 log = logging.getLogger(__name__)
 
+PATIENCE = 3  # validations, unless train.patience is given
+
 
 class Fit(Loop):
     """Trains a new model on the train split, or continues from the newest checkpoint.
@@ -63,7 +65,7 @@ class Fit(Loop):
         progress = self.progress
         if self.due(self.valid_every) and progress.validated_step < progress.step:
             self._validate()
-        stalled = progress.stale >= self.settings.patience and not self.settings.max_steps
+        stalled = progress.stale >= (self.settings.patience or PATIENCE) and not self.settings.max_steps
         progress.finished = stalled or progress.step >= self.last
         if stalled and progress.step < self.last:
             log.info("Stopping early: the best validation was at step %d.", progress.best_step)
@@ -88,11 +90,21 @@ class Fit(Loop):
             self.dashboard.write_metrics("valid", metrics, progress.step)
             status += f", validation {self.problem.metric.upper()} {score:.4f}"
             progress.validation_seconds += time.perf_counter() - started
-            progress.stale = 0 if score > progress.best_mrr else progress.stale + 1
+            progress.stale = 0 if score + self._noise(metrics["queries"]) > progress.best_mrr else progress.stale + 1
             if score >= progress.best_mrr:  # of equals, the longer trained
                 progress.best_step, progress.best_mrr = progress.step, score
         progress.validated_step = progress.step
         log.info("step %d: %s", progress.step, status)
+
+    def _noise(self, queries: float) -> float:
+        """Return how far a validation may fall below the best, and not count towards an early stop.
+
+        Much of the gain comes as the learning rates near zero, so by default a plateau is no reason to stop. The margin
+        is the most that the standard error of a mean of numbers from 0 to 1 can be.
+        """
+        if self.settings.patience or not self.settings.decay:
+            return 0.0
+        return (self.progress.best_mrr * (1 - self.progress.best_mrr) / queries) ** 0.5
 
     def _save(self) -> None:
         target = checkpoint.folder(self.root, self.progress.step)

@@ -18,11 +18,11 @@ from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.batch import Batch, to_device
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.ops import backend, updates
+from dist_swsp.ops import backend
 from dist_swsp.parallel import engine
 from dist_swsp.parallel.room import grown
 from dist_swsp.training.objective import objective
-from dist_swsp.training.optimizers import DenseAdam, TableOptimizer, step_sizes
+from dist_swsp.training.optimizers import DenseAdam, StepSizes, TableOptimizer, step_sizes
 from dist_swsp.training.reads import DeviceReads
 from dist_swsp.training.recording import CaptureError, Recording
 
@@ -58,8 +58,10 @@ class Learner:
         self.dense = DenseAdam(model.parameters(), settings.gate_lr)
         self.engine = engine.initialize(model, self.dense, engine_settings)
         self.reports = engine_settings.reports
-        # From the host: the two step sizes, whether the bags did not fit, and whether this rank has an alarm.
-        self.inputs = torch.zeros(4, dtype=torch.float32, device=self.group.device)
+        # One copy from the host brings the step sizes, whether the bags did not fit, and whether there is an alarm.
+        self.inputs = torch.zeros(len(StepSizes._fields) + 2, dtype=torch.float32, device=self.group.device)
+        *sizes, self.too_full, self.alarm = self.inputs
+        self.sizes = StepSizes(*sizes)
         # Since the last `settle`, over all ranks: the void steps, and the alarms.
         self.troubles = torch.zeros(2, dtype=torch.float32, device=self.group.device)
         self.compiled = self.recorded = False
@@ -131,7 +133,7 @@ class Learner:
 
     def update(self, number: int, rate: float) -> None:
         """Apply the gradients of step `number`, at a share `rate` of the learning rates."""
-        self._apply(*step_sizes(number, rate))
+        self._apply(step_sizes(number, rate))
 
     def replicated(self) -> dict[str, Tensor]:
         """Return the parameters that every rank has, and their optimizer state, by name."""
@@ -142,7 +144,7 @@ class Learner:
     def _sum_over_ranks(self, loss: Tensor) -> Tensor:
         """Sum the loss, the gate's gradients and the troubles in one collective, and return the loss."""
         gradients = [cast(Tensor, p.grad) for p in self.model.parameters()] if self.model.gated else []
-        own = torch.stack([loss, self.inputs[2] + self.room.overflows, self.inputs[3]])
+        own = torch.stack([loss, self.too_full + self.room.overflows, self.alarm])
         parts = [own, *(gradient.flatten() for gradient in gradients)]
         (loss, overflows, alarms), *sums = self.group.sum(torch.cat(parts)).split(list(map(len, parts)))
         for gradient, total in zip(gradients, sums, strict=True):
@@ -150,12 +152,12 @@ class Learner:
         self.troubles += torch.stack([(overflows + self.troubles[0]).sign(), alarms])
         return loss
 
-    def _apply(self, plain: updates.Size, corrected: updates.Size) -> None:
+    def _apply(self, sizes: StepSizes) -> None:
         void = None if self.group.alone else self.troubles[0] > 0
         if self.model.gated:
-            self.dense.step_size, self.dense.void = corrected, void
+            self.dense.step_size, self.dense.void = sizes.adam, void
             self.engine.step()
-        self.rows.step(plain, corrected, void)
+        self.rows.step(sizes, void)
 
     def _fit_bags(self, batch: Batch) -> None:
         """Make the recorded bags large enough for this batch on every rank."""
@@ -197,7 +199,7 @@ class Learner:
 
     def _recorded_step(self, batch: Batch) -> Outcome:
         """Make a step that takes its step sizes from the device, where a replay finds the current ones."""
-        return self._whole_step(batch, lambda: self._apply(*self.inputs[:2]))
+        return self._whole_step(batch, lambda: self._apply(self.sizes))
 
     def _warm_up(self, batch: Batch) -> None:
         self.backward(batch)

@@ -2,13 +2,18 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from dist_swsp.config.settings import TrainSettings
 from dist_swsp.core.batch import Batch
 from dist_swsp.model.gate import imbalance
-from dist_swsp.model.losses import loss_named
+from dist_swsp.model.losses import Loss, loss_named
 from dist_swsp.model.switch import Scores, SwitchSpaces
+from dist_swsp.ops import keyed
+from dist_swsp.ops.drawing import draw
+
+POINTS = 2**41  # the first index of the random numbers that draw negatives, past those of dropout
 
 
 class Objective(NamedTuple):
@@ -21,12 +26,7 @@ class Objective(NamedTuple):
 def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: TrainSettings) -> Objective:
     """Compute the loss of this rank's samples. All ranks must call it together."""
     group, criterion = model.group, loss_named(settings.loss)
-    target_B, negatives_BC = scores.target_B, scores.negatives_BC
-    if settings.scale != 1 and "scale" in criterion.reads:
-        target_B, negatives_BC = settings.scale * target_B, settings.scale * negatives_BC
-    if batch.log_odds:
-        target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
-    losses_B = criterion(target_B, negatives_BC, batch.valid, settings)
+    losses_B = (_focused_losses if batch.focus else _losses)(scores, batch, criterion, settings)
     if scores.self_score_B is not None and batch.irreflexive is not None:
         weights_B = settings.self_negative * batch.irreflexive.float()
         losses_B = losses_B + weights_B * criterion.of_self(scores.target_B, scores.self_score_B)
@@ -39,3 +39,29 @@ def objective(scores: Scores, batch: Batch, model: SwitchSpaces, settings: Train
     balance = imbalance(group.sum(scores.routing.totals_2N)).sum()
     share = balance if group.size == 1 else balance.sub(balance.detach(), alpha=1 - 1 / group.size)
     return Objective(loss.add(share, alpha=settings.balance), balance.detach())
+
+
+def _losses(scores: Scores, batch: Batch, criterion: Loss, settings: TrainSettings) -> Tensor:
+    """Return each sample's loss against all of its negatives."""
+    target_B, negatives_BC = scores.target_B, scores.negatives_BC
+    if settings.scale != 1 and "scale" in criterion.reads:
+        target_B, negatives_BC = settings.scale * target_B, settings.scale * negatives_BC
+    if batch.log_odds:
+        target_B, negatives_BC = target_B - batch.log_odds[0], negatives_BC - batch.log_odds[1]
+    return criterion(target_B, negatives_BC, batch.valid, settings)
+
+
+def _focused_losses(scores: Scores, batch: Batch, criterion: Loss, settings: TrainSettings) -> Tensor:
+    """Return losses whose gradient is on average that of `_losses`, but passes through only a few negatives.
+
+    A softmax gives nearly all of its weight to a few negatives, so drawing by that weight adds little noise. The points
+    of the draw are evenly spaced, which adds less than independent ones would.
+    """
+    assert criterion.focused
+    scale = settings.scale if "scale" in criterion.reads else 1.0
+    sharpness = settings.temperature if "temperature" in criterion.reads else scale
+    of_targets, offsets_C = batch.log_odds or (0.0, scores.target_B.new_zeros(len(batch.negatives)))
+    first_B1 = keyed.uniform(batch.noise_key, POINTS + batch.positions, 1)
+    points_BH = (first_B1 + torch.arange(1, 2 * batch.focus, 2, device=first_B1.device)) / (2 * batch.focus)
+    columns_BH, logsumexp_B = draw(scores.negatives_BC, batch.valid, offsets_C, sharpness, points_BH)
+    return criterion.focused(scale * scores.target_B - of_targets, scale * scores.drawn(columns_BH), logsumexp_B)

@@ -12,6 +12,14 @@ from dist_swsp.ops.updates import Size, Touched
 from dist_swsp.parallel.table import Field, Table
 
 
+class StepSizes(NamedTuple):
+    """The factors on the learning rates in one step. Two of them correct for moments that start at zero."""
+
+    plain: Size
+    rmsprop: Size
+    adam: Size
+
+
 class Rule(NamedTuple):
     """How one field of a table is updated."""
 
@@ -28,10 +36,14 @@ class Rule(NamedTuple):
 
 
 def rule_for(field: Field, settings: TrainSettings) -> Rule:
-    """Choose a field's optimizer and learning rate by its role. Relation fields always use Adam."""
+    """Choose a field's optimizer and learning rate by its role. Relation fields never use Adagrad or SGD."""
     share = settings.space_lr_share if field.role == "residual" else 1.0
     lr = settings.relation_lr if field.role == "relation" else settings.lr * share
-    name, max_norm = ("adam", None) if field.role == "relation" else (settings.optimizer, settings.max_norm)
+    name, max_norm = settings.optimizer, settings.max_norm
+    if field.role == "relation":
+        name, max_norm = "rmsprop" if name == "rmsprop" else "adam", None
+    if name == "rmsprop":
+        return Rule(updates.rmsprop, {"squares": field.width}, lr, max_norm)
     if name == "adam":
         return Rule(updates.adam, {"means": field.width, "squares": field.width}, lr, max_norm)
     return Rule(updates.sgd, {}, lr, max_norm) if name == "sgd" else Rule(updates.adagrad, {"squares": 1}, lr, max_norm)
@@ -42,12 +54,10 @@ def state_width(field: Field, settings: TrainSettings) -> int:
     return sum(rule_for(field, settings).state.values())
 
 
-def step_sizes(step: int, rate: float) -> tuple[float, float]:
-    """Return the two factors on the learning rates at update `step`: without and with Adam's bias correction.
-
-    The first update is step 1.
-    """
-    return rate, rate * (1 - updates.BETAS[1] ** step) ** 0.5 / (1 - updates.BETAS[0] ** step)
+def step_sizes(step: int, rate: float) -> StepSizes:
+    """Return the step sizes of update `step`, counted from 1, at a share `rate` of the learning rates."""
+    for_squares = rate * (1 - updates.BETAS[1] ** step) ** 0.5
+    return StepSizes(rate, for_squares, for_squares / (1 - updates.BETAS[0] ** step))
 
 
 class TableOptimizer:
@@ -60,11 +70,12 @@ class TableOptimizer:
             for name, rule in rules.items():
                 table.arrays |= {f"{name}.{kept}": table.zeros(width) for kept, width in rule.state.items()}
 
-    def step(self, plain: Size, corrected: Size, void: Tensor | None = None) -> None:
-        """Apply the tables' gradients at the two `step_sizes`. All ranks must call it together.
+    def step(self, sizes: StepSizes, void: Tensor | None = None) -> None:
+        """Apply the tables' gradients. All ranks must call it together.
 
         If `void` is true, only the spare rows change.
         """
+        corrected: dict[object, Size] = {updates.rmsprop: sizes.rmsprop, updates.adam: sizes.adam}
         for table, rules in self.rules.items():
             slots, gradients = table.take_gradients()
             if not len(slots):
@@ -77,7 +88,7 @@ class TableOptimizer:
             for name, rule in rules.items():
                 weights, state = table.arrays[name], (table.arrays[f"{name}.{kept}"] for kept in rule.state)
                 before = weights[rows] if table in self.learning else None
-                size = rule.lr * (corrected if rule.update is updates.adam else plain)
+                size = rule.lr * corrected.get(rule.update, sizes.plain)
                 rule.apply(weights, state, touched, gradients[name], size)
                 if before is not None:  # momentum and clipping move even a row with no gradient
                     weights.index_copy_(0, rows, torch.where(self.learning[table][rows] > 0, weights[rows], before))

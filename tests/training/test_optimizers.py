@@ -28,7 +28,7 @@ def test_updates_match_torch(name, oracle, width):
     for step in range(1, 11):
         ids = torch.randint(30, (12,), generator=generator)  # some repeat, and most rows rest
         table.lookup(Bags(ids))[0]["w"].sin().sum().backward()
-        ours.step(*step_sizes(step, 1.0))
+        ours.step(step_sizes(step, 1.0))
         theirs.zero_grad()
         embedding(ids).sin().sum().backward()
         theirs.step()
@@ -40,7 +40,7 @@ def test_adagrad_keeps_one_number_for_each_row():
     table.initialise(seed=0)
     optimizer = TableOptimizer([table], TrainSettings(lr=1.0))
     (table.lookup(Bags(torch.tensor([1])))[0]["w"] * torch.tensor([1.0, 7.0])).sum().backward()
-    optimizer.step(*step_sizes(1, 0.5))
+    optimizer.step(step_sizes(1, 0.5))
     torch.testing.assert_close(table.arrays["w.squares"][:-1], torch.tensor([[0.0], [25.0], [0.0]]))
     torch.testing.assert_close(table.arrays["w"][:-1], torch.tensor([[0, 0], [-0.1, -0.7], [0, 0]]))
 
@@ -51,7 +51,7 @@ def test_the_norm_limit_shortens_only_long_rows_that_the_step_touched():
     table.arrays["w"][:-1] += torch.tensor([[3.0, 4.0], [0.3, 0.4], [6.0, 8.0]])
     optimizer = TableOptimizer([table], TrainSettings(max_norm=2))
     (0 * table.lookup(Bags(torch.tensor([0, 1])))[0]["w"]).sum().backward()
-    optimizer.step(*step_sizes(1, 1.0))
+    optimizer.step(step_sizes(1, 1.0))
     torch.testing.assert_close(table.arrays["w"][:-1], torch.tensor([[1.2, 1.6], [0.3, 0.4], [6.0, 8.0]]))
 
 
@@ -62,6 +62,6 @@ def test_frozen_rows_neither_learn_nor_are_shortened(name):
     optimizer = TableOptimizer([table], TrainSettings(optimizer=name, max_norm=1))
     optimizer.learning[table] = torch.tensor([[0.0], [1.0], [0.0]])
     table.lookup(Bags(torch.tensor([0, 1, 0])))[0]["w"].sum().backward()
-    optimizer.step(*step_sizes(1, 1.0))
+    optimizer.step(step_sizes(1, 1.0))
     assert table.arrays["w"][0].tolist() == [5, 5]
     assert table.arrays["w"][1].norm().item() == pytest.approx(1)

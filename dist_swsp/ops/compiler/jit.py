@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import threading
 import warnings
 import zlib
 from collections.abc import Callable
@@ -22,12 +21,14 @@ from numba.core.caching import FunctionCache
 from numba.core.errors import NumbaPedanticWarning
 from torch import Tensor
 
+from dist_swsp.ops.compiler import threads
+
 log = logging.getLogger(__name__)
 warnings.filterwarnings("ignore", category=NumbaPedanticWarning)  # about the names in the code that it inlines
 
 Array = np.ndarray
 Pullback = Callable[..., tuple[Array, ...]]  # from the outputs' gradients to those of the leading inputs
-prange: Any = numba.prange
+prange: Any = threads.prange
 ZERO = np.float32(0)  # a sum that starts from 0.0 would be a float64
 # Autograd's names for the operations that end the built-in scores. Each has a new result, which its gradient ignores.
 SPARE_RESULTS = {"_DifferentiableBackward", "_MoveRowsBackward", "CatBackward0", "NegBackward0"}
@@ -36,40 +37,29 @@ SPARE_RESULTS = {"_DifferentiableBackward", "_MoveRowsBackward", "CatBackward0",
 _SOURCES = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(__file__).parents[2] / "core/geometry.py"]
 _VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 _quietly = np.errstate(all="ignore")  # as torch is; a loss or a score that is not finite is caught later
-_this_thread = threading.local()  # as Numba's number of threads is
-_forked = False
 
-
-def _after_fork() -> None:
-    """Keep a forked child on one thread. OpenMP's others did not survive, so Numba would abort and torch would hang."""
-    global _forked
-    _forked = True
-    torch.set_num_threads(1)
-
-
-os.register_at_fork(after_in_child=_after_fork)
+# OpenMP's other threads do not survive a fork, so a child that used them would hang.
+os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function at its first call, and cache it on disk. A `prange` loop uses as many threads as torch."""
-    compiled, has_prange = cache(partial(_dispatcher, function)), "prange" in function.__code__.co_names
+    compiled = cache(partial(_dispatcher, function))
 
     def call(*args: Any) -> Any:
-        threaded = has_prange and not _forked
-        if threaded and lanes() != getattr(_this_thread, "threads", 0):
-            wanted, _this_thread.threads = torch.get_num_threads(), lanes()
-            numba.set_num_threads(_this_thread.threads)
-            torch.set_num_threads(wanted)  # they share OpenMP, whose count Numba resets when it starts
-        return compiled(threaded)(*args)
+        lanes()  # on a new thread, this makes torch tell OpenMP its number
+        return compiled()(*args)
 
     return call
 
 
-def _dispatcher(function: Callable[..., Any], threaded: bool) -> Callable[..., Any]:
+def _dispatcher(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return Numba's form of a function. It is stored by name, so the name says all that the code depends on."""
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    named.__qualname__ = f"{function.__qualname__}_{'threaded' if threaded else 'serial'}_{_VERSION:x}"
-    compiled = numba.njit(named, parallel=threaded, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    named.__qualname__ = f"{function.__qualname__}_{_VERSION:x}"
+    counts_references = "prange" not in function.__code__.co_names  # threads would contend for the counts
+    maths = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    compiled = numba.njit(named, nogil=True, no_cfunc_wrapper=True, _nrt=counts_references, **maths)
     with suppress(RuntimeError):  # no folder is writable
         compiled._cache = _LockedCache(named)
     return compiled
@@ -103,12 +93,17 @@ def _announce() -> None:
 
 def lanes() -> int:
     """Return the number of threads. A kernel that adds into shared rows keeps a total for each, in its lane."""
-    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    return torch.get_num_threads()
 
 
 def empty(*shape: int) -> Array:
     """Return an uninitialised float32 array, aligned for vector instructions if it is large."""
     return torch.empty(shape, dtype=torch.float32).numpy() if math.prod(shape) > 2**15 else np.empty(shape, np.float32)
+
+
+def scratch(width: int) -> Array:
+    """Return a row of at least `width` zeros for each thread. No two rows share a line of the cache."""
+    return zeros(lanes(), width + 32)
 
 
 def zeros(*shape: int) -> Array:

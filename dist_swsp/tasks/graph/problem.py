@@ -66,6 +66,7 @@ class Links(Problem):
             noise_key=keyed.key(settings.seed, "noise", step),
             log_odds=corrections(settings, device, sampler.odds(oriented[2]), sampler.odds(drawn)) if sampler else (),
             dropout=settings.train.dropout,
+            focus=self.focus,
             asks_relations=settings.train.relation_loss > 0,
             irreflexive=queries != targets if settings.train.self_negative else None,
         )
