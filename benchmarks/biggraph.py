@@ -73,10 +73,10 @@ class BigGraph:
         model.initialise()
         entities, relations = model.stacks[0].entities.arrays, model.stacks[0].relations.arrays
         halves = np.load(self.folder / "entities.npy").reshape(dataset.entities, 2, -1)  # real, then imaginary
-        paired = entities["vector"].numpy().reshape(dataset.entities, -1, 2)
+        paired = entities["vector"][:-1].numpy().reshape(dataset.entities, -1, 2)
         paired[self._ids(dataset, "entities", "entity_names_all_0")] = halves.swapaxes(1, 2)
         for part in "real", "imag":
-            directed = relations[part].numpy().reshape(dataset.relations, 2, -1)
+            directed = relations[part][:-1].numpy().reshape(dataset.relations, 2, -1)
             directed[self._ids(dataset, "relations", "dynamic_rel_names")] = np.load(self.folder / f"{part}.npy")
         return model
 

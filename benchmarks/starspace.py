@@ -1,6 +1,6 @@
 """The StarSpace tasks beside their peers: python benchmarks/starspace.py PART DATA [--original PROGRAM]
 
-DATA holds the folders cooking, ag-news-7600, fb15k, ml-100k, wikitext-2 and word-similarity.
+DATA holds the folders cooking, ag-news-7600, fb15k, ml-100k and wikitext-2.
 """
 
 import argparse
@@ -17,8 +17,6 @@ import fasttext
 import numpy as np
 from common import BIN, hardware, measured, print_table, train
 from corpora import lines, shuffled, tokenised, write
-from gensim.models import Word2Vec
-from scipy.stats import spearmanr
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
@@ -171,11 +169,6 @@ def negatives(data, scratch, _, budget=15):
     print_table(rows, turned=True)
 
 
-def embedded(run, texts, side="query"):
-    output = measured(BIN / "swsp", "embed", run, "--side", side, "--queries", write(run / "asked", texts)).output
-    return np.loadtxt([line for line in output.splitlines() if "\t" in line])
-
-
 def searched(run, queries, documents):
     """Return the scores [queries, documents] that `swsp predict` gives."""
     files = "--queries", write(run / "queries", queries), "--documents", write(run / "documents", documents)
@@ -236,35 +229,8 @@ def search(data, scratch, _):
     print_table(rows)
 
 
-def words(data, scratch, _):
-    """Compare word vectors by Spearman's correlation, on the pairs whose words occur at least five times."""
-    text = [" ".join(p) for s in ("valid", "test") for a in corpora.articles(data / "wikitext-2", s) for p in a]
-    write(scratch / "fit/train.txt", text)
-    systems = {}
-    for name, skipgram in ("gensim, CBOW", 0), ("gensim, skip-gram", 1):
-        started, model = time.perf_counter(), Word2Vec([row.split() for row in text], sg=skipgram, epochs=10, workers=2)
-        known = model.wv.index_to_key
-        systems[name] = model.wv[known], time.perf_counter() - started
-    for index, (name, options) in enumerate({"Ours": (), "Ours, 2 of 4 spaces": switched(100, "dot")}.items()):
-        run = scratch / f"run{index}"
-        metrics = train(1, run, "--config", "starspace/words", "--data", scratch / "fit", *options)[0]
-        systems[name] = embedded(run, known), metrics["train"]["seconds"]
-    rows = []
-    for system, (vectors, seconds) in systems.items():
-        row, table = (
-            {"System": system, "Training, s": f"{seconds:.1f}"},
-            dict(zip(known, normalize(vectors), strict=True)),
-        )
-        for name in "wordsim353", "simlex999":
-            rated = [line.lower().split("\t") for line in lines(data / "word-similarity", f"{name}.tsv")[2:]]
-            pairs = [(table[a] @ table[b], float(score)) for a, b, score in rated if a in table and b in table]
-            row[f"{name}, {len(pairs)} pairs"] = f"{spearmanr(pairs).statistic:.3f}"
-        rows.append(row)
-    print_table(rows)
-
-
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (classification, flags, graph, negatives, search, words)}
+    PARTS = {part.__name__: part for part in (classification, flags, graph, negatives, search)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=PARTS)
     parser.add_argument("data", type=Path)

@@ -6,7 +6,8 @@ model:
 train:
   loss: softmax
   negatives: 256
-  batch_size: 2000
+  focus: 4
+  batch_size: 4096
   epochs: 10
   lr: 0.05
   relation_lr: 0.03

@@ -1,4 +1,5 @@
 # MovieLens 1M. docs/benchmarks.md has its results.
+adapt: false
 task: rec
 model:
   spaces: E256

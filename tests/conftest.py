@@ -23,6 +23,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: place.get(item.path.name, len(SLOWEST)))
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # else Triton reports its objects as leaks
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _quick_garbage_collection():
     """Training collects garbage between models. Spare it from searching all the libraries' objects each time."""

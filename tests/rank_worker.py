@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -38,6 +39,9 @@ SCENARIOS = {
     "relations in one space, with dropout": f"model.spaces=E8 {RELATIONS}",
     "relations, collapsed, with dropout": f"model.spaces=E8*3 model.k=1 {RELATIONS}",
     "bags": FIVE,
+    "a focus, with dropout": f"{FIVE} train.optimizer=rmsprop train.lr=0.003 train.self_negative=0.1",
+    "a focus, one sample": "model.spaces=P8,E4:dot model.k=1 train.loss=softmax",
+    "as between GPUs, a focus, with bags": "model.spaces=D8,P4,E6:dot train.loss=softmax",
     "unequal dimensions, with bags": "model.spaces=P32,D4,E4,P4",
     "one space": "model.spaces=E8 model.score=complex train.loss=softmax",
     "two spaces": "model.spaces=P8,D4 model.k=1",
@@ -84,6 +88,7 @@ def trained(name, group, recorded):
 
     def batch(step):
         found = random_batch(1 if "one sample" in name else 50, step, "bags" in name, group.rank, group.size)
+        found = replace(found, focus=3 * ("focus" in name))
         return with_dropout(found) if "dropout" in name else found
 
     learner = start()

@@ -2,4 +2,4 @@
 task: text
 data: {pairing: words, min_count: 5}
 model: {shared_tables: false, bag_power: 1}
-train: {epochs: 10, lr: 0.3, negatives: 256, dropout: 0}
+train: {epochs: 3, optimizer: rmsprop, lr: 0.03, negatives: 256, focus: 4, dropout: 0}

@@ -10,8 +10,9 @@ from dist_swsp.core.geometry import dot, square
 from dist_swsp.ops.backend import has_kernels, operation
 from dist_swsp.ops.compiler.jit import ZERO, Array, Pullback, array, differentiable, empty, kernel, lanes, prange
 from dist_swsp.ops.matmul import BLOCK, DEPTH, WIDTH, matmul
+from dist_swsp.ops.pooling import weighted_sums
 from dist_swsp.ops.rows import summed
-from dist_swsp.ops.runs import Runs
+from dist_swsp.ops.runs import Runs, sort
 
 SHORTEST = 1e-8  # vectors that are shorter have no direction
 
@@ -162,33 +163,13 @@ def _picked_dots_into(queries: Array, vectors: Array, index: Array, out: Array) 
             out[m, h] = total
 
 
-@kernel
-def _picked_dots_grad(grad: Array, queries: Array, vectors: Array, index: Array, *grads: Array) -> None:
-    d_queries, by_lane = grads
-    lanes = len(by_lane)
-    for lane in prange(lanes):
-        d_vectors = by_lane[lane]
-        for row in range(len(vectors)):
-            for d in range(queries.shape[1]):
-                d_vectors[row, d] = 0
-        for m in range(len(queries) * lane // lanes, len(queries) * (lane + 1) // lanes):
-            for d in range(queries.shape[1]):
-                d_queries[m, d] = 0
-            slope = ZERO
-            for h in range(index.shape[1]):
-                row, slope = index[m, h], slope + grad[m, h]
-                if h + 1 == index.shape[1] or index[m, h + 1] != row:  # repeats of a row are taken together
-                    for d in range(queries.shape[1]):
-                        d_queries[m, d] += slope * vectors[row, d]
-                        d_vectors[row, d] += slope * queries[m, d]
-                    slope = ZERO
-
-
 def _picked_dots(queries: Array, vectors: Array, index: Array) -> tuple[Array, Pullback]:
     def pullback(grad: Array) -> tuple[Array, Array]:
-        d_queries, by_lane = empty(*queries.shape), empty(lanes(), *vectors.shape)
-        _picked_dots_grad(grad, queries, vectors, index, d_queries, by_lane)
-        return d_queries, by_lane[0] if len(by_lane) == 1 else torch.from_numpy(by_lane).sum(0).numpy()
+        rows, slopes, each = index.ravel(), grad.ravel(), index.shape[1]
+        order = sort(torch.from_numpy(rows)).order.numpy()
+        starts = np.bincount(rows + 1, minlength=len(vectors) + 1).cumsum()
+        d_queries = weighted_sums(vectors, rows, np.arange(0, len(rows) + 1, each), slopes)
+        return d_queries, weighted_sums(queries, order // each, starts, slopes.take(order))
 
     _picked_dots_into(queries, vectors, index, out := empty(*index.shape))
     return out, pullback

@@ -192,7 +192,7 @@ def adam(
 
 @operation(_on_arrays(_run_rmsprop), fusable=False)
 def rmsprop(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size) -> None:
-    """Make a step as `adam` does, but with no momentum, which would hold back the update of a row that is seldom read."""
+    """Make a step as `adam` does, but with no momentum, which holds back the update of a row that is seldom read."""
     rows, grad = touched.rows.keys, touched.sums(pieces)
     weight, square = _rmsprop(weights.index_select(0, rows), squares.index_select(0, rows), grad, grad, size)
     weights.index_copy_(0, rows, weight)

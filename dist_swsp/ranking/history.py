@@ -8,7 +8,8 @@ import torch
 
 from dist_swsp.core.batch import Picked, to_device
 from dist_swsp.data.loader import Records
-from dist_swsp.ops.compiler.jit import Array, kernel, prange
+from dist_swsp.ops.compiler.jit import Array, kernel, lanes, prange
+from dist_swsp.ops.compiler.prefetch import LINE
 
 
 class History:
@@ -55,10 +56,10 @@ class History:
 
     def lacks(self, users: Array, items: Array) -> Array:
         """Return a mask [users, items] that is True where the user does not have the item."""
-        found, order = np.ones((len(users), len(items)), np.bool_), items.argsort(kind="stable")
-        first = np.zeros(self.n_items, np.int32)
-        first[items[order[::-1]]] = np.arange(len(items), 0, -1)
-        _unmark_known(self.starts, self.items, users, items[order], order, first, found)
+        found, columns = np.empty((len(users), len(items)), np.bool_), np.zeros(self.n_items, np.int32)
+        columns[items] = np.arange(1, len(items) + 1)
+        marks = np.empty((lanes(), len(items) + 2 * LINE), np.bool_)
+        _mark_lacking(self.starts, self.items, users, items, columns, columns[items], marks, found)
         return found
 
     def mask(self, users: Array, device: torch.device, items: range) -> Picked:
@@ -82,20 +83,23 @@ def _sort_each(starts: Array, items: Array) -> None:
 
 
 @kernel
-def _unmark_known(starts: Array, items: Array, users: Array, asked: Array, order: Array, *rest: Array) -> None:
-    """`asked` is sorted, and `order` has each one's column. `first` has an item's first place there plus 1, or 0."""
-    first, out = rest
-    for i in prange(len(users)):
-        known = items[starts[users[i]] : starts[users[i] + 1]]
-        if len(known) > 16 * len(asked):
-            for c in range(len(asked)):
-                out[i, order[c]] = known[min(np.searchsorted(known, asked[c]), len(known) - 1)] != asked[c]
-        else:
-            for item in known:
-                place = first[np.uintp(item)]
-                while 0 < place <= len(asked) and asked[place - 1] == item:
-                    out[i, order[place - 1]] = False
-                    place += 1
+def _mark_lacking(starts: Array, items: Array, users: Array, asked: Array, *rest: Array) -> None:
+    """`places` has a place from 1 among the marks for each item that is asked about, and 0 for all others."""
+    places, asked_places, marks, out = rest
+    for lane in prange(len(marks)):
+        lacking = marks[lane]
+        for i in range(len(users) * lane // len(marks), len(users) * (lane + 1) // len(marks)):
+            known = items[starts[users[i]] : starts[users[i] + 1]]
+            if len(known) > 16 * len(asked):
+                for c in range(len(asked)):
+                    out[i, c] = known[min(np.searchsorted(known, asked[c]), len(known) - 1)] != asked[c]
+            else:
+                for c in range(len(lacking)):
+                    lacking[c] = True
+                for j in range(len(known)):
+                    lacking[np.uintp(places[np.uintp(known[j])])] = False
+                for c in range(len(asked)):
+                    out[i, c] = lacking[np.uintp(asked_places[c])]
 
 
 @kernel

@@ -49,10 +49,8 @@ def load_settings(
             settings = _with_model(defaults | own.training_for(settings, dataset, chosen), chosen)
     if dataset:
         train = settings.train
-        if not train.batch_size:
-            most = BATCH * (ranks if settings.adapt else 1)
-            train.batch_size = min(max(2 ** round(math.log2(dataset.samples / 64)), 256), most)
-            _make_up_for_batch(train, chosen)
+        if not chosen.get("train.batch_size"):
+            _choose_batch(train, dataset.samples, ranks if settings.adapt else 1, chosen)
         train.valid_every = train.valid_every or _epochs_between_validations(settings, dataset)
     return settings
 
@@ -66,12 +64,15 @@ def _epochs_between_validations(settings: Settings, dataset: Dataset) -> int:
     return max(min(train.epochs // 10, 10), affordable, 1)
 
 
-def _make_up_for_batch(train: TrainSettings, chosen: Values) -> None:
-    """If the batch has grown with the ranks, raise Adam's rate and the negatives, as there are now fewer steps."""
-    if (growth := (train.batch_size or 0) / BATCH) > 1:
+def _choose_batch(train: TrainSettings, samples: int, ranks: int, chosen: Values) -> None:
+    """Let the batch grow with the ranks. Higher rates and more negatives then make up for the fewer steps."""
+    most = max(2 ** round(math.log2(samples / 64)), 256)
+    on_one_rank = min(train.batch_size or BATCH, most)
+    train.batch_size = min(on_one_rank * ranks, most)
+    if (growth := train.batch_size / on_one_rank) > 1:
         if "train.negatives" not in chosen:
             train.negatives *= 2
-        if "train.lr" not in chosen and train.optimizer == "adam":
+        if "train.lr" not in chosen and train.optimizer in ("adam", "rmsprop"):
             train.lr = round(train.lr * growth**0.5, 3)
 
 

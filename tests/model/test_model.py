@@ -1,4 +1,5 @@
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -176,3 +177,35 @@ def test_the_gate_learns_from_the_task_at_k_1(combine, loss):
         LOSSES[loss](scores.target_B, scores.negatives_BC, batch.valid, settings.train).mean().backward()
         optimizer.step()
     assert routed_right() > 0.95
+
+
+FOCUSED = [variant for variant in VARIANTS if not re.search("loss=(?!softmax)|gate_input=pair", variant)]
+
+
+def loss_and_gradients(variant, batch):
+    model, settings = build(*variant.split())
+    loss = objective(model(batch), batch, model, settings.train).loss
+    loss.backward()
+    return loss.item(), gradients(model)
+
+
+@pytest.mark.usefixtures("either_form")
+@pytest.mark.parametrize("variant", FOCUSED)
+def test_a_focus_on_many_draws_gives_the_loss_and_the_gradients_of_all_negatives(variant):
+    batch = random_batch(ragged=True)
+    batch.valid[0] = False  # a sample with no negative at all
+    if "softmax" in variant:
+        batch = replace(batch, log_odds=(torch.linspace(-1, 1, 24), torch.linspace(-2, 1, len(batch.negatives))))
+    expected, found = (loss_and_gradients(variant, replace(batch, focus=focus)) for focus in (0, 1024))
+    assert found[0] == pytest.approx(expected[0], rel=2e-3)
+    for name, gradient in expected[1].items():
+        assert (found[1][name] - gradient).norm() <= 0.02 * gradient.norm() + 1e-5, name
+
+
+def test_a_focus_on_one_draw_is_right_on_average():
+    variant, batch = "model.spaces=E6:complex train.loss=softmax", random_batch()
+    loss, expected = loss_and_gradients(variant, batch)
+    draws = [loss_and_gradients(variant, replace(batch, focus=1, noise_key=keyed.key(i))) for i in range(200)]
+    assert [found for found, _ in draws] == pytest.approx([loss] * len(draws), rel=1e-5)
+    errors = torch.stack([found["space0.entities.vector"] - expected["space0.entities.vector"] for _, found in draws])
+    assert errors.mean(0).norm() < 2 * errors[0].norm() / len(draws) ** 0.5

@@ -5,6 +5,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from dist_swsp.ops.compiler.jit import kernel, prange
+from dist_swsp.ops.drawing import draw
 from dist_swsp.ops.gating import noisy_top_k
 from dist_swsp.ops.products import products
 from dist_swsp.ops.runs import runs_of, sort
@@ -51,3 +53,39 @@ def test_sort_is_stable_and_runs_cover_the_keys(count, high):
 def test_the_gate_picks_real_spaces_whatever_its_logits(logit):
     outputs = F.pad(torch.full((40, 3), logit), (0, 3))
     assert set(noisy_top_k(outputs, torch.zeros(40, 3), 2)[0].flatten().tolist()) <= {0, 1, 2}
+
+
+@pytest.mark.usefixtures("either_form", "threads")
+@pytest.mark.parametrize("negatives", [1, 15, 16, 17, 300])
+def test_negatives_are_drawn_in_proportion_to_their_softmax(negatives):
+    generator = torch.Generator().manual_seed(negatives)
+    scores, offsets = 3 * torch.randn(9, negatives, generator=generator), torch.randn(negatives, generator=generator)
+    valid = torch.rand(9, negatives, generator=generator) < 0.6
+    valid[:, negatives // 2] = True
+    points = torch.linspace(0, 1, 500).expand(9, -1)  # with both ends
+    columns, logsumexp = draw(scores, valid, offsets, 2.0, points)
+    logits = (2 * scores - offsets).masked_fill(~valid, -torch.inf)
+    assert valid.gather(1, columns).all()
+    torch.testing.assert_close(F.one_hot(columns, negatives).float().mean(1), logits.softmax(1), atol=3 / 500, rtol=0)
+    torch.testing.assert_close(logsumexp, logits.logsumexp(1))
+
+
+@pytest.mark.usefixtures("either_form")
+@pytest.mark.parametrize("score", [torch.nan, torch.inf])
+def test_a_score_that_is_not_finite_draws_a_real_negative_and_shows(score):
+    scores, valid = torch.full((3, 20), score), torch.ones(3, 20, dtype=torch.bool)
+    columns, logsumexp = draw(scores, valid, torch.zeros(20), 1.0, torch.full((3, 2), 0.5))
+    assert set(columns.flatten().tolist()) <= set(range(20))
+    assert not logsumexp.isfinite().any()
+
+
+@kernel
+def _count_turns(counts):
+    for i in prange(len(counts)):
+        counts[i] += 1
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 1001])
+def test_threads_share_a_loop_and_make_each_turn_once(count, threads):
+    _count_turns(counts := np.zeros(count, np.int64))
+    assert counts.tolist() == [1] * count

@@ -25,6 +25,7 @@ MODELS = [
     "model.spaces=E8 model.score=complex train.loss=softmax",
     "model.spaces=P8 train.self_negative=0.1 train.optimizer=adam train.lr=0.003",
     "model.spaces=E8:complex*3 train.self_negative=0.1 train.relation_loss=1 train.norm=dura train.regularization=0.02",
+    "model.spaces=P8 train.focus=3 train.self_negative=0.1 train.optimizer=rmsprop train.lr=0.003",
     "model.spaces=P8,D4*2,E8:complex model.k=1 train.regularization=0.02 train.optimizer=adam train.lr=0.003",
     "model.spaces=P8,D4,E6:dot model.k=3",
 ]
@@ -33,7 +34,10 @@ MODELS = [
 def trained(group, overrides, ragged=False, **options):
     model, settings = build(*overrides.split(), group=group)
     learner = Learner(model, settings.train, EngineSettings())
-    more = with_dropout if settings.train.self_negative else lambda batch: batch
+
+    def more(batch):
+        return replace(with_dropout(batch) if settings.train.self_negative else batch, focus=settings.train.focus)
+
     learner.prepare(more(random_batch(ragged=ragged)), **{"compiled": False, "recorded": False} | options)
     sizes = enumerate([24, 24, 5, 24, 24], 1)  # an epoch ends with a short batch
     losses = [learner.step(more(random_batch(size, step, ragged)), step, 1 / step).loss.item() for step, size in sizes]

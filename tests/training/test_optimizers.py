@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from helpers import CPU
@@ -15,14 +17,19 @@ pytestmark = pytest.mark.usefixtures("either_form")
 
 @pytest.mark.parametrize(
     ("name", "oracle", "width"),
-    [("adam", torch.optim.SparseAdam, 4), ("adagrad", torch.optim.Adagrad, 1), ("sgd", torch.optim.SGD, 4)],
-    # at width 1, row-wise is element-wise
+    [
+        ("adam", torch.optim.SparseAdam, 4),
+        ("rmsprop", partial(torch.optim.SparseAdam, betas=(0.0, 0.999)), 4),
+        ("adagrad", torch.optim.Adagrad, 1),  # at width 1, row-wise is element-wise
+        ("sgd", torch.optim.SGD, 4),
+    ],
 )
 def test_updates_match_torch(name, oracle, width):
     table = Table([Part("rows", 30)], {"w": Field(width, "entity", 1.0)}, Exchange(Group(device=CPU)))
     table.initialise(seed=0)
     ours = TableOptimizer([table], TrainSettings(optimizer=name, lr=0.1))
-    embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"][:-1].clone(), freeze=False, sparse=name == "adam")
+    sparse = name in ("adam", "rmsprop")
+    embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"][:-1].clone(), freeze=False, sparse=sparse)
     theirs = oracle(embedding.parameters(), lr=0.1, **{} if name == "sgd" else {"eps": EPS})
     generator = torch.Generator().manual_seed(0)
     for step in range(1, 11):
@@ -55,7 +62,7 @@ def test_the_norm_limit_shortens_only_long_rows_that_the_step_touched():
     torch.testing.assert_close(table.arrays["w"][:-1], torch.tensor([[1.2, 1.6], [0.3, 0.4], [6.0, 8.0]]))
 
 
-@pytest.mark.parametrize("name", ["adam", "adagrad", "sgd"])
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "adagrad", "sgd"])
 def test_frozen_rows_neither_learn_nor_are_shortened(name):
     table = Table([Part("rows", 2)], {"w": Field(2, "entity", center=5.0)}, Exchange(Group(device=CPU)))
     table.initialise(seed=0)

@@ -22,6 +22,7 @@ class GraphFacts(Facts):
     prefixed: bool = False  # whether the names look as if they began with types that are not used
     supplied: list[str] = []  # the splits that came with their own negatives
     untrained_negatives: int = 0
+    linked_again: int = 0  # triples in train whose two entities another one links too
 
 
 class GraphDataset(Dataset):

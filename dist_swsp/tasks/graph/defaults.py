@@ -3,17 +3,18 @@
 from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import Settings
 from dist_swsp.tasks.graph.dataset import GraphDataset
+from dist_swsp.tasks.rules import FOCUS, LARGE, default_optimizer
 
 DENSE = 12  # triples an entity, from which a bilinear score beats a distance
-LARGE = 2**18  # entities, from which Adam's moments and a wide space cost too much memory
-ADAM_RATE = 0.03  # a higher one is meant for Adagrad
-RELATIONS = 2048  # up to which all are scored for each sample
+REPETITIVE = 0.6  # the share of triples whose pair is linked again, from which remembering the pairs pays
+SMALL = 1024  # entities, up to which all are scored and all give a gradient
+RATES = {"rmsprop": (0.005, 0.015), "adam": (0.005, 0.01), "adagrad": (0.07, 0.14)}  # by distance, and bilinear
 
 BY_DISTANCE: Values = {
     "model.initial_curvature": 0.5,
-    "train.temperature": 1.0,
+    "train.temperature": 2.0,
     "train.popularity": 0.75,
-    "train.dropout": 0.2,
+    "train.dropout": 0.1,
     "train.self_negative": 0.01,
     "train.negatives": 512,
 }
@@ -25,6 +26,7 @@ BILINEAR: Values = {
     "train.relation_lr": 0.02,
     "train.negatives": 1024,
 }
+REMEMBERING: Values = {"train.regularization": 0.003, "train.negatives": 2048}
 
 
 def spaces_for(dataset: GraphDataset) -> Values:
@@ -42,12 +44,16 @@ def training_for(settings: Settings, dataset: GraphDataset, given: Values) -> Va
     bilinear = all(score.bilinear for score in scores)
     if not (bilinear or all(score.curved for score in scores)):
         return {}
-    too_fast = "train.lr" in given and train.lr > ADAM_RATE
-    optimizer = train.optimizer if "train.optimizer" in given or too_fast or dataset.entities >= LARGE else "adam"
-    rate = {"adam": 0.005, "adagrad": 0.07}.get(optimizer, train.lr)
-    if bilinear:
-        found = BILINEAR | {"train.lr": 2 * rate, "train.epochs": min(max(round(5e6 / dataset.samples), 8), 30)}
-        found["train.relation_loss"] = float(1 < dataset.relations <= RELATIONS)
-    else:
-        found = BY_DISTANCE | {"train.lr": rate, "train.epochs": min(max(round(8e6 / dataset.samples), 10), 50)}
-    return found | {"train.optimizer": optimizer}
+    optimizer = default_optimizer(settings, given, dataset.entities)
+    rates = RATES.get(optimizer, (train.lr, 2 * train.lr))
+    small = dataset.entities <= SMALL
+    found: Values = {"train.optimizer": optimizer, "train.lr": rates[bilinear], "train.focus": 0 if small else FOCUS}
+    if dataset.samples < 1.5e6:  # more steps pay until an epoch has some hundreds
+        found["train.batch_size"] = 1024 if dataset.samples < 4e5 else 2048
+    if not bilinear:
+        return found | BY_DISTANCE | {"train.epochs": min(max(round(2.8e6 / dataset.samples), 6), 50)}
+    repetitive = not small and dataset.facts.linked_again >= REPETITIVE * dataset.sizes["train"]
+    samples = max(2.5e6, (450 if repetitive else 180) * dataset.entities)
+    found["train.epochs"] = min(max(round(samples / dataset.samples), 2), 30)
+    found["train.relation_loss"] = float(1 < dataset.relations <= (2048 if small else 64))  # it scores all relations
+    return found | BILINEAR | (REMEMBERING if repetitive else {})

@@ -14,7 +14,7 @@ from dist_swsp.data.reading import rdf
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
 from dist_swsp.tasks.graph import entity_types, shape, supplied
-from dist_swsp.tasks.graph.dataset import SUPPLIED, GraphDataset
+from dist_swsp.tasks.graph.dataset import PAIR, SUPPLIED, GraphDataset
 from dist_swsp.tasks.graph.synthetic import Generated
 
 # A random number shared by all edges between two entities, in either direction.
@@ -37,6 +37,10 @@ UPDATE records SET split = 0 WHERE split > 0 AND pair IN (
 """
 PREFIXED = """
 SELECT bool_and(name LIKE '_%::%') AND count(DISTINCT split_part(name, '::', 1)) BETWEEN 2 AND 100 FROM entities
+"""
+LINKED_AGAIN = f"""
+SELECT coalesce(sum(links), 0)
+FROM (SELECT count(*) AS links FROM records WHERE split = 0 GROUP BY {PAIR}) WHERE links > 1
 """
 ONLY_RELATION = "linked_to"  # of an edge list
 ID_SPACE = re.compile(r"_ID\((.+)\)$", re.IGNORECASE)  # in Neo4j's titles, such as :START_ID(Person)
@@ -88,6 +92,7 @@ def prepare(job: Preparation) -> Values:
         | {
             "generated": isinstance(first, Generated),
             "prefixed": not data.typed and count(db, PREFIXED),
+            "linked_again": count(db, LINKED_AGAIN),
             "duplicates": count(db, "SELECT count(*) FROM raw") - sum(written["splits"].values()),
             "measured": records.count_by_split(db, MEASURED),
         }

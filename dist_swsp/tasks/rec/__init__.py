@@ -1,5 +1,6 @@
 """Recommending items to users, from a log of their interactions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
+from dist_swsp.tasks.rules import FOCUS, default_optimizer
 
 
 class RecTask(Task):
@@ -31,12 +33,21 @@ class RecTask(Task):
     columns, prepare = staticmethod(interaction_columns), staticmethod(prepare)
 
     def spaces_for(self, dataset: RecDataset) -> Values:
-        return {"model.spaces": "E200"}
+        return {"model.spaces": "E128"}
 
     def training_for(self, settings: Settings, dataset: RecDataset, given: Values) -> Values:
-        """More data takes a higher rate, and needs less of a penalty."""
-        scale = min(max(dataset.samples / 70_000, 1), 10) ** 0.3
-        return {"train.lr": round(0.1 * scale, 2), "train.regularization": round(0.05 / scale, 3)}
+        """More data needs fewer epochs and less of a penalty, and more items need more negatives."""
+        scale, items = min(max(dataset.samples / 70_000, 1), 10), dataset.facts.items
+        optimizer = default_optimizer(settings, given, 2 * items)
+        rate = 0.01 * scale**0.25 if optimizer in ("rmsprop", "adam") else 0.1 * scale**0.3
+        return {
+            "train.optimizer": optimizer,
+            "train.lr": round(rate, 3),
+            "train.regularization": round(0.04 / scale**0.45, 3),
+            "train.negatives": min(max(2 ** round(math.log2(items / 16)), 256), 1024),
+            "train.focus": FOCUS,
+            "train.epochs": min(max(round(4e6 / dataset.samples), 5), 12),
+        }
 
     def uses(self, settings: Settings, dataset: RecDataset) -> list[str]:
         of_bags = ["model.bag_power", "train.history"] * (settings.model.user == "bag")
