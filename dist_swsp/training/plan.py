@@ -56,10 +56,15 @@ def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
 
 
 def product_flops(problem: Problem) -> float:
-    """Count the operations in a sample's matrix products. Each is made once forwards and twice backwards."""
+    """Count the operations in a sample's matrix products. Each is made once forwards and twice backwards.
+
+    With a focus, all negatives are scored once more, and only those that were drawn have a backward pass.
+    """
     model = problem.new_model(Group(device=SHAPES_ONLY))
     active = (model.n if model.router.by_pair else model.k) * sum(space.dim for space in model.spaces) / model.n
-    return 6 * (active * count_negatives(problem.candidates, problem.settings) + model.gate.work * model.gated)
+    negatives = count_negatives(problem.candidates, problem.settings)
+    passes = negatives + 3 * problem.focus if problem.focus else 3 * negatives
+    return 2 * (active * passes + 3 * model.gate.work * model.gated)
 
 
 def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:

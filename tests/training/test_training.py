@@ -6,8 +6,10 @@ import torch
 from helpers import SMALL, metrics, stored_arrays, swsp, weights, write_triples
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from dist_swsp.ranking.metrics import Metrics
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.graph import synthetic
+from dist_swsp.tasks.graph.problem import Links
 from dist_swsp.training import fit
 from dist_swsp.training.learner import Learner
 
@@ -99,6 +101,14 @@ def test_a_flat_validation_curve_stops_the_run(tmp_path):
     rates = [f"train.{rate}=1e-30" for rate in ("lr", "relation_lr", "gate_lr")]
     train(tmp_path / "run", *rates, "train.batch_size=9999", "train.valid_every=1", "train.patience=2")
     assert metrics(tmp_path / "run")["train"]["steps"] == 3
+
+
+@pytest.mark.parametrize(("fall", "steps"), [(0.001, 8), (0.1, 4)])
+def test_by_default_only_a_clear_fall_in_validation_stops_the_run(tmp_path, monkeypatch, fall, steps):
+    scores = iter([0.5, *[0.5 - fall] * 9])
+    monkeypatch.setattr(Links, "evaluate", lambda *_: Metrics({"mrr": next(scores), "queries": 400}))
+    train(tmp_path / "run", "train.batch_size=9999", "train.valid_every=1", "train.epochs=8")
+    assert (metrics(tmp_path / "run")["train"]["steps"], metrics(tmp_path / "run")["train"]["best_step"]) == (steps, 1)
 
 
 def test_the_first_model_is_freed_before_the_refit(tmp_path, monkeypatch):
