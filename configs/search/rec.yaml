@@ -1,6 +1,6 @@
 # What `swsp tune` searches for interactions.
 model:
-  spaces: ["E256", "E200:dot", "P100*2,D100*2,E100"]
+  spaces: ["E128", "E256", "E200:dot", "P100*2,D100*2,E100"]
   user: [id, bag]
 train:
   lr: {factor: 3}

@@ -259,7 +259,7 @@ class TrainSettings(Section):
     valid_samples: int = Field(4096, ge=2)
     """Validation during training ranks a fixed random sample of at most this many queries or users."""
     patience: int | None = Field(None, ge=1)
-    """Stop after this many validations in a row without a better MRR or MAP. Unset: after 3 that are clearly worse."""
+    """Stop after this many validations in a row with no better metric. Unset: 3, and with `decay` clearly worse."""
     refit: bool = True
     """If a single file was split for you, train the model that answers queries again on all of it."""
     warm_start: str | None = Field(None, min_length=1)

@@ -19,6 +19,7 @@ from dist_swsp.ops.runs import Runs, runs_of, sort
 
 BETAS = 0.9, 0.999
 EPS = 1e-10  # gradients are means over the batch, so a rare row's is small
+LONGEST = 10  # RMSprop's step, in learning rates. A row that is first read late in a run would otherwise take 32
 PIECES = 4  # a kernel is compiled for this many, and reads them without joining them
 
 Size = float | Tensor  # of a step; a recorded one must read it from the device
@@ -51,16 +52,21 @@ def _adagrad(squares: Tensor, mean_square: Tensor, size: Size) -> tuple[Tensor, 
     return squares, -size / (squares.sqrt() + EPS)
 
 
-def _rmsprop(weight: Tensor, square: Tensor, grad: Tensor, direction: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-    """Return the weight after a step along the direction, and the new mean square of the gradient."""
+def _normalised(direction: Tensor, square: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the direction over the root of the gradient's new mean square, and that mean square."""
     square = square + (1 - BETAS[1]) * (grad * grad - square)
-    return weight - size * direction / (square.sqrt() + EPS), square
+    return direction / (square.sqrt() + EPS), square
+
+
+def _rmsprop(weight: Tensor, square: Tensor, grad: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    step, square = _normalised(grad, square, grad)
+    return weight - size * step.clamp(-LONGEST, LONGEST), square
 
 
 def _adam(weight: Tensor, mean: Tensor, square: Tensor, grad: Tensor, size: Size) -> tuple[Tensor, ...]:
     mean = mean + (1 - BETAS[0]) * (grad - mean)
-    weight, square = _rmsprop(weight, square, grad, mean, size)
-    return weight, mean, square
+    step, square = _normalised(mean, square, grad)
+    return weight - size * step, mean, square
 
 
 adagrad_formula, rmsprop_formula, adam_formula = inline(_adagrad), inline(_rmsprop), inline(_adam)
@@ -129,7 +135,7 @@ def _run_rmsprop(weights: Array, squares: Array, size: np.float32, sums: Array, 
             prefetch(squares, coming)
             _sum_into(grad, pieces, order, starts[run], starts[run + 1])
             for d in range(len(grad)):
-                found = rmsprop_formula(weights[row, d], squares[row, d], grad[d], grad[d], size)
+                found = rmsprop_formula(weights[row, d], squares[row, d], grad[d], size)
                 weights[row, d], squares[row, d] = found
 
 
@@ -194,7 +200,7 @@ def adam(
 def rmsprop(weights: Tensor, squares: Tensor, touched: Touched, pieces: Sequence[Tensor], size: Size) -> None:
     """Make a step as `adam` does, but with no momentum, which holds back the update of a row that is seldom read."""
     rows, grad = touched.rows.keys, touched.sums(pieces)
-    weight, square = _rmsprop(weights.index_select(0, rows), squares.index_select(0, rows), grad, grad, size)
+    weight, square = _rmsprop(weights.index_select(0, rows), squares.index_select(0, rows), grad, size)
     weights.index_copy_(0, rows, weight)
     squares.index_copy_(0, rows, square)
 

@@ -184,7 +184,7 @@ def _range(key: str, values: Any, request: Request, start: Settings) -> BaseDist
 
 
 def _run_trial(trial: optuna.Trial, place: str, request: Request, start: Run, group: Group) -> None:
-    chosen, run, quiet = _rounded(trial), copy.copy(start), logging.getLogger(Fit.__module__)
+    chosen, run, quiet = _chosen(trial, start.settings), copy.copy(start), logging.getLogger(Fit.__module__)
     engine_settings = request.engine.model_copy(deep=True)
     engine_settings.tensorboard.enabled, quiet.disabled = False, True
     try:
@@ -202,15 +202,20 @@ def _run_trial(trial: optuna.Trial, place: str, request: Request, start: Run, gr
     log.info("Trial %s, %s: %s", place, tried or "as given", outcome)
 
 
-def _rounded(trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
+def _chosen(trial: optuna.Trial | FrozenTrial, start: Settings) -> dict[str, Any]:
+    """Return a trial's settings. A rate comes with its optimizer, whose default would otherwise depend on the trial."""
     sampled = {key for key, values in trial.distributions.items() if isinstance(values, FloatDistribution)}
-    return {key: float(f"{value:.2g}") if key in sampled else value for key, value in trial.params.items()}
+    chosen = {key: float(f"{value:.2g}") if key in sampled else value for key, value in trial.params.items()}
+    if "train.lr" in chosen:
+        chosen.setdefault("train.optimizer", start.train.optimizer)
+    return chosen
 
 
 def _write_recipe(path: Path, request: Request, run: Run, study: optuna.Study) -> None:
     if not study.get_trials(states=[TrialState.COMPLETE]):
         return
-    chosen = {"task": run.settings.task} | given(request.recipe, request.overrides) | _rounded(study.best_trial)
+    chosen = {"task": run.settings.task} | given(request.recipe, request.overrides)
+    chosen |= _chosen(study.best_trial, run.settings)
     with storage.new_file(path) as scratch:
         head = f"{MARK}, with {study.best_value:.4f} on a sample of the validation split.\n"
         scratch.write_text(head + yaml.safe_dump(nested(chosen.items()), sort_keys=False, allow_unicode=True), "utf-8")

@@ -56,12 +56,15 @@ def load_settings(
 
 
 def _epochs_between_validations(settings: Settings, dataset: Dataset) -> int:
-    """Validate ten times in a run, or as few as two if that would take too much of its time."""
+    """Validate ten times in a run, or as few as two if that would take too much of its time.
+
+    A patience counts validations, so a run that is given one makes them all.
+    """
     train, candidates = settings.train, problem_for(settings, dataset).candidates
     queries = min(train.valid_samples, dataset.samples_per_record * dataset.sizes["valid"])
     in_epochs = queries * candidates / (dataset.samples * (train.negatives + OVERHEAD))
     affordable = min(math.ceil(in_epochs / VALIDATING), math.ceil(train.epochs / 2))
-    return max(min(train.epochs // 10, 10), affordable, 1)
+    return max(min(train.epochs // 10, 10), 1, 0 if train.patience else affordable)
 
 
 def _choose_batch(train: TrainSettings, samples: int, ranks: int, chosen: Values) -> None:

@@ -104,7 +104,8 @@ class Fit(Loop):
         """
         if self.settings.patience or not self.settings.decay:
             return 0.0
-        return (self.progress.best_mrr * (1 - self.progress.best_mrr) / queries) ** 0.5
+        best = min(self.progress.best_mrr, 1)  # rounding can take a perfect MAP past 1
+        return (best * (1 - best) / queries) ** 0.5
 
     def _save(self) -> None:
         target = checkpoint.folder(self.root, self.progress.step)

@@ -87,7 +87,8 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
         numbers += fetched(stack.entities, spaces * (2 * scored + negatives)) + fetched(
             stack.relations, spaces * scored
         )
-        floats += spaces * (scored * (SCORE_COPIES * negatives + VECTOR_COPIES * stack.dim) + 8 * negatives * stack.dim)
+        copies = VECTOR_COPIES + 3 * settings.focus  # a GPU gathers the drawn negatives
+        floats += spaces * (scored * (SCORE_COPIES * negatives + copies * stack.dim) + 8 * negatives * stack.dim)
     floats += MESSAGE_COPIES * numbers * (ranks > 1)
     sent = 2 * FLOAT * numbers * (ranks - 1) / ranks  # rows, and their gradients
 
@@ -132,7 +133,7 @@ def require_fit(settings: Settings, shares: list[Share], memories: list[tuple[st
         else:
             needed = -(-tables.total() // max(free[where] - working[where], free[where] // 2))
             changes = [f"use at least {needed} such hosts or devices", "choose fewer or smaller model.spaces"]
-            changes += ["set train.optimizer=adagrad"] * (settings.train.optimizer == "adam")
+            changes += ["set train.optimizer=adagrad"] * (settings.train.optimizer in ("adam", "rmsprop"))
         raise UserError(
             f"This job needs {size(tables[where])} for tables and about {size(working[where])} to work in on {where}, "
             f"which has {size(free[where])} free. To fit, {', or '.join(changes)}. Try it with --dry-run --ranks N."

@@ -31,6 +31,9 @@ def test_updates_match_torch(name, oracle, width):
     sparse = name in ("adam", "rmsprop")
     embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"][:-1].clone(), freeze=False, sparse=sparse)
     theirs = oracle(embedding.parameters(), lr=0.1, **{} if name == "sgd" else {"eps": EPS})
+    if name == "rmsprop":  # mean squares that keep its steps below their limit
+        squares = table.arrays["w.squares"].fill_(0.01)[:-1].clone()
+        theirs.state[embedding.weight] = {"step": 0, "exp_avg": torch.zeros_like(squares), "exp_avg_sq": squares}
     generator = torch.Generator().manual_seed(0)
     for step in range(1, 11):
         ids = torch.randint(30, (12,), generator=generator)  # some repeat, and most rows rest
@@ -40,6 +43,15 @@ def test_updates_match_torch(name, oracle, width):
         embedding(ids).sin().sum().backward()
         theirs.step()
     torch.testing.assert_close(table.arrays["w"][:-1], embedding.weight.detach())
+
+
+def test_rmsprop_limits_the_step_of_a_row_that_is_first_read_late():
+    table = Table([Part("rows", 1)], {"w": Field(2, "entity")}, Exchange(Group(device=CPU)))
+    table.initialise(seed=0)
+    optimizer = TableOptimizer([table], TrainSettings(optimizer="rmsprop", lr=0.01))
+    (table.lookup(Bags(torch.tensor([0])))[0]["w"] * torch.tensor([1e-4, -3.0])).sum().backward()
+    optimizer.step(step_sizes(100_000, 1.0))
+    assert table.arrays["w"][0].tolist() == pytest.approx([-0.1, 0.1])
 
 
 def test_adagrad_keeps_one_number_for_each_row():

@@ -3,11 +3,11 @@
 from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import Settings
 from dist_swsp.tasks.graph.dataset import GraphDataset
-from dist_swsp.tasks.rules import FOCUS, LARGE, default_optimizer
+from dist_swsp.tasks.rules import LARGE, default_focus, default_optimizer
 
 DENSE = 12  # triples an entity, from which a bilinear score beats a distance
 REPETITIVE = 0.6  # the share of triples whose pair is linked again, from which remembering the pairs pays
-SMALL = 1024  # entities, up to which all are scored and all give a gradient
+SMALL = 1024  # entities, up to which a step is cheap whatever it computes
 RATES = {"rmsprop": (0.005, 0.015), "adam": (0.005, 0.01), "adagrad": (0.07, 0.14)}  # by distance, and bilinear
 
 BY_DISTANCE: Values = {
@@ -47,7 +47,11 @@ def training_for(settings: Settings, dataset: GraphDataset, given: Values) -> Va
     optimizer = default_optimizer(settings, given, dataset.entities)
     rates = RATES.get(optimizer, (train.lr, 2 * train.lr))
     small = dataset.entities <= SMALL
-    found: Values = {"train.optimizer": optimizer, "train.lr": rates[bilinear], "train.focus": 0 if small else FOCUS}
+    found: Values = {
+        "train.optimizer": optimizer,
+        "train.lr": rates[bilinear],
+        "train.focus": default_focus(settings) * (not small),
+    }
     if dataset.samples < 1.5e6:  # more steps pay until an epoch has some hundreds
         found["train.batch_size"] = 1024 if dataset.samples < 4e5 else 2048
     if not bilinear:

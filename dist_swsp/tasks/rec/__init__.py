@@ -12,7 +12,7 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
-from dist_swsp.tasks.rules import FOCUS, default_optimizer
+from dist_swsp.tasks.rules import default_focus, default_optimizer
 
 
 class RecTask(Task):
@@ -38,14 +38,15 @@ class RecTask(Task):
     def training_for(self, settings: Settings, dataset: RecDataset, given: Values) -> Values:
         """More data needs fewer epochs and less of a penalty, and more items need more negatives."""
         scale, items = min(max(dataset.samples / 70_000, 1), 10), dataset.facts.items
-        optimizer = default_optimizer(settings, given, 2 * items)
+        by_id = settings.model.user == "id"
+        optimizer = default_optimizer(settings, given, items + (dataset.facts.users if by_id else items))
         rate = 0.01 * scale**0.25 if optimizer in ("rmsprop", "adam") else 0.1 * scale**0.3
         return {
             "train.optimizer": optimizer,
             "train.lr": round(rate, 3),
             "train.regularization": round(0.04 / scale**0.45, 3),
             "train.negatives": min(max(2 ** round(math.log2(items / 16)), 256), 1024),
-            "train.focus": FOCUS,
+            "train.focus": default_focus(settings),
             "train.epochs": min(max(round(4e6 / dataset.samples), 5), 12),
         }
 
