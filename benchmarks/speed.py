@@ -28,7 +28,7 @@ from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.training.plan import product_flops
 
 HERE = Path(__file__).parent
-FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256"]
+FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256", "train.focus=4", "adapt=false"]
 IN_BATCH = {"num_batch_negs": 250, "num_uniform_negs": 6}
 PEER_SETTINGS = [{"lr": 0.1}, {"lr": 0.3, **IN_BATCH}, {"lr": 0.1, **IN_BATCH}]  # one in each turn
 ONE_VALIDATION = "train.valid_every=1000"
@@ -55,7 +55,7 @@ class Contest:
         self.dataset = open_dataset(scratch / "data")
         self.epochs, self.turns = (1, 2) if self.dataset.entities > LARGE else (10, len(PEER_SETTINGS))
         self.peer = biggraph and BigGraph(biggraph, raw, scratch / "biggraph")
-        self.ours, self.theirs = {"ComplEx": [], "Five spaces, batch 4,096": [], "Five spaces, batch 2,000": []}, []
+        self.ours, self.theirs = {"ComplEx": [], "Five spaces": []}, []
 
     def train(self, name, *options, data=None, **environment):
         shutil.rmtree(out := self.scratch / name, ignore_errors=True)
@@ -65,7 +65,6 @@ class Contest:
         options = [
             ["--config", "complex", f"train.epochs={self.epochs}"],
             [*FIVE, "train.batch_size=4096", "train.max_steps=300"],
-            [*FIVE, "train.batch_size=2000", "train.max_steps=500"],
         ]
         for settings in PEER_SETTINGS[: self.turns]:
             if self.peer:
@@ -114,7 +113,7 @@ class Contest:
             peer = json.loads(done.output.splitlines()[-1])
             rows["PyKEEN RotatE, samples/s"] = f"{peer['training']:,.0f}"
             rows["Ranking: PyKEEN ComplEx, queries/s"] = f"{peer['ranking']:,.1f}"
-        for name in list(self.ours)[:2]:
+        for name in self.ours:
             rate = median(
                 (metrics["valid"]["queries"] + metrics["test"]["queries"]) / metrics["train"]["final_ranking_seconds"]
                 for metrics, _ in self.ours[name]
@@ -123,22 +122,20 @@ class Contest:
                 rate * 400 * self.dataset.entities / self.limit,
                 peer and f"**{rate / peer['ranking']:.0f}x**, ",
             )
-            rows[f"{name.split(',')[0]}, queries/s"] = f"{rate:,.0f} ({ratio or ''}{share:.0%} of the limit)"
+            rows[f"{name}, queries/s"] = f"{rate:,.0f} ({ratio or ''}{share:.0%} of the limit)"
         return rows
 
     def ranks(self):
-        rows = {}
-        for label, batch in (
-            ("16,384", ["train.batch_size=16384", "train.max_steps=100"]),
-            ("the default", ["train.max_steps=300"]),
-        ):
-            rates = {1: [], 2: []}
-            for ranks in [1, 2] * (self.turns if self.epochs > 1 else 1):
-                shutil.rmtree(out := self.scratch / "ranks", ignore_errors=True)
-                options = "--data", self.dataset.path, "model.spaces=P100*4", "model.k=2", ONE_VALIDATION, *batch
-                rates[ranks].append(train(ranks, out, *options, OMP_NUM_THREADS="1")[0]["train"]["samples_per_s"])
-            one, two = map(median, rates.values())
-            rows[f"One and two one-core ranks, batch {label}"] = f"{one:,.0f}, {two:,.0f} (**{two / one:.2f}x**)"
+        """Time the training and the ranking of one and of two one-core ranks."""
+        spaces = "adapt=false", "model.spaces=P100*4", "model.k=2", "train.batch_size=16384", "train.max_steps=60"
+        reports, rows = {1: [], 2: []}, {}
+        for ranks in [1, 2] * (self.turns if self.epochs > 1 else 1):
+            shutil.rmtree(out := self.scratch / "ranks", ignore_errors=True)
+            options = "--data", self.dataset.path, ONE_VALIDATION, *spaces
+            reports[ranks].append(train(ranks, out, *options, OMP_NUM_THREADS="1")[0]["train"])
+        for label, key in ("training", "seconds"), ("ranking", "final_ranking_seconds"):
+            one, two = (median(report[key] for report in some) for some in reports.values())
+            rows[f"One and two one-core ranks: {label}, s"] = f"{one:.1f}, {two:.1f} (**{one / two:.2f}x**)"
         return rows
 
 

@@ -61,7 +61,7 @@ def _epochs_between_validations(settings: Settings, dataset: Dataset) -> int:
     A patience counts validations, so a run that is given one makes them all.
     """
     train, candidates = settings.train, problem_for(settings, dataset).candidates
-    queries = min(train.valid_samples, dataset.samples_per_record * dataset.sizes["valid"])
+    queries = min(train.valid_samples, dataset.samples_per_record * dataset.sizes.get("valid", 0))
     in_epochs = queries * candidates / (dataset.samples * (train.negatives + OVERHEAD))
     affordable = min(math.ceil(in_epochs / VALIDATING), math.ceil(train.epochs / 2))
     return max(min(train.epochs // 10, 10), 1, 0 if train.patience else affordable)

@@ -34,7 +34,7 @@ def test_a_search_prunes_resumes_ignores_test_and_writes_its_best(graph, search,
     broken = "tune", "--data", tmp_path / "two", "--out", tmp_path / "broken", *search
     swsp(*broken, "--trials", 7)
     with monkeypatch.context() as patch:
-        patch.setattr(tuning.TrialFit, "_save", lambda _: (_ for _ in ()).throw(Stopped(15)))
+        patch.setattr(tuning.TrialFit, "_validate", lambda _: (_ for _ in ()).throw(Stopped(15)))
         assert "Repeat the command" in swsp(*broken, "--trials", 10, fails=True).stderr
     swsp(*broken, "--trials", 10)
     found = trials(tmp_path / "whole")

@@ -32,7 +32,7 @@ def test_updates_match_torch(name, oracle, width):
     embedding = torch.nn.Embedding.from_pretrained(table.arrays["w"][:-1].clone(), freeze=False, sparse=sparse)
     theirs = oracle(embedding.parameters(), lr=0.1, **{} if name == "sgd" else {"eps": EPS})
     if name == "rmsprop":  # mean squares that keep its steps below their limit
-        squares = table.arrays["w.squares"].fill_(0.01)[:-1].clone()
+        squares = table.arrays["w.squares"].fill_(1)[:-1].clone()
         theirs.state[embedding.weight] = {"step": 0, "exp_avg": torch.zeros_like(squares), "exp_avg_sq": squares}
     generator = torch.Generator().manual_seed(0)
     for step in range(1, 11):

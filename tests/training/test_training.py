@@ -59,7 +59,8 @@ def test_early_stopping_keeps_the_best_model(tmp_path):
     """A random graph has nothing to learn, so validation soon stops improving."""
     triples = torch.randint(80, (900, 3), generator=torch.Generator().manual_seed(0)) % torch.tensor([80, 2, 80])
     data = write_triples(tmp_path / "all.tsv", triples.tolist())
-    train(tmp_path / "run", "--data", data, "train.epochs=500", "train.valid_every=1", "train.refit=false")
+    settings = "train.epochs=500", "train.valid_every=1", "train.patience=4", "train.refit=false"
+    train(tmp_path / "run", "--data", data, *settings)
     found = metrics(tmp_path / "run")
     curve = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("valid/mrr")
     best = max(curve, key=lambda point: point.value)

@@ -50,14 +50,14 @@ def training_for(settings: Settings, dataset: GraphDataset, given: Values) -> Va
     found: Values = {
         "train.optimizer": optimizer,
         "train.lr": rates[bilinear],
-        "train.focus": default_focus(settings) * (not small),
+        "train.focus": 0 if small else default_focus(settings),
     }
     if dataset.samples < 1.5e6:  # more steps pay until an epoch has some hundreds
         found["train.batch_size"] = 1024 if dataset.samples < 4e5 else 2048
     if not bilinear:
         return found | BY_DISTANCE | {"train.epochs": min(max(round(2.8e6 / dataset.samples), 6), 50)}
     repetitive = not small and dataset.facts.linked_again >= REPETITIVE * dataset.sizes["train"]
-    samples = max(2.5e6, (450 if repetitive else 180) * dataset.entities)
+    samples = max(2.5e6, (450 if repetitive else 220) * dataset.entities)
     found["train.epochs"] = min(max(round(samples / dataset.samples), 2), 30)
     found["train.relation_loss"] = float(1 < dataset.relations <= (2048 if small else 64))  # it scores all relations
     return found | BILINEAR | (REMEMBERING if repetitive else {})

@@ -36,18 +36,20 @@ class RecTask(Task):
         return {"model.spaces": "E128"}
 
     def training_for(self, settings: Settings, dataset: RecDataset, given: Values) -> Values:
-        """More data needs fewer epochs and less of a penalty, and more items need more negatives."""
-        scale, items = min(max(dataset.samples / 70_000, 1), 10), dataset.facts.items
-        by_id = settings.model.user == "id"
+        """More data needs fewer epochs and less of a penalty. Dense data takes higher rates and longer histories."""
+        items, by_id = dataset.facts.items, settings.model.user == "id"
+        size, density = min(max(dataset.samples / 70_000, 1), 10), min(max(dataset.samples / items / 40, 1), 5)
         optimizer = default_optimizer(settings, given, items + (dataset.facts.users if by_id else items))
-        rate = 0.01 * scale**0.25 if optimizer in ("rmsprop", "adam") else 0.1 * scale**0.3
+        rate = round(0.01 * density**0.5, 3)
         return {
             "train.optimizer": optimizer,
-            "train.lr": round(rate, 3),
-            "train.regularization": round(0.04 / scale**0.45, 3),
-            "train.negatives": min(max(2 ** round(math.log2(items / 16)), 256), 1024),
+            "train.lr": rate if optimizer in ("rmsprop", "adam") else round(0.1 * size**0.3, 2),
+            "train.relation_lr": rate,
+            "train.regularization": round(0.05 / size**0.35 / density**0.45, 3),
+            "train.negatives": min(max(2 ** round(math.log2(items / 32)), 256), 1024),
             "train.focus": default_focus(settings),
-            "train.epochs": min(max(round(4e6 / dataset.samples), 5), 12),
+            "train.history": 48 if dataset.samples >= 40 * dataset.facts.users else 16,
+            "train.epochs": min(max(round(3.4e6 / dataset.samples), 4), 12),
         }
 
     def uses(self, settings: Settings, dataset: RecDataset) -> list[str]:
