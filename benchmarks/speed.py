@@ -29,8 +29,11 @@ from dist_swsp.training.plan import product_flops
 
 HERE = Path(__file__).parent
 FIVE = ["model.spaces=P100*2,D100*2,E100", "model.k=2", "train.negatives=256", "train.focus=4", "adapt=false"]
-IN_BATCH = {"num_batch_negs": 250, "num_uniform_negs": 6}
-PEER_SETTINGS = [{"lr": 0.1}, {"lr": 0.3, **IN_BATCH}, {"lr": 0.1, **IN_BATCH}]  # one in each turn
+PEER_SETTINGS = [  # one in each turn
+    {"lr": 0.1},
+    {"lr": 0.3, "num_batch_negs": 256, "num_uniform_negs": 0},
+    {"lr": 0.1, "num_batch_negs": 250, "num_uniform_negs": 6, "batch_size": 1000},
+]
 ONE_VALIDATION = "train.valid_every=1000"
 LARGE = 10**6  # entities, from which there are fewer turns and epochs
 
