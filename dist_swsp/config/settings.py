@@ -145,6 +145,8 @@ class ModelSettings(Section):
     """Active spaces per sample. Unset: 2, or 1 for a single space."""
     score: str = "swise"
     """Of the spaces that name none. `swise` translates, rotates, translates and takes the squared distance."""
+    grown: bool = False
+    """Whether spaces that are alike [grow from one](../switching.md). `adapt` turns it on where it can be."""
     curvature: Literal["fixed", "space", "relation"] = "relation"
     """Curvature stays fixed, or is learned per space, or per space and relation."""
     initial_curvature: float = Field(0.1, gt=0)
@@ -181,6 +183,10 @@ class ModelSettings(Section):
         count = len(self.signature)
         return (self.k or 1) < count or (count > 1 and bool(self.gate_weights))
 
+    @property
+    def can_grow(self) -> bool:
+        return len(set(self.signature)) == 1 and (self.k or 1) < len(self.signature)
+
     @field_validator("spaces")
     @classmethod
     def _valid_signature(cls, text: str) -> str:
@@ -196,6 +202,11 @@ class ModelSettings(Section):
         if self.gate_layer != "linear" and self.gate_input != "spaces":
             raise ValueError(f"model.gate_layer={self.gate_layer} needs model.gate_input=spaces")
         switching = self.k < len(spaces)
+        if self.grown:
+            other_gate = self.gate_weights or self.trunk is False or self.combine != "sum" or self.gate_input != "query"
+            if not self.can_grow or other_gate:
+                raise ValueError("model.grown needs more than model.k equal spaces, and the default trunk and gate")
+            self.gate_weights = False
         self.gate_weights = switching if self.gate_weights is None else self.gate_weights
         self.trunk = switching if self.trunk is None else self.trunk
         return self

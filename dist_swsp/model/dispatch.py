@@ -22,6 +22,7 @@ class Share:
 
     keys_M: Tensor
     samples_M: Tensor  # the sample that each is a copy of
+    spaces: int  # that the keys can name
     most: int | None = None  # copies of one sample. If it is given, shapes do not depend on the routing
     used_M: Tensor | None = None  # False for padding, which repeats the last copy
     in_order: bool = False  # whether the copies are the samples themselves
@@ -53,17 +54,17 @@ class Dispatch:
         samples, firsts = self.order // k, [0, *accumulate(count * relations for count in spaces)]
         most = [min(count, k) if fixed else None for count in spaces]
         if len(spaces) == 1:
-            self.shares = [Share(keys, samples, most[0], in_order=self.in_order)]
+            self.shares = [Share(keys, samples, spaces[0], most[0], in_order=self.in_order)]
             return
         if k == sum(spaces):  # every sample goes to every space
             bounds = [0, *accumulate(size * count for count in spaces)]
         elif not fixed:
             bounds = torch.searchsorted(keys, keys.new_tensor(firsts)).tolist()
         else:
-            self.shares = self._padded(keys, samples, firsts, [min(count, k) for count in spaces])
+            self.shares = self._padded(keys, samples, firsts, spaces)
             return
-        runs = zip(pairwise(bounds), firsts, most, strict=False)
-        self.shares = [Share(keys[start:stop] - first, samples[start:stop], n) for (start, stop), first, n in runs]
+        runs = zip(pairwise(bounds), firsts, spaces, most, strict=False)
+        self.shares = [Share(keys[start:stop] - first, samples[start:stop], *n) for (start, stop), first, *n in runs]
 
     def joined(self, scores: Sequence[Tensor]) -> Tensor:
         """Join the stacks' scores into a row for each copy. `places_BK` finds a sample's rows among those."""
@@ -73,14 +74,16 @@ class Dispatch:
         """Put the copies' rows into the order of the samples."""
         return scores_MC if self.in_order else permute(scores_MC, self.inverse, self.order)
 
-    def _padded(self, keys: Tensor, samples: Tensor, firsts: list[int], most: list[int]) -> list[Share]:
+    def _padded(self, keys: Tensor, samples: Tensor, firsts: list[int], spaces: Sequence[int]) -> list[Share]:
         """Give each stack room for as many copies as it could get."""
         bounds = [(keys < first).sum() for first in firsts]
         shares, size, unpadded = [], len(self.places_BK), torch.arange(len(keys), device=keys.device)
-        for (start, stop), (first, end), copies in zip(pairwise(bounds), pairwise(firsts), most, strict=True):
+        for (start, stop), (first, end), count in zip(pairwise(bounds), pairwise(firsts), spaces, strict=True):
+            copies = min(count, self.places_BK.shape[1])
             places = start + torch.arange(size * copies, device=keys.device)
             index = places.minimum(stop - 1).clamp_min(0)
-            shares.append(Share((keys[index] - first).clamp(0, end - first - 1), samples[index], copies, places < stop))
+            own = (keys[index] - first).clamp(0, end - first - 1)
+            shares.append(Share(own, samples[index], count, copies, places < stop))
             unpadded = unpadded + (keys >= end) * (size * copies - (stop - start))
         self.unpadded = unpadded
         return shares

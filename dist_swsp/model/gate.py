@@ -30,6 +30,7 @@ class Routing:
     weights_BK: Tensor  # each sample's sum to one
     logits_BN: Tensor
     totals_2N: Tensor  # each space's importance and load
+    loss: Tensor | None = None  # the gate's own, summed over the samples, if it does not learn from the balance loss
 
     @classmethod
     def everywhere(cls, samples: int, spaces: int, device: torch.device) -> Routing:

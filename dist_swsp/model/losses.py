@@ -7,6 +7,7 @@ returns each sample's loss [B]. Plain torch will do.
 Wrap the entry in `Loss` if it reads a setting, or differs from the defaults there in another way.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +19,9 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.ops.negatives import MASKED, logsumexp, mean_excess, mean_softplus
 
 LossFunction = Callable[[Tensor, Tensor, Tensor, TrainSettings], Tensor]
-FocusedFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+# It takes the targets' scores, the drawn negatives' scores [B, H], how far their logits are above those by which they
+# were drawn, and the logsumexp [B] of all the logits in that draw.
+FocusedFunction = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,15 @@ def softmax(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: 
     return F.softplus(logsumexp(negatives_BC, valid_BC) - target_B)
 
 
-def focused_adversarial(target_B: Tensor, drawn_BH: Tensor, logsumexp_B: Tensor) -> Tensor:
+def focused_adversarial(target_B: Tensor, drawn_BH: Tensor, rises_BH: Tensor, logsumexp_B: Tensor) -> Tensor:
     """Estimate `adversarial` from negatives that were drawn by their weights in it."""
-    return F.softplus(-target_B) + F.softplus(drawn_BH).mean(1) * (logsumexp_B > MASKED)
+    of_drawn_B = (rises_BH.detach().softmax(1) * F.softplus(drawn_BH)).sum(1)
+    return F.softplus(-target_B) + of_drawn_B * (logsumexp_B > MASKED)
 
 
-def focused_softmax(target_B: Tensor, drawn_BH: Tensor, logsumexp_B: Tensor) -> Tensor:
-    """Return the value of `softmax`, with its gradient estimated from negatives that were drawn by their weights."""
-    mean_B = drawn_BH.mean(1)
-    return F.softplus(logsumexp_B + (mean_B - mean_B.detach()) - target_B)
+def focused_softmax(target_B: Tensor, drawn_BH: Tensor, rises_BH: Tensor, logsumexp_B: Tensor) -> Tensor:
+    """Estimate `softmax` from negatives that were drawn by their weights in it."""
+    return F.softplus(logsumexp_B + rises_BH.logsumexp(1) - math.log(rises_BH.shape[1]) - target_B)
 
 
 def hinge(target_B: Tensor, negatives_BC: Tensor, valid_BC: Tensor, settings: TrainSettings) -> Tensor:

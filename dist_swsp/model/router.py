@@ -4,16 +4,23 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from dist_swsp.config.settings import ModelSettings
-from dist_swsp.core.batch import Batch
+from dist_swsp.core.batch import Bags, Batch
+from dist_swsp.model.clusters import Clusters
 from dist_swsp.model.gate import Gate, GateInputs, Routing
 from dist_swsp.model.paper_gate import PaperGate
 from dist_swsp.model.spaces import Stack
 from dist_swsp.model.trunk import Side, Trunk
 from dist_swsp.ops import keyed
 from dist_swsp.ops.gating import noisy_top_k
+from dist_swsp.ops.products import unit
+from dist_swsp.ops.rows import pick
+from dist_swsp.ops.runs import distinct
+
+QUERY_WEIGHT = 0.4  # of a query's vector beside its relation's, so that only a frequent relation is split
 
 
 class Router:
@@ -27,8 +34,11 @@ class Router:
         self.stacks, self.n, self.k = stacks, len(settings.signature), settings.k or 1
         self.by_pair, self.device = settings.gated and settings.gate_input == "pair", trunk.table.group.device
         self.everywhere = cache(partial(Routing.everywhere, spaces=self.n, device=self.device))
-        self.gate: Gate | PaperGate
-        if settings.gated and not trunk.gated:
+        self.gate: Gate | PaperGate | Clusters
+        self.query_width = min(settings.gate_dim, stacks[0].dim)
+        if settings.grown:
+            self.gate = Clusters(self.query_width + sum(stacks[0].gate_widths.values()), self.n, self.k, self.device)
+        elif settings.gated and not trunk.gated:
             widths = {i: [stack.dim, *stack.gate_widths.values()] for stack in stacks for i in stack.ids}
             candidate_width = self.by_pair * sum(space.dim for space in settings.signature)
             in_order = [width for space in range(self.n) for width in widths[space]]
@@ -46,6 +56,8 @@ class Router:
         Such a gate can choose only once it sees the candidates. The queries then go to every space, and the second
         result is their part of the gate's outputs.
         """
+        if isinstance(self.gate, Clusters):
+            return self.gate(self._points(queries, relations)), None
         if isinstance(self.gate, PaperGate):
             outputs = self.gate(*self.vectors(queries, relations=relations))
         else:
@@ -78,3 +90,20 @@ class Router:
         self.exchange.fetch()
         found = [{space: rows for by_space in some for space, rows in by_space().items()} for some in requested]
         return [[rows for space in range(self.n) for rows in one[space]] for one in found]
+
+    def _points(self, queries: Side, relations: Tensor) -> list[Tensor]:
+        """Return what a grown model clusters in each family: the directions of a query's relation and base vector."""
+        (stack,), families_K = self.stacks, torch.arange(self.k, device=relations.device)
+        used, relation_B = distinct(relations, most=stack.n_relations)
+        (rows,) = stack.relations.request(Bags(used).copies(families_K * stack.n_relations))
+        self.exchange.fetch()
+        with torch.no_grad():
+            vectors_KBD = stack.slices_of(queries).unflatten(0, (len(relations), self.k)).transpose(0, 1)
+            points = [unit(vectors_BD[:, : self.query_width].contiguous()) for vectors_BD in vectors_KBD]
+            if not stack.gate_widths:
+                return points
+            fields_KRF = unit(torch.cat([rows[name] for name in stack.gate_widths], 1)).unflatten(
+                0, (self.k, len(used))
+            )
+            both = zip(points, fields_KRF, strict=True)
+            return [torch.cat([QUERY_WEIGHT * query, pick(fields_RF, relation_B)], 1) for query, fields_RF in both]

@@ -28,6 +28,8 @@ from dist_swsp.parallel.table import Field, Part, Rows, Table
 RUN = 64  # queries of one space and relation that a CPU thread takes at a time
 MASKS, FAR = 64, 2**40  # dropout masks in a step, and the first index of their random numbers, past the gate's noise
 
+type Penalty = Callable[[TrainSettings], Tensor | float]  # regularisation and relation loss
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -36,7 +38,7 @@ class Wanted:
     share: Share
     spaces: Runs  # of the queries of one space
     runs: Runs  # of those of one space and relation
-    ids_M: Tensor
+    ids_M: Tensor | None  # of the queries, unless they are bags
     heads: Rows
     relations_G: Rows
     shapes_G: Rows  # holds the curvatures, if they are learned
@@ -68,7 +70,7 @@ class Scored:
     paired: Tensor  # [M, 1] against the targets, or [M, 2] with each query's score as its own answer
     shared_MC: Tensor  # with no gradient if the batch has a focus
     drawn: Callable[[Tensor], Tensor]  # given some columns [B, H] of the negatives, the scores [M, H] against those
-    penalty: Callable[[TrainSettings], Tensor | float] | None = None  # regularisation and relation loss
+    penalty: Penalty | None = None
 
 
 class Stack:
@@ -81,14 +83,15 @@ class Stack:
     def __init__(self, spaces: Mapping[int, Space], trunk: Trunk) -> None:
         settings, features, relations, group = trunk.settings, trunk.features, trunk.relations, trunk.table.group
 
-        def table(name: str, rows: int, fields: Mapping[str, Field]) -> Table:
-            return Table([Part(f"space{i}.{name}", rows) for i in spaces], fields, trunk.table.exchange)
+        def table(name: str, rows: int, fields: Mapping[str, Field], count: int) -> Table:
+            return Table([Part(f"space{i}.{name}", rows) for i in self.ids[:count]], fields, trunk.table.exchange)
 
-        self.ids, self.features, self.n_relations = list(spaces), features, relations
+        self.ids, self.features, self.n_relations, self.slices = list(spaces), features, relations, trunk.slices
+        self.families = trunk.slices if settings.grown else len(spaces)  # space i has the relations of i % families
         self.dim, self.score = spaces[self.ids[0]].dim, score_of(spaces[self.ids[0]])
         spread = settings.init_scale * 3**0.5
-        vector = Field(self.dim, "residual" if settings.trunk else "entity", spread)
-        self.entities = table("entities", features, {"vector": vector})
+        vector = Field(self.dim, "residual" if settings.trunk else "entity", 0 if settings.grown else spread)
+        self.entities = table("entities", features, {"vector": vector}, len(spaces))
         self.tables = [self.entities]
 
         signs = [SIGNS[space.kind] for space in spaces.values()]
@@ -98,57 +101,91 @@ class Stack:
         fields = self.score.relation_fields(self.dim, spread)
         self.gate_widths = {name: field.width for name, field in fields.items() if name not in self.score.not_for_gate}
         curvature = settings.curvature if any(SIGNS[space.kind] for space in settings.signature) else "fixed"
-        self.relations = table("relations", relations, fields | learned if curvature == "relation" else fields)
-        self.shape = table("shape", 1, learned) if curvature == "space" else None
+        fields = fields | learned if curvature == "relation" else fields
+        self.relations = table("relations", relations, fields, self.families)
+        self.shape = table("shape", 1, learned, self.families) if curvature == "space" else None
         self.tables += [self.relations] + ([self.shape] if self.shape else [])
 
     def request(self, share: Share, queries: Side) -> Wanted:
         """Request the rows of this stack's queries and of their relations."""
-        space_M, bags = share.keys_M // self.n_relations, share.take(queries.bags)
-        spaces = runs_of(space_M, most=len(self.ids))
+        bags = share.take(queries.bags).shift(share.keys_M // self.n_relations * self.features)
+        (heads,) = self.entities.request(share.needed(bags))
+        return replace(self.request_relations(share, queries), heads=heads)
+
+    def request_relations(self, share: Share, queries: Side) -> Wanted:
+        """Group this stack's queries, and request the rows of their relations but not their own."""
+        spaces = runs_of(share.keys_M // self.n_relations, most=share.spaces)
         runs = runs_of(share.keys_M, most=len(spaces.keys) * self.n_relations, longest=RUN)
-        (heads,) = self.entities.request(share.needed(bags.shift(space_M * self.features)))
-        (relations,) = self.relations.request(share.needed(Bags(runs.keys)))
-        (shapes,) = self.shape.request(share.needed(Bags(runs.keys // self.n_relations))) if self.shape else [relations]
-        return Wanted(share, spaces, runs, bags.ids, heads, relations, shapes)
+        keys_G = runs.keys % (self.families * self.n_relations)
+        (relations,) = self.relations.request(share.needed(Bags(keys_G)))
+        (shapes,) = self.shape.request(share.needed(Bags(keys_G // self.n_relations))) if self.shape else [relations]
+        ids_M = None if queries.bags.offsets is not None else share.take(queries.bags).ids
+        return Wanted(share, spaces, runs, ids_M, {}, relations, shapes)
+
+    def request_all_relations(self, wanted: Wanted, batch: Batch) -> Rows | None:
+        """Request every relation's rows in the spaces that have a query, if the relations are predicted too."""
+        if not (batch.asks_relations and self.score.bilinear):
+            return None
+        first_S = wanted.spaces.keys % self.families * self.n_relations
+        every = Bags(torch.arange(self.n_relations, device=first_S.device))
+        return self.relations.request(wanted.share.needed(every.copies(first_S)))[0]
 
     def request_step(self, share: Share, sides: Sequence[Side], batch: Batch) -> Step:
         """Request all rows of a training step. Only the spaces that have a query get the negatives' rows."""
-        wanted, all_relations = self.request(share, sides[0]), None
+        wanted = self.request(share, sides[0])
         first_S = wanted.spaces.keys * self.features  # the id of each space's first row
         targets = share.take(batch.targets).shift(wanted.spaces.spread(first_S))
         rows = self.entities.request(share.needed(targets), share.needed(batch.negatives.copies(first_S)))
-        if batch.asks_relations and self.score.bilinear:
-            every = Bags(torch.arange(self.n_relations, device=first_S.device))
-            (all_relations,) = self.relations.request(share.needed(every.copies(wanted.spaces.keys * self.n_relations)))
-        return Step(wanted, rows[0], rows[1], all_relations)
+        return Step(wanted, rows[0], rows[1], self.request_all_relations(wanted, batch))
 
     def train_scores(self, step: Step, sides: Sequence[Side], batch: Batch) -> Scored:
         """Score each of this stack's queries against its target and the shared negatives."""
-        wanted, share, with_self = step.queries, step.queries.share, batch.irreflexive is not None
-        heads_MD = _with_base(wanted.heads, sides[0], share)
-        if not len(heads_MD):
-            none = partial(heads_MD.new_zeros, 0)
-            return Scored(none(1 + with_self), none(len(batch.negatives)), lambda columns_BH: none(columns_BH.shape[1]))
-        kept_MD = heads_MD * self._mask(share.keys_M, wanted.ids_M, batch) if batch.dropout else heads_MD
-        queries, tails_MD = self._encode(wanted, kept_MD), _with_base(step.targets, sides[1], share)
-        shared = self._shared(wanted.spaces.keys, step.negatives, sides[2])
-        paired = self.compare(queries, Targets(tails_MD))
-        if with_self:
-            paired = torch.cat([paired, self.compare(queries, Targets(heads_MD))], dim=1)
+        share = step.queries.share
+        if not len(share.keys_M):
+            none, paired_columns = partial(step.targets["vector"].new_zeros, 0), 1 + (batch.irreflexive is not None)
+            return Scored(none(paired_columns), none(len(batch.negatives)), lambda columns: none(columns.shape[1]))
+        queries, paired, penalty = self.paired_scores(step, sides, batch)
+        shared = self._shared(step.queries.spaces.keys, step.negatives, sides[2])
         with torch.set_grad_enabled(torch.is_grad_enabled() and not batch.focus):
             shared_MC = self.compare(queries, replace(shared))  # a copy, since it keeps what it computes
 
         def drawn(columns_BH: Tensor) -> Tensor:
             return self.compare(queries, Drawn.of(shared, columns_BH.index_select(0, share.samples_M), queries.groups))
 
-        return Scored(paired, shared_MC, drawn, partial(self._penalty, heads_MD, tails_MD, queries, step))
+        return Scored(paired, shared_MC, drawn, penalty)
+
+    def paired_scores(self, step: Step, sides: Sequence[Side], batch: Batch) -> tuple[Queries, Tensor, Penalty]:
+        """Encode a step's queries, and return them with the `paired` scores and the `penalty` of a `Scored`."""
+        wanted = step.queries
+        heads_MD = self._with_base(wanted.heads, sides[0], wanted.share)
+        queries = self.encode_for_training(wanted, heads_MD, batch)
+        tails_MD = self._with_base(step.targets, sides[1], wanted.share)
+        paired = self.compare(queries, Targets(tails_MD))
+        if batch.irreflexive is not None:
+            paired = torch.cat([paired, self.compare(queries, Targets(heads_MD))], dim=1)
+        return queries, paired, partial(self._penalty, heads_MD, tails_MD, queries, step)
+
+    def encode_for_training(self, wanted: Wanted, heads_MD: Tensor, batch: Batch) -> Queries:
+        """Apply the batch's dropout to the heads, and then the relations."""
+        if batch.dropout:
+            assert wanted.ids_M is not None, "bags leave out features, not coordinates"
+            heads_MD = heads_MD * self._mask(wanted.share.keys_M, wanted.ids_M, batch)
+        return self._encode(wanted, heads_MD)
+
+    def slices_of(self, side: Side) -> Tensor:
+        """Return a side's base vectors with a row for each slice. Space i reads slice i % slices of a vector."""
+        assert side.base is not None
+        return side.base.unflatten(1, (self.slices, -1)).flatten(0, 1)
+
+    def base_of(self, side: Side, share: Share) -> Tensor:
+        """Return the copies' base vectors [M, D]."""
+        return pick(self.slices_of(side), self._slice_numbers(share))
 
     def encode(self, wanted: Wanted, queries: Side) -> Queries | None:
         """Apply the relations to the queries, whose rows have been fetched. Return None if there are no queries."""
-        return (
-            self._encode(wanted, _with_base(wanted.heads, queries, wanted.share)) if len(wanted.share.keys_M) else None
-        )
+        if not len(wanted.share.keys_M):
+            return None
+        return self._encode(wanted, self._with_base(wanted.heads, queries, wanted.share))
 
     def candidates(self, spaces_S: Tensor, side: Side, local: bool = False) -> Callable[[], Shared]:
         """Request the candidates' rows in some spaces. Return a function that gives their vectors, once fetched."""
@@ -176,15 +213,16 @@ class Stack:
     def curvatures(self) -> Tensor:
         """Return each space's curvature, averaged over the relations."""
         table = self.shape or self.relations
-        sizes = torch.zeros(len(self.ids), dtype=torch.float32, device=table.group.device)
+        sizes = torch.zeros(self.families, dtype=torch.float32, device=table.group.device)
+        family_S = torch.arange(len(self.ids), device=sizes.device) % self.families
         if "log_curvature" not in table.fields:
             return self.signs_S1[:, 0] * self.initial_curvature
         if table.read:  # it holds no rows
             stored = table.read("log_curvature", torch.arange(table.rows, device=sizes.device))
-            return self.signs_S1[:, 0] * stored.exp().view(len(sizes), -1).mean(1)
+            return self.signs_S1[:, 0] * stored.exp().view(len(sizes), -1).mean(1)[family_S]
         for part, values in table.shards("log_curvature"):
             sizes[table.parts.index(part)] = values.exp().sum() / part.rows
-        return self.signs_S1[:, 0] * table.group.sum(sizes)
+        return self.signs_S1[:, 0] * table.group.sum(sizes)[family_S]
 
     def _encode(self, wanted: Wanted, heads_MD: Tensor) -> Queries:
         learned = wanted.shapes_G.get("log_curvature")
@@ -224,9 +262,18 @@ class Stack:
         if side.base is None:
             return Shared(spaces_S, vectors_SCD)
         add = vectors_SCD.add if torch.is_grad_enabled() else vectors_SCD.add_  # the rows are a copy of the table's
-        return Shared(spaces_S, add(side.base[:, : self.dim]))
+        if self.slices == 1:
+            return Shared(spaces_S, add(side.base[:, : self.dim]))
+        base_KCD = side.base.unflatten(1, (self.slices, -1)).transpose(0, 1)
+        return Shared(spaces_S, add(base_KCD.index_select(0, spaces_S % self.slices)))
 
+    def _with_base(self, rows: Rows, side: Side, share: Share) -> Tensor:
+        """Return the copies' vectors [M, D]: their spaces' own rows, plus their samples' base vectors."""
+        if side.base is None:
+            return rows["vector"]
+        return add_picked(rows["vector"], self.slices_of(side), self._slice_numbers(share))
 
-def _with_base(rows: Rows, side: Side, share: Share) -> Tensor:
-    """Return the copies' vectors [M, D]: their spaces' own rows, plus their samples' base vectors."""
-    return rows["vector"] if side.base is None else add_picked(rows["vector"], side.base, share.samples_M)
+    def _slice_numbers(self, share: Share) -> Tensor:
+        if self.slices == 1:
+            return share.samples_M
+        return share.samples_M * self.slices + share.keys_M // self.n_relations % self.slices

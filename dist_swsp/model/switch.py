@@ -32,11 +32,19 @@ class Scores:
     """What the forward pass gives the loss, for this rank's samples."""
 
     target_B: Tensor
-    negatives_BC: Tensor  # with no gradient if the batch has a focus
-    drawn: Callable[[Tensor], Tensor]  # scores some columns [B, H] of the negatives again, with their gradient
+    negatives_BC: Tensor
     routing: Routing
     penalties: list[Callable[[TrainSettings], Tensor | float]]  # one for each stack
     self_score_B: Tensor | None = None  # of each query as its own answer
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What the forward pass gives the loss if the batch has a focus, so that it can draw some negatives."""
+
+    negatives_BC: Tensor  # with no gradient
+    routing: Routing
+    finish: Callable[[Tensor], Scores]  # given some columns [B, H], it scores against only those negatives
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,7 @@ class SwitchSpaces(nn.Module):
         # Samples are sorted by their space's place in the stacks, so that each stack gets one run of them.
         self.place_N = torch.tensor([i for stack in self.stacks for i in stack.ids]).argsort().to(group.device)
 
-    def forward(self, batch: Batch) -> Scores:
+    def forward(self, batch: Batch) -> Scores | Proposal:
         """Score each query against its target and the shared negatives. All ranks must call it together."""
         # Trunk: look up what all spaces share.
         self.exchange.room.restart()
@@ -112,19 +120,17 @@ class SwitchSpaces(nn.Module):
         shared_MC = dispatch.joined([part.shared_MC for part in scored])
 
         # Combine: make one score of each sample's K, and add the biases.
-        target_B, self_score_B = self._combine_paired(dispatch, paired[:, :1], target_routing, queries, targets), None
-        if batch.irreflexive is not None:
-            self_score_B = self._combine_paired(dispatch, paired[:, 1:], target_routing, queries, queries)
+        target_B, self_score_B = self._combine_targets(dispatch, paired, target_routing, queries, targets)
         biases = queries.query_bias, negatives.answer_bias
         with torch.set_grad_enabled(torch.is_grad_enabled() and not batch.focus):
             negatives_BC = self._combine(dispatch, shared_MC, negative_routing, *biases)
+        scores = Scores(target_B, negatives_BC, routing, [p.penalty for p in scored if p.penalty], self_score_B)
 
-        def drawn(columns_BH: Tensor) -> Tensor:
+        def finish(columns_BH: Tensor) -> Scores:
             scores_MH = dispatch.joined([part.drawn(columns_BH) for part in scored])
-            scores_BH = self._combine(dispatch, scores_MH, negative_routing, biases[0], None)
-            return scores_BH if biases[1] is None else scores_BH + entries(biases[1], columns_BH)
+            return replace(scores, negatives_BC=self._combine_drawn(dispatch, scores_MH, routing, biases, columns_BH))
 
-        return Scores(target_B, negatives_BC, drawn, routing, [p.penalty for p in scored if p.penalty], self_score_B)
+        return Proposal(negatives_BC, routing, finish) if batch.focus else scores
 
     def route(self, queries: Bags, relations: Tensor) -> Routing:
         """Choose the queries' spaces, without noise. All ranks must call it together."""
@@ -209,6 +215,22 @@ class SwitchSpaces(nn.Module):
         keys_BK = relations[:, None].add(places_BK, alpha=self.n_relations)
         return Dispatch(keys_BK, [len(stack.ids) for stack in self.stacks], self.n_relations, fixed)
 
+    def _combine_targets(
+        self, dispatch: Dispatch, paired: Tensor, routing: Routing, queries: Side, targets: Side
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the targets' scores and, if `paired` has a second column, the queries' as their own answers."""
+        target_B = self._combine_paired(dispatch, paired[:, :1], routing, queries, targets)
+        if paired.shape[1] == 1:
+            return target_B, None
+        return target_B, self._combine_paired(dispatch, paired[:, 1:], routing, queries, queries)
+
+    def _combine_drawn(
+        self, dispatch: Dispatch, scores_MH: Tensor, routing: Routing, biases: tuple[Bias, Bias], columns_BH: Tensor
+    ) -> Tensor:
+        bias_B, bias_C = biases
+        scores_BH = self._combine(dispatch, scores_MH, routing, bias_B, None)
+        return scores_BH if bias_C is None else scores_BH + entries(bias_C, columns_BH)
+
     def _combine_paired(
         self, dispatch: Dispatch, scores_M1: Tensor, routing: Routing, queries: Side, answers: Side
     ) -> Tensor:
@@ -217,7 +239,7 @@ class SwitchSpaces(nn.Module):
 
     def _combine(self, dispatch: Dispatch, scores_MC: Tensor, routing: Routing, bias_B: Bias, bias_C: Bias) -> Tensor:
         """Make one score of those that came back from the spaces, and add the biases."""
-        if self.n == 1 and bias_B is None:
+        if self.k == 1 and bias_B is None and not routing.logits_BN.requires_grad and not self.router.by_pair:
             return dispatch.unsort(scores_MC)
         bias_B = scores_MC.new_zeros(len(dispatch.places_BK)) if bias_B is None else bias_B
         bias_C = scores_MC.new_zeros(scores_MC.shape[1]) if bias_C is None else bias_C

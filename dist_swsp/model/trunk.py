@@ -43,9 +43,11 @@ class Trunk:
     """The table of base vectors and biases, split over all ranks. It also has relation vectors, for the gate only."""
 
     def __init__(self, settings: ModelSettings, features: int, relations: int, exchange: Exchange) -> None:
-        gated = settings.gated and settings.gate_input in ("query", "relation")  # the paper's gates read the spaces
+        # Other gates read the spaces' rows or their relations.
+        gated = settings.gated and settings.gate_input in ("query", "relation") and not settings.grown
+        self.slices = (settings.k or 1) if settings.grown else 1  # each family of a grown model has its own columns
         self.settings, self.features, self.relations, self.gated = settings, features, relations, gated
-        self.width = max(s.dim for s in settings.signature) if settings.trunk else settings.gate_dim
+        self.width = self.slices * max(s.dim for s in settings.signature) if settings.trunk else settings.gate_dim
         fields = {}
         if settings.trunk or gated:
             fields["vector"] = Field(self.width, "entity", settings.init_scale * 3**0.5)

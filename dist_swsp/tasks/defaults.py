@@ -16,11 +16,13 @@ from dist_swsp.config.settings import Settings, TrainSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.tasks.registry import TASKS, problem_for, task_named
+from dist_swsp.tasks.rules import for_growing
 
 BATCH = 4096  # the largest default batch on one rank
 VALIDATING = 0.03  # the share of the training time that validation may take
 OVERHEAD = 1024  # besides scoring its negatives, a training sample costs about as much as scoring this many
-ABOUT_SPACES = "model.spaces", "model.k", "model.score", "model.combine", "model.trunk", "model.gate"
+ABOUT_GATE = "model.combine", "model.trunk", "model.gate"
+ABOUT_SPACES = "model.spaces", "model.k", "model.score", "model.grown", *ABOUT_GATE
 
 
 def load_settings(
@@ -45,8 +47,12 @@ def load_settings(
     if dataset and settings.adapt and not base:
         if not decides_spaces(chosen):
             settings = _with_model(defaults := defaults | own.spaces_for(dataset), chosen)
-        if not settings.model.gated:  # gated models keep the plain defaults, which are the fastest
-            settings = _with_model(defaults | own.training_for(settings, dataset, chosen), chosen)
+        grown = chosen.get("model.grown", settings.model.can_grow and not _decides_gate(chosen))
+        if grown or not settings.model.gated:
+            defaults = defaults | own.training_for(settings, dataset, chosen)
+        if grown:
+            defaults = defaults | for_growing(dataset.samples / problem_for(settings, dataset).candidates)
+        settings = _with_model(defaults, chosen)
     if dataset:
         train = settings.train
         if not chosen.get("train.batch_size"):
@@ -82,6 +88,10 @@ def _choose_batch(train: TrainSettings, samples: int, ranks: int, chosen: Values
 def decides_spaces(chosen: Values) -> bool:
     """Tell whether the user has said something about the spaces or the gate."""
     return any(key.startswith(ABOUT_SPACES) for key in chosen)
+
+
+def _decides_gate(chosen: Values) -> bool:
+    return any(key.startswith(ABOUT_GATE) for key in chosen)
 
 
 def _with_model(defaults: Values, chosen: Values) -> Settings:

@@ -12,6 +12,7 @@ from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Loader, Records, Samples
+from dist_swsp.model.grown import GrownSpaces
 from dist_swsp.model.losses import can_focus
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
@@ -59,7 +60,8 @@ class Problem(ABC):
 
     def new_model(self, group: Group) -> SwitchSpaces:
         """Return a model whose tables have no rows yet."""
-        return SwitchSpaces(self.settings.model, self.features, self.relations, group, self.settings.seed)
+        kind = GrownSpaces if self.settings.model.grown else SwitchSpaces
+        return kind(self.settings.model, self.features, self.relations, group, self.settings.seed)
 
     def loader(self, splits: Sequence[str], batch_size: int, rank: int = 0, ranks: int = 1) -> Loader:
         """Return the stream of one rank's samples."""

@@ -17,3 +17,8 @@ def default_optimizer(settings: Settings, given: Values, rows: int) -> str:
 def default_focus(settings: Settings) -> int:
     """Draw a few negatives to learn from, unless the user has asked for the exact softmax."""
     return 0 if settings.train.loss == "full_softmax" else FOCUS
+
+
+def for_growing(samples_per_candidate: float) -> Values:
+    """Return what a grown model adds to a single space's defaults."""
+    return {"model.grown": True, "train.gate_lr": 0.01, "train.space_lr_share": 0.1, "train.focus": FOCUS}

@@ -64,6 +64,7 @@ class Learner:
         self.sizes = StepSizes(*sizes)
         # Since the last `settle`, over all ranks: the void steps, and the alarms.
         self.troubles = torch.zeros(2, dtype=torch.float32, device=self.group.device)
+        self.grows_at = 0.0  # the step from which the spaces' own rows learn
         self.compiled = self.recorded = False
         self.recordings: dict[Hashable, Recording[Outcome]] = {}
         self.members = [0, 0, 0]  # the capacities of a recorded batch's bags
@@ -93,7 +94,7 @@ class Learner:
         An `alarm` on any rank makes `is_troubled` true on all. `shape` must be the same on all ranks, and tell apart
         any batches of one size that are shared out differently among them.
         """
-        sizes, measuring = step_sizes(number, rate), self.room.measuring
+        sizes, measuring = self._sizes(number, rate), self.room.measuring
         if measuring or self.group.size == 1:
             self._fit_bags(batch)
         recording = None if measuring else self._recording(batch, shape)
@@ -133,13 +134,16 @@ class Learner:
 
     def update(self, number: int, rate: float) -> None:
         """Apply the gradients of step `number`, at a share `rate` of the learning rates."""
-        self._apply(step_sizes(number, rate))
+        self._apply(self._sizes(number, rate))
 
     def replicated(self) -> dict[str, Tensor]:
         """Return the parameters that every rank has, and their optimizer state, by name."""
         parameters = dict(self.model.named_parameters())
         state = {f"{name}.{key}": value for name, p in parameters.items() for key, value in self.dense.state[p].items()}
         return {**parameters, **state}
+
+    def _sizes(self, number: int, rate: float) -> StepSizes:
+        return step_sizes(number, rate, float(number >= self.grows_at))
 
     def _sum_over_ranks(self, loss: Tensor) -> Tensor:
         """Sum the loss, the gate's gradients and the troubles in one collective, and return the loss."""

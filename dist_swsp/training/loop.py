@@ -24,6 +24,7 @@ from dist_swsp.training.learner import Learner, Outcome
 log = logging.getLogger(__name__)
 
 WORTH_COMPILING = 2 * 10**8  # samples in a run on a GPU
+GROWTH = 0.25  # the share of a run in which a grown model learns as one space, while its clusters settle
 SETTLE_EVERY = 50  # steps, after which the ranks look for void steps and for a request to stop
 
 
@@ -56,6 +57,7 @@ class Loop(ABC):
         self.model, self.group, self.settings = learner.model, learner.model.group, problem.settings.train
         self.last = self.settings.steps(loader.samples)  # the step at which it ends, unless it stops early
         self.decay_steps: float = max(self.last, self.settings.epochs * loader.steps_per_epoch)
+        learner.grows_at = GROWTH * self.decay_steps * self.model.settings.grown
         self.valid_every = (self.settings.valid_every or 1) * loader.steps_per_epoch
         self.deadline = math.inf  # on time.monotonic's clock. `attend` is called after the step that passes it
         self.again: list[Samples] = []  # of void steps, the earliest last

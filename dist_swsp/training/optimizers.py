@@ -18,6 +18,7 @@ class StepSizes(NamedTuple):
     plain: Size
     rmsprop: Size
     adam: Size
+    spaces: Size  # a further factor for the spaces' own rows, beside a trunk
 
 
 class Rule(NamedTuple):
@@ -54,10 +55,10 @@ def state_width(field: Field, settings: TrainSettings) -> int:
     return sum(rule_for(field, settings).state.values())
 
 
-def step_sizes(step: int, rate: float) -> StepSizes:
+def step_sizes(step: int, rate: float, spaces: float = 1.0) -> StepSizes:
     """Return the step sizes of update `step`, counted from 1, at a share `rate` of the learning rates."""
     for_squares = rate * (1 - updates.BETAS[1] ** step) ** 0.5
-    return StepSizes(rate, for_squares, for_squares / (1 - updates.BETAS[0] ** step))
+    return StepSizes(rate, for_squares, for_squares / (1 - updates.BETAS[0] ** step), spaces)
 
 
 class TableOptimizer:
@@ -89,6 +90,7 @@ class TableOptimizer:
                 weights, state = table.arrays[name], (table.arrays[f"{name}.{kept}"] for kept in rule.state)
                 before = weights[rows] if table in self.learning else None
                 size = rule.lr * corrected.get(rule.update, sizes.plain)
+                size = size * sizes.spaces if table.fields[name].role == "residual" else size
                 rule.apply(weights, state, touched, gradients[name], size)
                 if before is not None:  # momentum and clipping move even a row with no gradient
                     weights.index_copy_(0, rows, torch.where(self.learning[table][rows] > 0, weights[rows], before))

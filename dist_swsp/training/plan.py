@@ -12,6 +12,7 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.sampling import count_negatives
 from dist_swsp.model.losses import loss_named
+from dist_swsp.model.paper_gate import PaperGate
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.room import grown
@@ -50,7 +51,7 @@ def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
     model, samples = problem.new_model(Group(size=ranks, device=SHAPES_ONLY)), (settings.train.batch_size or 0) // ranks
     shares = [_share(model, settings.train, count_negatives(problem.candidates, settings), r) for r in range(ranks)]
     more = problem.extra_memory(model, samples)
-    if model.gated and not model.trunk.gated:  # the paper's gates read every space
+    if isinstance(model.gate, PaperGate):  # the paper's gates read every space
         more += FLOAT * samples * GATE_COPIES * sum(space.dim for space in model.spaces)
     return [replace(share, working=share.working + more) for share in shares]
 
