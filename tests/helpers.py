@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 from dist_swsp.cli import main
 from dist_swsp.core.batch import Bags, Batch
+from dist_swsp.model.grown import GrownSpaces
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.parallel.group import Group
@@ -82,14 +83,18 @@ def named_triples(dataset, splits=("train", "valid", "test")):
 def build(*overrides, group=None, entities=ENTITIES, relations=RELATIONS):
     """A model and its settings. Every parameter is moved off its starting value, in the same way on any layout."""
     settings = load_settings(None, ["model.init_scale=0.2", "model.initial_curvature=0.5", *overrides])
-    model = SwitchSpaces(settings.model, entities, relations, group or Group(device=CPU), settings.seed)
+    kind = GrownSpaces if settings.model.grown else SwitchSpaces
+    model = kind(settings.model, entities, relations, group or Group(device=CPU), settings.seed)
     model.initialise()
     with torch.no_grad():
         for table in model.tables:
-            for name in {"bias", "log_curvature"} & set(table.fields):
+            from_zero = {"vector"} if settings.model.grown and table is model.stacks[0].entities else set()
+            for name in ({"bias", "log_curvature"} | from_zero) & set(table.fields):
                 for part, values in table.shards(name):
                     rows = torch.tensor(part.held_by(model.group), dtype=torch.int64)
-                    values += 0.5 * keyed.uniform(keyed.key(part.name), rows, values.shape[1])
+                    values += (0.1 if name == "vector" else 0.5) * keyed.uniform(
+                        keyed.key(part.name), rows, values.shape[1]
+                    )
         model.gate.weight += torch.randn(model.gate.weight.shape, generator=torch.Generator().manual_seed(0))
     return model, settings
 

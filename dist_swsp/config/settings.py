@@ -164,7 +164,7 @@ class ModelSettings(Section):
     gate_layer: Literal["linear", "conv1d", "conv2d"] = "linear"
     """With `gate_input=spaces`, a convolution may come before the linear layer."""
     gate_dim: int = Field(32, ge=1)
-    """Width of the vectors that the gate reads when there is no base vector."""
+    """Width of the vectors that the gate reads when there is no base vector, or in a grown model."""
     init_scale: float = Field(0.001, gt=0)
     """Standard deviation of the initial vectors."""
     user: Literal["id", "bag"] = "bag"

@@ -102,8 +102,6 @@ class Router:
             points = [unit(vectors_BD[:, : self.query_width].contiguous()) for vectors_BD in vectors_KBD]
             if not stack.gate_widths:
                 return points
-            fields_KRF = unit(torch.cat([rows[name] for name in stack.gate_widths], 1)).unflatten(
-                0, (self.k, len(used))
-            )
-            both = zip(points, fields_KRF, strict=True)
+            fields = unit(torch.cat([rows[name] for name in stack.gate_widths], 1))
+            both = zip(points, fields.unflatten(0, (self.k, len(used))), strict=True)
             return [torch.cat([QUERY_WEIGHT * query, pick(fields_RF, relation_B)], 1) for query, fields_RF in both]

@@ -65,14 +65,17 @@ class Sweep:
     def _overrides(self, value: int) -> list[str]:
         """Return the settings of the run for one value. More spaces repeat the signature.
 
-        Defaults do not adapt to the model here, as the runs would then differ in more than the axis.
+        The defaults for spaces that are alike do not depend on their number. In any other sweep they do not adapt to
+        the model, as the runs would then differ in more than the axis.
         """
         model = load_settings(self.config, self.overrides, task=task_of(self.data)).model
         spaces = model.signature
         if self.axis == "spaces":
             spaces = list(islice(cycle(spaces), value))
         signature = ",".join(str(space) + f":{space.score}" * (space.score != model.score) for space in spaces)
-        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false", "adapt=false"]
+        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false"]
+        if self.axis != "spaces" or len(set(model.signature)) > 1:
+            overrides.append("adapt=false")
         if self.axis == "k":
             overrides.append(f"model.k={value}")
         if self.batch_per_space:

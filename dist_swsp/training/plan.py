@@ -85,11 +85,10 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
     floats = local * (negatives * score_copies * k + trunk.width * 4 + model.n * SCORE_COPIES)
     for stack in model.stacks:
         spaces = len(stack.ids)
-        numbers += fetched(stack.entities, spaces * (2 * scored + negatives)) + fetched(
-            stack.relations, spaces * scored
-        )
+        read = scored * settings.focus if model.settings.grown and settings.focus else negatives  # by each space
         copies = VECTOR_COPIES + 3 * settings.focus  # a GPU gathers the drawn negatives
-        floats += spaces * (scored * (SCORE_COPIES * negatives + copies * stack.dim) + 8 * negatives * stack.dim)
+        numbers += fetched(stack.entities, spaces * (2 * scored + read)) + fetched(stack.relations, spaces * scored)
+        floats += spaces * (scored * (SCORE_COPIES * negatives + copies * stack.dim) + 8 * read * stack.dim)
     floats += MESSAGE_COPIES * numbers * (ranks > 1)
     sent = 2 * FLOAT * numbers * (ranks - 1) / ranks  # rows, and their gradients
 
