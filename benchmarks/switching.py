@@ -1,115 +1,135 @@
-"""Whether switching pays: python benchmarks/switching.py PART --out FOLDER --wn18rr DATA --fb15k-237 DATA
+"""Measures when several spaces pay: python benchmarks/switching.py PART [...] --data FOLDER --out FOLDER
 
-Finished runs leave their metrics in the folder, so repeating a command continues it. Empty it if a recipe changes.
+The data folder holds wn18rr, fb15k-237, fb15k, ml-1m, cooking and decagon. Finished runs leave their results in the
+output folder, so repeating a command continues it. All figures are of a sample of the validation split.
 """
 
 import argparse
 import hashlib
 import json
-import logging
-import shutil
-from collections import Counter
 from pathlib import Path
+from statistics import mean, stdev
 
-import numpy as np
-from common import hardware, print_table, train
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+import corpora
+from common import hardware, print_table
+from matplotlib.figure import Figure
 
-import dist_swsp
-from dist_swsp.tasks.graph import synthetic
+from dist_swsp.config.engine import EngineSettings
+from dist_swsp.parallel.launch import joined
+from dist_swsp.tasks.datasets import resolve
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.registry import problem_for
+from dist_swsp.training.learner import Learner
+from dist_swsp.training.loop import Loop, Progress
 
-KINDS = {"wn18rr": "P", "fb15k-237": "E"}  # of the spaces in each graph's recipe
-SEEDS = range(3)
-SHAPES = {"tree": "P", "ring": "D", "grid": "E"}  # the geometry that should suit each
+QUERIES = 12_000
+COUNTS = 4, 16, 64
+SINGLE = {  # each dataset's task, its path, and the kind, width and score of its single space
+    "WN18RR": ("kg", "wn18rr", "P", 128, "swise"),
+    "FB15k-237": ("kg", "fb15k-237", "E", 128, "complex"),
+    "ML-1M": ("rec", "ml-1m/interactions.tsv.gz", "E", 64, "distance"),
+    "cooking": ("text", "cooking", "E", 100, "dot"),
+}
+SHORT = {"decagon": ["train.epochs=1", "train.negatives=256"], "fb15k": ["train.epochs=4", "train.negatives=512"]}
 
 
-def metrics(graph, spaces, k, seed=0, **model):
-    settings = {"model": {"spaces": spaces.replace("X", KINDS[graph]), "k": k, **model}, "seed": seed}
-    name = f"{graph}-{hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]}"
-    if not (kept := options.out / f"{name}.json").exists():
-        settings["train.valid_every"] = 1000
-        run = dist_swsp.train(
-            vars(options)[graph], options.out / name, config=f"switch/{graph}", settings=settings, resume=True
-        )
-        kept.write_text(json.dumps(run.metrics))
-        shutil.rmtree(run.path)
+class Unsaved(Loop):
+    """Trains to the end, with no validation and no checkpoint."""
+
+    def attend(self, late):
+        self.progress.finished = self.progress.step >= self.last
+
+    def divergence(self):
+        return "The loss is not finite."
+
+
+def measure(task, data, *overrides):
+    """Train a model, and return its validation metric, its seconds, its samples and its busiest space's load."""
+    kept = options.out / f"{hashlib.sha256(repr((Path(data).name, overrides)).encode()).hexdigest()[:12]}.json"
+    if not kept.exists():
+        dataset = resolve(str(data), load_settings(task=task))
+        settings = load_settings(None, overrides, task=task, dataset=dataset)
+        problem = problem_for(settings, dataset)
+        (model := problem.new_model(group)).initialise()
+        loader = problem.loader(["train"], settings.train.batch_size)
+        (loop := Unsaved(problem, Learner(model, settings.train, EngineSettings()), loader, Progress(), None)).train()
+        found = {"seconds": loop.progress.seconds, "samples": loop.progress.samples, "settings": overrides}
+        found["metric"] = problem.evaluate(model, "valid", QUERIES)[problem.metric]
+        kept.write_text(json.dumps(found | {"load": loop.dashboard.summary()["max_to_mean_per_space"]}))
     return json.loads(kept.read_text())
 
 
-def valid(*model, **more):
-    return {graph: f"{metrics(graph, *model, **more)['valid']['mrr']:.3f}" for graph in KINDS}
+def safe():
+    """Compare N spaces with one, given nothing but `model.spaces` and `model.k`."""
+    for name, (task, path, kind, width, score) in SINGLE.items():
+        data = options.data / path
+        row, loads = {"Data": name}, []
+        row["One space"] = f"{measure(task, data, f'model.spaces={kind}{width}:{score}')['metric']:.4f}"
+        for k in 1, 2:
+            for count in COUNTS:
+                found = measure(task, data, f"model.spaces={kind}{width // k}:{score}*{count}", f"model.k={k}")
+                row[f"N={count}, K={k}"] = f"{found['metric']:.4f}"
+                loads.append(found["load"])
+        yield row | {"Busiest space over the mean": f"{max(loads):.1f}"}
 
 
-def equal():
-    for name, model in {"One space": ("X200", 1), "One of four": ("X200*4", 1)}.items():
-        row = {"200 active dimensions": name}
-        for graph in KINDS:
-            runs = [metrics(graph, *model, seed) for seed in SEEDS]
-            for split in "valid", "test":
-                found = [run[split]["mrr"] for run in runs]
-                row[f"{graph} {split}"] = f"{np.mean(found):.4f} ± {np.std(found, ddof=1):.4f}"
-        yield row
+def decagon():
+    """Split Decagon by triple, so that a held-out pair of drugs has other side effects in train."""
+    if not (folder := options.out / "decagon").exists():
+        triples = corpora.shuffled(corpora.lines(options.data / "decagon", "all.txt"))
+        corpora.write(folder / "valid.txt", triples[: QUERIES // 2])
+        corpora.write(folder / "train.txt", triples[QUERIES // 2 :])
+    return folder
 
 
-def growth():
-    for count in 2, 4, 8, 16:
-        yield {"N, with K = 2": count, **valid(f"X100*{count}", 2, trunk=True, gate_weights=True)}
+def gains():
+    """Compare N spaces of 64 dimensions, of which one is active, with one space of 64 and one of 256."""
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    graphs = [("Decagon", decagon(), range(3)), ("FB15k", options.data / "fb15k", [0])]
+    for axes, (name, data, seeds) in zip(figure.subplots(1, 2), graphs, strict=True):
+        models = {count: f"E64:complex*{count}" for count in (1, *COUNTS)} | {"wide": "E256:complex"}
+        metrics = {}
+        for label, spaces in models.items():
+            common = f"model.spaces={spaces}", "model.k=1", *SHORT[data.name]
+            runs = [measure("kg", data, *common, f"seed={seed}") for seed in (seeds if label in (1, 4, 16) else [0])]
+            metrics[label] = mean(found := [run["metric"] for run in runs])
+            yield {
+                "Data": name,
+                "Spaces": f"`{spaces}`",
+                "MRR": f"{metrics[label]:.4f}" + (f" ± {stdev(found):.4f}" if len(found) > 1 else ""),
+                "Over one space": f"{metrics[label] / metrics[1] - 1:+.0%}",
+                "Training, s": f"{mean(run['seconds'] for run in runs):.0f}",
+            }
+        axes.axhline(metrics.pop("wide"), color="grey", linestyle="--", label="One space of 256")
+        axes.plot(list(map(str, metrics)), list(metrics.values()), "o-", label="N spaces of 64")
+        axes.set(title=name, xlabel="N", ylabel="Validation MRR")
+        axes.legend()
+    figure.savefig(options.out / "switching.png", dpi=100)
 
 
-def ablation():
-    base = {"trunk": True, "gate_weights": True}
-    yield {"Model": "Two of four spaces of 100", **valid("X100*4", 2, **base)}
-    yield {"Model": "No trunk", **valid("X100*4", 2, **base | {"trunk": False})}
-    yield {"Model": "Combined by log-sum-exp", **valid("X100*4", 2, **base, combine="logsumexp")}
-    yield {"Model": "The gate reads the query too", **valid("X100*4", 2, **base, gate_input="query")}
-    for spaces in "E100*4", "P100*2,D100,E100":  # ComplEx has no curved form
-        yield {"Model": f"`{spaces}`", "wn18rr": f"{metrics('wn18rr', spaces, 2, **base)['valid']['mrr']:.3f}"}
-    yield {"Model": "One space of 200: as many active dimensions", **valid("X200", 1)}
-    yield {"Model": "One space of 500: as many parameters", **valid("X500", 1)}
-
-
-def load():
-    spaces = "model.spaces=P100*4,D100*2,E100*2", "train.max_steps=400", "train.valid_every=1000"
-    for graph in KINDS:
-        shutil.rmtree(out := options.out / f"load-{graph}", ignore_errors=True)
-        train(4, out, "--data", vars(options)[graph], *spaces)
-        points = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("balance/max_to_mean_per_rank")
-        first, *rest = (point.value for point in points)
-        yield {
-            "Busiest rank over the mean": graph,
-            "Steps 1 to 50": f"{first:.3f}",
-            "Worst 50 since": f"{max(rest):.3f}",
-        }
-        shutil.rmtree(out)
-
-
-def geometry():
-    queries = [(head, relation, None) for head, relation, _ in synthetic.edges()]
-    for dim, balance in (100, 0.3), (4, 0.3), (4, 0.01):
-        weights, scores = Counter(), []
-        for seed in SEEDS:
-            settings = {"model.spaces": f"P{dim},D{dim},E{dim}", "model.k": 1, "train.balance": balance, "seed": seed}
-            model = dist_swsp.train(out=options.out / f"shapes-{dim}-{balance}-{seed}", settings=settings, resume=True)
-            scores.append(model.metrics["valid"]["mrr"])
-            for answer in model.predict_many(queries[::7], k=1, explain=True):
-                weights[answer["relation"].partition("/")[0], answer["results"][0]["spaces"][0]["kind"][0]] += 1
-        shares = {
-            f"{shape} in {kind}": f"{weights[shape, kind] / sum(weights[shape, other] for other in 'PDE'):.0%}"
-            for shape, kind in SHAPES.items()
-        }
-        yield {"Dimensions": dim, "Balance": balance, **shares, "Validation MRR": f"{np.mean(scores):.3f}"}
+def cost():
+    """Time a training sample at one batch size, in turns."""
+    common = "model.k=2", "train.batch_size=16384", "train.epochs=1"
+    for name, (task, path, kind, width, score) in list(SINGLE.items())[:2]:
+        times = {count: [] for count in COUNTS}
+        for seed in range(3):
+            for count, some in times.items():
+                spaces = f"model.spaces={kind}{width // 2}:{score}*{count}"
+                found = measure(task, options.data / path, spaces, *common, f"seed={seed}")
+                some.append(1e6 * found["seconds"] / found["samples"])
+        row = {f"N={count}": f"{min(some):.1f}" for count, some in times.items()}
+        yield {"µs per sample": name} | row | {"64 over 4": f"{min(times[64]) / min(times[4]):.2f}"}
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (equal, growth, ablation, load, geometry)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parts = {part.__name__: part for part in (safe, gains, cost)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
-    for name in KINDS:
-        parser.add_argument(f"--{name}", dest=name, metavar="DATA")
     options = parser.parse_args()
-    logging.basicConfig(level=logging.WARNING)
     options.out.mkdir(parents=True, exist_ok=True)
     print(hardware())
-    for part in options.parts:
-        print_table(list(parts[part]()))
+    with joined() as group:
+        for part in options.parts:
+            print_table(list(parts[part]()))
