@@ -30,7 +30,7 @@ SINGLE = {  # each dataset's task, its path, and the kind, width and score of it
     "ML-1M": ("rec", "ml-1m/interactions.tsv.gz", "E", 64, "distance"),
     "cooking": ("text", "cooking", "E", 100, "dot"),
 }
-SHORT = {"decagon": ["train.epochs=1", "train.negatives=256"], "fb15k": ["train.epochs=4", "train.negatives=512"]}
+SHORT = {"decagon": ["train.epochs=2", "train.negatives=256"], "fb15k": ["train.epochs=4", "train.negatives=512"]}
 
 
 class Unsaved(Loop):

@@ -185,7 +185,9 @@ class ModelSettings(Section):
 
     @property
     def can_grow(self) -> bool:
-        return len(set(self.signature)) == 1 and (self.k or 1) < len(self.signature)
+        """Whether the spaces have one dimension and one score, and every K-th has the same geometry."""
+        spaces, k = self.signature, self.k or 1
+        return k < len(spaces) and len({(s.dim, s.score) for s in spaces}) == 1 and spaces[k:] == spaces[:-k]
 
     @field_validator("spaces")
     @classmethod

@@ -35,11 +35,11 @@ class GrownSpaces(SwitchSpaces):
         all_relations = stack.request_all_relations(wanted, batch)
         routing, _ = self.router.route(None, queries, batch.relations, batch)  # it fetches all of those rows
         assert negatives.base is not None
+        biases = queries.query_bias, negatives.answer_bias
 
         with torch.no_grad():
             encoded = stack.encode_for_training(wanted, stack.base_of(queries, share), batch)
             shared = Shared(families_K, negatives.base.unflatten(1, (k, -1)).transpose(0, 1).contiguous())
-            biases = queries.query_bias, negatives.answer_bias
             negatives_BC = self._combine(dispatch, stack.compare(encoded, shared), routing, *biases)
 
         def finish(columns_BH: Tensor) -> Scores:

@@ -48,10 +48,11 @@ def load_settings(
         if not decides_spaces(chosen):
             settings = _with_model(defaults := defaults | own.spaces_for(dataset), chosen)
         grown = chosen.get("model.grown", settings.model.can_grow and not _decides_gate(chosen))
-        if grown or not settings.model.gated:
+        if grown or not (settings.model.gated and dataset.facts.generated):  # the demo shows the plain defaults
             defaults = defaults | own.training_for(settings, dataset, chosen)
         if grown:
-            defaults = defaults | for_growing(dataset.samples / problem_for(settings, dataset).candidates)
+            candidates = problem_for(settings, dataset).candidates
+            defaults = defaults | for_growing(settings, dataset.samples / candidates, own.repeats(dataset))
         settings = _with_model(defaults, chosen)
     if dataset:
         train = settings.train

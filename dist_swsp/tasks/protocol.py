@@ -55,11 +55,15 @@ class Task(ABC):
         return {}
 
     def training_for(self, settings: Settings, dataset: Any, given: Values) -> Values:
-        """Return default training settings that suit this dataset. It is called only for a model without a gate.
+        """Return default training settings that suit this dataset.
 
         `given` holds the settings that the user chose.
         """
         return {}
+
+    def repeats(self, dataset: Any) -> bool:
+        """Tell whether the data repeats itself so much that memorising it pays."""
+        return False
 
     def uses(self, settings: Settings, dataset: Any) -> Iterable[str]:
         """Name the settings in `effects.FOR_SOME_TASKS` that have an effect in this run."""

@@ -19,6 +19,12 @@ def default_focus(settings: Settings) -> int:
     return 0 if settings.train.loss == "full_softmax" else FOCUS
 
 
-def for_growing(samples_per_candidate: float) -> Values:
-    """Return what a grown model adds to a single space's defaults."""
-    return {"model.grown": True, "train.gate_lr": 0.01, "train.space_lr_share": 0.1, "train.focus": FOCUS}
+def for_growing(settings: Settings, samples_per_candidate: float, repeats: bool) -> Values:
+    """Return what a grown model adds to a single space's defaults.
+
+    The spaces' own rows can only memorise. So they learn fast where the data `repeats`, and hardly at all where it is
+    sparse. The more they differ from the base vectors, the more negatives must be drawn.
+    """
+    share = 0.5 if repeats else round(min(max(samples_per_candidate / 300, 0.01), 0.05), 3)
+    focus = default_focus(settings) * (2 if repeats else 1)
+    return {"model.grown": True, "train.gate_lr": 0.01, "train.space_lr_share": share, "train.focus": focus}

@@ -56,6 +56,9 @@ def _claim(request: Request, memories: list[tuple[str, int]], held: ExitStack) -
     request.warn_of_unused(settings, dataset)
     shown = "model.spaces", "model.k", "train.loss", "train.optimizer", "train.lr", "train.epochs", "train.batch_size"
     log.info("%s", " ".join(f"{key}={value}" for key, value in by_key(settings).items() if key in shown))
+    if settings.model.grown:
+        share = settings.train.space_lr_share
+        log.info("The spaces are alike, so they grow from one. Their own rows learn at %g of the rate.", share)
     shares = plan.plan(settings, dataset, len(memories))
     plan.require_fit(settings, shares, memories)
     if run := request.stored():

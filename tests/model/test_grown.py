@@ -15,7 +15,7 @@ from dist_swsp.training.objective import objective
 VARIANTS = [
     "model.spaces=E6:complex*5 train.loss=softmax train.relation_loss=1 train.norm=dura train.regularization=0.1",
     "model.spaces=P6*3 model.k=1 train.self_negative=0.1",
-    "model.spaces=D4*7 model.k=3 model.curvature=space",
+    "model.spaces=D4,P4,E4,D4,P4,E4,D4 model.k=3 model.curvature=space",
     "model.spaces=E4:cosine*4 train.loss=softmax train.scale=3",
     "model.spaces=E4:transe*4",
 ]
@@ -103,6 +103,7 @@ def test_equal_spaces_are_grown_unless_the_gate_is_named(graph):
         return load_settings(None, given, dataset=graph).model.grown
 
     assert is_grown("model.spaces=P8*4")
+    assert is_grown("model.spaces=P8,D8,P8,D8")
     assert not is_grown("model.spaces=P8*4", "model.k=4")
     assert not is_grown("model.spaces=P8*3,D8")
     for given in "model.grown=false", "adapt=false", "model.gate_input=relation", "model.trunk=false":

@@ -7,7 +7,7 @@ from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import Settings
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.graph.dataset import GraphDataset
-from dist_swsp.tasks.graph.defaults import spaces_for, training_for
+from dist_swsp.tasks.graph.defaults import repeats, spaces_for, training_for
 from dist_swsp.tasks.graph.preparing import graph_columns, prepare
 from dist_swsp.tasks.graph.synthetic import Generated
 from dist_swsp.tasks.protocol import Task
@@ -20,6 +20,7 @@ class GraphTask(Task):
     own_settings = *(f"data.{name}" for name in OWN), "train.self_negative", "train.relation_loss", "train.dropout"
     columns, prepare = staticmethod(graph_columns), staticmethod(prepare)
     spaces_for, training_for = staticmethod(spaces_for), staticmethod(training_for)
+    repeats = staticmethod(repeats)
 
     def generated(self, settings: Settings) -> Generated:
         return Generated()

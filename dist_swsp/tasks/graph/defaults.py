@@ -29,10 +29,19 @@ BILINEAR: Values = {
 REMEMBERING: Values = {"train.regularization": 0.003, "train.negatives": 2048}
 
 
+def is_dense(dataset: GraphDataset) -> bool:
+    return dataset.sizes["train"] >= DENSE * dataset.facts.in_train.get("entities", dataset.entities)
+
+
+def repeats(dataset: GraphDataset) -> bool:
+    """Tell whether a graph links most of its pairs several times, and has the data to learn them by heart."""
+    repetitive = dataset.facts.linked_again >= REPETITIVE * dataset.sizes["train"]
+    return repetitive and is_dense(dataset) and dataset.entities > SMALL
+
+
 def spaces_for(dataset: GraphDataset) -> Values:
     """Choose ComplEx for a dense graph and a ball for a sparse one. The generated graph shows several spaces."""
-    dense = dataset.sizes["train"] >= DENSE * dataset.facts.in_train.get("entities", dataset.entities)
-    spaces = f"E{200 if dataset.entities >= LARGE else 400}:complex" if dense else "P200"
+    spaces = f"E{200 if dataset.entities >= LARGE else 400}:complex" if is_dense(dataset) else "P200"
     return {} if dataset.facts.generated else {"model.spaces": spaces}
 
 
@@ -56,7 +65,7 @@ def training_for(settings: Settings, dataset: GraphDataset, given: Values) -> Va
         found["train.batch_size"] = 1024 if dataset.samples < 4e5 else 2048
     if not bilinear:
         return found | BY_DISTANCE | {"train.epochs": min(max(round(2.8e6 / dataset.samples), 6), 50)}
-    repetitive = not small and dataset.facts.linked_again >= REPETITIVE * dataset.sizes["train"]
+    repetitive = repeats(dataset)
     samples = max(2.5e6, (450 if repetitive else 220) * dataset.entities)
     found["train.epochs"] = min(max(round(samples / dataset.samples), 2), 30)
     found["train.relation_loss"] = float(1 < dataset.relations <= (2048 if small else 64))  # it scores all relations
