@@ -50,7 +50,15 @@ def latency(path):
 def memory(scratch, entities):
     write_triples(scratch / "raw/train.tsv", entities, entities)
     measured(BIN / "swsp", "prepare", scratch / "raw", "--out", scratch / "data")
-    train(1, run := scratch / "run", "--data", scratch / "data", "model.spaces=P16,D16,E16", "train.max_steps=20")
+    train(
+        1,
+        run := scratch / "run",
+        "--data",
+        scratch / "data",
+        "adapt=false",
+        "model.spaces=P16,D16,E16",
+        "train.max_steps=20",
+    )
     asked = range(0, entities, entities // QUERIES)
     (scratch / "queries").write_text("".join(f"/entity/{i}\t/relation/{i % 97}\t?\n" for i in asked))
     commands = {

@@ -26,7 +26,7 @@ FB15K = "-dim 50 -similarity dot -adagrad 0 -lr 0.1 -margin 0.05"  # as in the o
 
 def switched(dim, score):
     """Return the settings for four spaces, two of them active, with as many active dimensions as the single space."""
-    return f"model.spaces=E{dim // 2}:{score}*4", "model.k=2"
+    return f"model.spaces=E{dim // 2}:{score}*4", "model.k=2", "model.grown=false"
 
 
 def classification(data, scratch, _):

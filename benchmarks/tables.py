@@ -12,7 +12,13 @@ from common import BIN, hardware, measured, mib, print_table, train
 from generated import write_triples
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-OPTIONS = ["model.spaces=P32*2,D32*2,E32", "train.batch_size=4096", "train.max_steps=300", "train.log_every=20"]
+OPTIONS = [
+    "adapt=false",
+    "model.spaces=P32*2,D32*2,E32",
+    "train.batch_size=4096",
+    "train.max_steps=300",
+    "train.log_every=20",
+]
 OPTIONS += ["train.valid_every=1000"]
 HUB = 1_000_000
 

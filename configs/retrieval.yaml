@@ -2,6 +2,3 @@
 task: rec
 model:
   spaces: E64*4
-train:
-  lr: 0.1
-  regularization: 0.05

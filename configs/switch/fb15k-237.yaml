@@ -1,4 +1,4 @@
-# The best switching model found for FB15k-237 at 200 active dimensions. docs/switching.md compares it with one space.
+# Four spaces with a learned gate. At 200 active dimensions they are about as accurate as one space.
 adapt: false
 model: {spaces: 'E200*4', score: complex, k: 1, gate_input: relation}
 train:

@@ -1,4 +1,4 @@
-# The best switching model found for WN18RR at 200 active dimensions. docs/switching.md compares it with one space.
+# Four spaces with a learned gate. At 200 active dimensions they are about as accurate as one space.
 adapt: false
 model: {spaces: 'P200*4', k: 1, gate_input: relation, initial_curvature: 0.5}
 train:

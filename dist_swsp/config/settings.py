@@ -205,9 +205,13 @@ class ModelSettings(Section):
             raise ValueError(f"model.gate_layer={self.gate_layer} needs model.gate_input=spaces")
         switching = self.k < len(spaces)
         if self.grown:
-            other_gate = self.gate_weights or self.trunk is False or self.combine != "sum" or self.gate_input != "query"
-            if not self.can_grow or other_gate:
-                raise ValueError("model.grown needs more than model.k equal spaces, and the default trunk and gate")
+            if not self.can_grow:
+                raise ValueError(
+                    f"model.spaces={self.spaces} cannot be grown. That needs more than model.k spaces of one dimension "
+                    "and score, whose kinds repeat after every model.k"
+                )
+            if self.gate_weights or self.trunk is False or self.combine != "sum" or self.gate_input != "query":
+                raise ValueError("model.grown needs the defaults of model.trunk, combine, gate_input and gate_weights")
             self.gate_weights = False
         self.gate_weights = switching if self.gate_weights is None else self.gate_weights
         self.trunk = switching if self.trunk is None else self.trunk

@@ -64,7 +64,7 @@ class Dispatch:
             self.shares = self._padded(keys, samples, firsts, spaces)
             return
         runs = zip(pairwise(bounds), firsts, spaces, most, strict=False)
-        self.shares = [Share(keys[start:stop] - first, samples[start:stop], *n) for (start, stop), first, *n in runs]
+        self.shares = [Share(keys[a:b] - first, samples[a:b], count, n) for (a, b), first, count, n in runs]
 
     def joined(self, scores: Sequence[Tensor]) -> Tensor:
         """Join the stacks' scores into a row for each copy. `places_BK` finds a sample's rows among those."""

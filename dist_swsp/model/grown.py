@@ -1,4 +1,4 @@
-"""A training step of a grown model, whose cost depends on neither the number of spaces nor the size of the batch.
+"""A training step of a grown model, in which a sample reads as many rows whatever the number of spaces.
 
 In an ordinary step, every space reads its own rows of all the negatives. Here the negatives are scored by their base
 vectors alone, and a space reads its rows only of the few that each sample draws. Shapes are as in switch.py.
@@ -37,10 +37,12 @@ class GrownSpaces(SwitchSpaces):
         assert negatives.base is not None
         biases = queries.query_bias, negatives.answer_bias
 
-        with torch.no_grad():
-            encoded = stack.encode_for_training(wanted, stack.base_of(queries, share), batch)
-            shared = Shared(families_K, negatives.base.unflatten(1, (k, -1)).transpose(0, 1).contiguous())
-            negatives_BC = self._combine(dispatch, stack.compare(encoded, shared), routing, *biases)
+        negatives_BC = negatives.base.new_zeros(0, len(batch.negatives))
+        if len(share.keys_M):  # a rank with no samples only takes part in the fetches
+            with torch.no_grad():
+                encoded = stack.encode_for_training(wanted, stack.base_of(queries, share), batch)
+                shared = Shared(families_K, negatives.base.unflatten(1, (k, -1)).transpose(0, 1).contiguous())
+                negatives_BC = self._combine(dispatch, stack.compare(encoded, shared), routing, *biases)
 
         def finish(columns_BH: Tensor) -> Scores:
             spaces_M = routing.spaces_BK.flatten().index_select(0, dispatch.order)
@@ -51,6 +53,8 @@ class GrownSpaces(SwitchSpaces):
                 Bags((batch.negatives.ids.take(columns_MH) + first_M[:, None]).flatten()),
             )
             self.exchange.fetch()
+            if not len(spaces_M):
+                return Scores(negatives_BC[:, 0], negatives_BC.gather(1, columns_BH), routing, [])
             step = Step(replace(wanted, heads=heads), tails, drawn, all_relations)
             encoded, paired, penalty = stack.paired_scores(step, sides, batch)
             slices = (columns_MH * k + spaces_M[:, None] % k).flatten()

@@ -22,7 +22,7 @@ class Side:
 
     @property
     def base(self) -> Tensor | None:
-        """The base vectors. Each space adds its own rows to their leading columns."""
+        """The base vectors. Each space adds its own rows to their leading columns, or to its family's slice."""
         return self.rows["vector"] if self.settings.trunk else None
 
     @property

@@ -65,8 +65,8 @@ class Sweep:
     def _overrides(self, value: int) -> list[str]:
         """Return the settings of the run for one value. More spaces repeat the signature.
 
-        The defaults do not depend on the number of spaces. In any other sweep they do not adapt to the model, as the
-        runs would then differ in more than the axis.
+        The defaults of spaces that can grow do not depend on their number. In any other sweep they do not adapt to
+        the model, as the runs would then differ in more than the axis.
         """
         model = load_settings(self.config, self.overrides, task=task_of(self.data)).model
         spaces = model.signature
@@ -74,7 +74,8 @@ class Sweep:
             spaces = list(islice(cycle(spaces), value))
         signature = ",".join(str(space) + f":{space.score}" * (space.score != model.score) for space in spaces)
         overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false"]
-        if self.axis != "spaces":
+        repeated = model.model_copy(update={"spaces": ",".join([model.spaces] * (1 + (model.k or 1)))})
+        if self.axis != "spaces" or not repeated.can_grow:
             overrides.append("adapt=false")
         if self.axis == "k":
             overrides.append(f"model.k={value}")

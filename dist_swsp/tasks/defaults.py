@@ -16,7 +16,7 @@ from dist_swsp.config.settings import Settings, TrainSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.tasks.registry import TASKS, problem_for, task_named
-from dist_swsp.tasks.rules import for_growing
+from dist_swsp.tasks.rules import default_focus, for_growing
 
 BATCH = 4096  # the largest default batch on one rank
 VALIDATING = 0.03  # the share of the training time that validation may take
@@ -51,8 +51,9 @@ def load_settings(
         if grown or not (settings.model.gated and dataset.facts.generated):  # the demo shows the plain defaults
             defaults = defaults | own.training_for(settings, dataset, chosen)
         if grown:
-            candidates = problem_for(settings, dataset).candidates
-            defaults = defaults | for_growing(settings, dataset.samples / candidates, own.repeats(dataset))
+            problem = problem_for(settings, dataset)
+            density = dataset.samples / (problem.candidates or problem.features)  # documents are not counted
+            defaults = defaults | for_growing(defaults, density, own.repeats(dataset), default_focus(settings))
         settings = _with_model(defaults, chosen)
     if dataset:
         train = settings.train
@@ -92,7 +93,8 @@ def decides_spaces(chosen: Values) -> bool:
 
 
 def _decides_gate(chosen: Values) -> bool:
-    return any(key.startswith(ABOUT_GATE) for key in chosen)
+    """Tell whether the user has asked for some form of the learned gate."""
+    return any(key.startswith(ABOUT_GATE) and key != "model.gate_dim" for key in chosen)
 
 
 def _with_model(defaults: Values, chosen: Values) -> Settings:

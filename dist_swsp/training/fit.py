@@ -90,7 +90,8 @@ class Fit(Loop):
             self.dashboard.write_metrics("valid", metrics, progress.step)
             status += f", validation {self.problem.metric.upper()} {score:.4f}"
             progress.validation_seconds += time.perf_counter() - started
-            progress.stale = 0 if score + self._noise(metrics["queries"]) > progress.best_mrr else progress.stale + 1
+            hopeful = score + self._noise(metrics["queries"]) > progress.best_mrr or progress.step < progress.grows_at
+            progress.stale = 0 if hopeful else progress.stale + 1
             if score >= progress.best_mrr:  # of equals, the longer trained
                 progress.best_step, progress.best_mrr = progress.step, score
         progress.validated_step = progress.step

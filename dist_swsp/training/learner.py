@@ -64,7 +64,7 @@ class Learner:
         self.sizes = StepSizes(*sizes)
         # Since the last `settle`, over all ranks: the void steps, and the alarms.
         self.troubles = torch.zeros(2, dtype=torch.float32, device=self.group.device)
-        self.grows_at = 0.0  # the step from which the spaces' own rows learn
+        self.grows_at = 0  # the step from which the spaces' own rows learn
         self.compiled = self.recorded = False
         self.recordings: dict[Hashable, Recording[Outcome]] = {}
         self.members = [0, 0, 0]  # the capacities of a recorded batch's bags

@@ -44,6 +44,7 @@ class Progress:
     best_mrr: float = 0.0  # or whichever metric the task is judged by. Checkpoints store it under this name
     stale: int = 0  # validations since the best
     finished: bool = False
+    grows_at: int = 0  # the step from which a grown model's own rows learn
 
 
 class Loop(ABC):
@@ -57,7 +58,9 @@ class Loop(ABC):
         self.model, self.group, self.settings = learner.model, learner.model.group, problem.settings.train
         self.last = self.settings.steps(loader.samples)  # the step at which it ends, unless it stops early
         self.decay_steps: float = max(self.last, self.settings.epochs * loader.steps_per_epoch)
-        learner.grows_at = GROWTH * self.decay_steps * self.model.settings.grown
+        if self.model.settings.grown and not progress.step and not self.settings.warm_start:
+            progress.grows_at = round(GROWTH * self.decay_steps)
+        learner.grows_at = progress.grows_at
         self.valid_every = (self.settings.valid_every or 1) * loader.steps_per_epoch
         self.deadline = math.inf  # on time.monotonic's clock. `attend` is called after the step that passes it
         self.again: list[Samples] = []  # of void steps, the earliest last

@@ -49,7 +49,9 @@ def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
     """Estimate each rank's memory and traffic for a job on this many ranks."""
     problem = problem_for(settings, dataset)
     model, samples = problem.new_model(Group(size=ranks, device=SHAPES_ONLY)), (settings.train.batch_size or 0) // ranks
-    shares = [_share(model, settings.train, count_negatives(problem.candidates, settings), r) for r in range(ranks)]
+    draws = bool(settings.model.grown and problem.focus and settings.data.single_targets)
+    negatives = count_negatives(problem.candidates, settings)
+    shares = [_share(model, settings.train, negatives, draws, rank) for rank in range(ranks)]
     more = problem.extra_memory(model, samples)
     if isinstance(model.gate, PaperGate):  # the paper's gates read every space
         more += FLOAT * samples * GATE_COPIES * sum(space.dim for space in model.spaces)
@@ -68,7 +70,8 @@ def product_flops(problem: Problem) -> float:
     return 2 * (active * passes + 3 * model.gate.work * model.gated)
 
 
-def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: int) -> Share:
+def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, draws: bool, rank: int) -> Share:
+    """`draws` says whether the spaces read only the negatives that their samples draw."""
     assert settings.batch_size, "the settings are resolved"
     k, ranks, trunk = model.n if model.router.by_pair else model.k, model.group.size, model.trunk
     local, relations = settings.batch_size / ranks, model.n_relations
@@ -85,7 +88,7 @@ def _share(model: SwitchSpaces, settings: TrainSettings, negatives: int, rank: i
     floats = local * (negatives * score_copies * k + trunk.width * 4 + model.n * SCORE_COPIES)
     for stack in model.stacks:
         spaces = len(stack.ids)
-        read = scored * settings.focus if model.settings.grown and settings.focus else negatives  # by each space
+        read = scored * settings.focus if draws else negatives  # by each space
         copies = VECTOR_COPIES + 3 * settings.focus  # a GPU gathers the drawn negatives
         numbers += fetched(stack.entities, spaces * (2 * scored + read)) + fetched(stack.relations, spaces * scored)
         floats += spaces * (scored * (SCORE_COPIES * negatives + copies * stack.dim) + 8 * read * stack.dim)

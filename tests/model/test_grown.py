@@ -4,7 +4,19 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import CPU, ENTITIES, build, gradients, metrics, random_batch, stored_arrays, swsp, weights, with_dropout
+from helpers import (
+    CPU,
+    ENTITIES,
+    build,
+    gradients,
+    metrics,
+    random_batch,
+    stored_arrays,
+    swsp,
+    weights,
+    with_dropout,
+    write_lines,
+)
 
 from dist_swsp.core.batch import Bags
 from dist_swsp.model.clusters import Clusters
@@ -102,12 +114,20 @@ def test_equal_spaces_are_grown_unless_the_gate_is_named(graph):
     def is_grown(*given):
         return load_settings(None, given, dataset=graph).model.grown
 
-    assert is_grown("model.spaces=P8*4")
+    assert is_grown("model.spaces=P8*4", "model.gate_dim=4")
     assert is_grown("model.spaces=P8,D8,P8,D8")
     assert not is_grown("model.spaces=P8*4", "model.k=4")
     assert not is_grown("model.spaces=P8*3,D8")
     for given in "model.grown=false", "adapt=false", "model.gate_input=relation", "model.trunk=false":
         assert not is_grown("model.spaces=P8*4", given)
+
+
+def test_spaces_grow_on_documents_too(tmp_path):
+    lines = [f"w{i % 7} w{i % 5} x{i}\tv{i % 7} v{i % 5}" for i in range(60)]
+    data = write_lines(tmp_path / "pairs.txt", lines)
+    settings = "data.documents=true", "model.spaces=E8:dot*4", "train.max_steps=3"
+    swsp("train", "--task", "text", "--data", data, "--out", tmp_path / "run", *settings)
+    assert Run(tmp_path / "run").settings.model.grown
 
 
 def test_a_run_grows_after_its_first_quarter_and_resumes_across_that(tmp_path):

@@ -24,6 +24,7 @@ def test_overrides_beat_the_recipe(tmp_path):
         (500, ["model.score=complex", "train.lr=0.02"], ("E200", "softmax", "rmsprop", 0.02)),
         (40, ["train.relation_loss=0.5"], ("E400:complex", "softmax", "rmsprop", 0.015)),
         (40, ["model.k=3"], ("P100*2,D100*2,E100", "adversarial", "rmsprop", 0.005)),
+        (40, ["model.gate_input=pair"], ("P100*2,D100*2,E100", "adversarial", "rmsprop", 0.005)),
         (40, ["adapt=false"], ("P100*2,D100*2,E100", "adversarial", "adagrad", 0.15)),
     ],
 )

@@ -64,7 +64,10 @@ def training_for(settings: Settings, dataset: GraphDataset, given: Values) -> Va
     if dataset.samples < 1.5e6:  # more steps pay until an epoch has some hundreds
         found["train.batch_size"] = 1024 if dataset.samples < 4e5 else 2048
     if not bilinear:
-        return found | BY_DISTANCE | {"train.epochs": min(max(round(2.8e6 / dataset.samples), 6), 50)}
+        found |= BY_DISTANCE
+        if settings.model.gate_input == "pair":  # such a gate cannot score a query as its own answer
+            del found["train.self_negative"]
+        return found | {"train.epochs": min(max(round(2.8e6 / dataset.samples), 6), 50)}
     repetitive = repeats(dataset)
     samples = max(2.5e6, (450 if repetitive else 220) * dataset.entities)
     found["train.epochs"] = min(max(round(samples / dataset.samples), 2), 30)
