@@ -146,7 +146,7 @@ class ModelSettings(Section):
     score: str = "swise"
     """Of the spaces that name none. `swise` translates, rotates, translates and takes the squared distance."""
     grown: bool = False
-    """Whether spaces that are alike [grow from one](../switching.md). `adapt` turns it on where it can be."""
+    """Whether spaces that are alike [grow from one](switching.md). `adapt` turns it on where it can be."""
     curvature: Literal["fixed", "space", "relation"] = "relation"
     """Curvature stays fixed, or is learned per space, or per space and relation."""
     initial_curvature: float = Field(0.1, gt=0)
