@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.parallel.group import Group
 from dist_swsp.runs.run import Run
-from dist_swsp.tasks.rec.problem import METRICS, metric_sums
+from dist_swsp.tasks.rec.evaluation import METRICS, metric_sums
 from dist_swsp.tasks.rec.users import history_of
 
 

@@ -1,12 +1,11 @@
 """Defines the batches and the metrics of recommendation."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.batch import Bags, Batch, to_device
@@ -20,10 +19,8 @@ from dist_swsp.ranking.metrics import Metrics
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.rec.dataset import RecDataset
+from dist_swsp.tasks.rec.evaluation import evaluate
 from dist_swsp.tasks.rec.users import history_of, queries_for, sample_others, weighted_bags
-
-CHUNK = 8192  # users that are ranked in one pass over the items
-METRICS = "map", "p@5", "p@10", "r@5", "r@10", "ndcg@10"
 
 
 class Recommendations(Problem):
@@ -61,34 +58,10 @@ class Recommendations(Problem):
         log_odds = corrections(settings, device, sampler.odds(items), sampler.odds(drawn))
         return self.new_batch(samples, step, queries, log_odds=log_odds, **parts)
 
-    @torch.no_grad()
     def evaluate(
         self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
     ) -> Metrics:
-        """Measure the users who have items in the split. Those without any in train are also measured apart."""
-        dataset, earlier = self.dataset, tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
-        unranked, wanted = dataset.unranked(split), history_of(dataset, (), dataset.ranked(split))
-        hidden = self.trained if earlier == self.splits and not unranked else history_of(dataset, earlier, unranked)
-        device = model.group.device
-
-        def sums_for(users: np.ndarray) -> Tensor:
-            totals = torch.zeros(len(METRICS), dtype=torch.float64, device=device)
-            for start in range(0, len(users), CHUNK):
-                some = users[start : start + CHUNK]
-                sizes, answers = to_device(wanted.sizes(some), device), to_device(wanted.of(some), device)
-                ranks = self.ranker(model, some).ranks_of_several(sizes, answers, partial(hidden.mask, some, device))
-                totals += metric_sums(ranks, sizes)
-            return totals
-
-        users = np.flatnonzero(np.diff(wanted.starts))
-        if samples and samples < len(users):
-            users = np.random.default_rng(keyed.key(self.settings.seed, "sample")).choice(users, samples, replace=False)
-        has_history = self.trained.sizes(users) > 0
-        groups = {"users with history": users[has_history], "users without history": users[~has_history]}
-        sums = {name: sums_for(some) for name, some in groups.items() if len(some)}
-        by_history = {name: _means(totals, len(groups[name])) for name, totals in sums.items()}
-        overall = _means(torch.stack(list(sums.values())).sum(0), len(users))
-        return Metrics(overall) if has_history.all() else Metrics(overall, by_history=by_history)
+        return evaluate(self, model, split, samples, known)
 
     def ranker(self, model: SwitchSpaces, users: np.ndarray) -> Ranker:
         """Return a ranker that scores some users against all items."""
@@ -101,21 +74,3 @@ class Recommendations(Problem):
     def extra_memory(self, model: SwitchSpaces, samples: int) -> int:
         members = samples * self.settings.train.history * (1 + model.k) * (self.settings.model.user == "bag")
         return 4 * sum(self.dataset.sizes.values()) + bag_memory(members, model, self.candidates, model.trunk.width)
-
-
-def _means(totals: Tensor, users: int) -> dict[str, float]:
-    return dict(zip(METRICS, (totals / users).tolist(), strict=True)) | {"queries": users}
-
-
-def metric_sums(ranks: Tensor, sizes: Tensor) -> Tensor:
-    """Sum the METRICS over users, given the ranks of their wanted items, end to end, and how many each user has."""
-    user = torch.repeat_interleave(sizes)
-    ranks, order = ranks.sort(stable=True)
-    ranks = ranks[user[order].argsort(stable=True)]  # rising within each user
-    place = torch.arange(1, len(ranks) + 1, device=ranks.device) - (sizes.cumsum(0) - sizes)[user]
-    ranks, size = ranks.maximum(place), sizes[user].double()  # wanted items that tie cannot all share the top
-    ideal = (1 / torch.arange(2, 12, dtype=torch.float64, device=ranks.device).log2()).cumsum(0)
-    within = [(ranks <= k).double() for k in (5, 10)]
-    gain = within[1] / (ranks + 1).log2() / ideal[sizes[user].clamp_max(10) - 1]
-    terms = [place / ranks / size, within[0] / 5, within[1] / 10, *(hit / size for hit in within), gain]
-    return torch.stack(terms).sum(1)

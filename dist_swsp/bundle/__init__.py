@@ -1,0 +1,1 @@
+"""A small read-only model, which answers without torch."""

@@ -1,0 +1,1 @@
+"""Defines the command that answers questions over HTTP."""

@@ -1,0 +1,101 @@
+"""What queries need of a model's embeddings, in NumPy. A run's model and a bundle both provide it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Ragged, weighted lists of ids, which `Bags` holds on a device. Without offsets each id is a list of one."""
+
+    ids: np.ndarray
+    offsets: np.ndarray | None = None  # list i is ids[offsets[i] : offsets[i + 1]]
+    weights: np.ndarray | None = None  # one for each id, given together with offsets
+
+    def __len__(self) -> int:
+        return len(self.ids) if self.offsets is None else len(self.offsets) - 1
+
+    @classmethod
+    def ragged(cls, ids: np.ndarray, lengths: np.ndarray, weights: np.ndarray) -> Self:
+        """Make lists from all their ids end to end, the length of each list, and a weight for each id."""
+        return cls(ids, np.append(0, lengths.cumsum()), weights)
+
+    def take(self, index: np.ndarray) -> Lists:
+        """Return the lists at `index`, which may repeat."""
+        if self.offsets is None or self.weights is None:
+            return Lists(self.ids[index])
+        lengths = self.offsets[index + 1] - self.offsets[index]
+        places = spans(self.offsets[index], lengths)
+        return Lists.ragged(self.ids[places], lengths, self.weights[places])
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the ranges that have these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+
+
+class Mask(NamedTuple):
+    """A mask [queries, candidates] in which queries may share a row: query i has rows[index[i]]."""
+
+    rows: np.ndarray
+    index: np.ndarray
+
+
+type Hidden = Callable[[range], Mask]  # given some candidates, it marks those to leave out
+
+
+class Pairs(NamedTuple):
+    """Pairs of a query and a candidate, each given by its place. They are sorted by query."""
+
+    queries: np.ndarray
+    candidates: np.ndarray
+
+
+class Found(NamedTuple):
+    """The result of one pass over the candidates."""
+
+    scores: np.ndarray  # [queries, k], falling. If there are too few candidates, the rest are -inf
+    ids: np.ndarray  # [queries, k]. Of candidates that tie, the one with the lower id comes first
+    also: np.ndarray  # the score of each of the pairs that were asked for too
+
+
+class Parts(NamedTuple):
+    """How one query's scores of C candidates came about in their K spaces."""
+
+    biases_C: np.ndarray
+    spaces_CK: np.ndarray
+    weights_CK: np.ndarray
+    scores_CK: np.ndarray
+
+
+class Scorer(Protocol):
+    """Scores queries, which are lists of features with a relation each. All ranks must call it together."""
+
+    def best(
+        self,
+        queries: Lists,
+        relations: np.ndarray,
+        candidates: int | Lists,
+        k: int,
+        hidden: Hidden | None = None,
+        also: Pairs | None = None,
+    ) -> Found:
+        """Find each query's `k` best candidates, which are a number of leading features or some lists.
+
+        The pairs in `also` are scored too, even if they are hidden.
+        """
+
+    def scores(self, queries: Lists, relations: np.ndarray, targets: Lists) -> np.ndarray:
+        """Score each query against its own target."""
+
+    def parts(self, query: Lists, relation: np.ndarray, candidates: Lists) -> Parts:
+        """Take apart the scores of a single query."""
+
+    def vectors(self, lists: Lists) -> list[np.ndarray]:
+        """Return the lists' vectors in each space, before any relation acts."""
+
+    def curvatures(self) -> np.ndarray:
+        """Return each space's curvature, averaged over the relations."""
