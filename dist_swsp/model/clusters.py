@@ -43,9 +43,11 @@ class Clusters(nn.Module):
         centres_FN, k = F.normalize(self.weight, dim=0), self.families
         with torch.no_grad():
             logits_BN = points[0].new_empty(len(points[0]), len(self.bias))
+            nearest = []
             for family, points_BF in enumerate(points):
-                logits_BN[:, family::k] = linear(points_BF, centres_FN[:, family::k]) + self.bias[family::k]
-            spaces_BK = torch.stack([logits_BN[:, family::k].argmax(1) * k + family for family in range(k)], dim=1)
+                logits_BN[:, family::k] = logits = linear(points_BF, centres_FN[:, family::k]) + self.bias[family::k]
+                nearest.append(logits.argmax(1) * k + family)
+            spaces_BK = torch.stack(nearest, dim=1)
             sums_NF, loads_N = torch.zeros_like(centres_FN.T).contiguous(), torch.zeros_like(self.bias)
             even_N = torch.zeros_like(self.bias)
             for family, (points_BF, spaces_B) in enumerate(zip(points, spaces_BK.T, strict=True)):

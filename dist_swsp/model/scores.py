@@ -54,6 +54,13 @@ class Score:
         """Return the scores [M, C] of encoded queries against candidates. Higher is better."""
         return candidates.inner(queries[0], groups)
 
+    def nearness(self, query_1D: Tensor, vectors_CD: Tensor, k: Tensor) -> Tensor:
+        """Return how near [C] some neighbours are: minus the squared distance if it scores by one, else the cosine."""
+        if not self.distance:
+            return F.cosine_similarity(query_1D, vectors_CD)
+        squared = geometry.squared_distance(geometry.expmap0(query_1D, k), geometry.expmap0(vectors_CD, k), k)
+        return -squared[:, 0] * geometry.chord_scale(k) / 4  # an `E` distance is half of the flat limit
+
     def factors(self, relations_G: Rows) -> list[Tensor]:
         """Return the relations' vectors that regularisation shrinks."""
         return []
