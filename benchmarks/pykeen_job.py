@@ -12,7 +12,7 @@ from pykeen.models import ComplEx, RotatE
 from pykeen.training import SLCWATrainingLoop
 from pykeen.triples import CoreTriplesFactory
 
-from dist_swsp.data.loader import Records
+from dist_swsp.data.shards import Records
 from dist_swsp.tasks.datasets import open_dataset
 
 DIMENSIONS = 100  # complex ones, so 200 real

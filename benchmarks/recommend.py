@@ -87,7 +87,7 @@ def serving(run, model, history):
 
     @torch.no_grad()
     def ours():
-        return run.problem().ranker(model, users).best(10, partial(history.mask, users, model.group.device))
+        return run.problem().ranker(model, users).best(10, history.hidden(users))
 
     systems = {
         "Ours, ms": ours,

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from dist_swsp.config.recipes import Override, flatten, load_engine_settings
 from dist_swsp.config.settings import DataSettings, Settings
@@ -21,15 +20,15 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import Dataset
 from dist_swsp.data.reading import memory
 from dist_swsp.data.reading.location import Location
-from dist_swsp.parallel.interrupts import handlers_restored
-from dist_swsp.parallel.launch import joined_by_script
-from dist_swsp.runs.run import Run
 from dist_swsp.serving.catalogue import Catalogue
-from dist_swsp.serving.export import export
 from dist_swsp.serving.neighbours import neighbours
 from dist_swsp.tasks.labels import Labels
 from dist_swsp.tasks.questions import Listed
-from dist_swsp.training.preparing import prepare_dataset
+lazy from dist_swsp.parallel.interrupts import handlers_restored
+lazy from dist_swsp.parallel.launch import joined_by_script
+lazy from dist_swsp.runs.run import Run
+lazy from dist_swsp.serving.export import export
+lazy from dist_swsp.training.preparing import prepare_dataset
 
 log = logging.getLogger("dist_swsp")
 
@@ -215,7 +214,7 @@ class Model:
             blocks = [catalogue.matrix(catalogue.bags(catalogue.ids(named)))]
         else:
             blocks = []
-        return torch.cat(blocks).cpu().numpy() if blocks else np.zeros((0, width), np.float32)
+        return np.concatenate(blocks) if blocks else np.zeros((0, width), np.float32)
 
     def export(
         self, out: PathLike, format: Format | None = None, of: str | None = None, retrieval: bool = False

@@ -62,4 +62,4 @@ def embed(path: Path, text: str | None, queries: Path | None, side: str, overrid
     from dist_swsp.serving.export import joined_numbers
 
     for rows in open_questions(path, overrides).embed(queries or [text], side == "query"):
-        click.echo("\n".join(joined_numbers(rows.cpu().numpy(), "\t").to_pylist()))
+        click.echo("\n".join(joined_numbers(rows, "\t").to_pylist()))

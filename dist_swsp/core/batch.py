@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists
 
 NOTHING = -(2**60)  # the id of padding. It stays negative when it is shifted
 
@@ -24,6 +25,13 @@ class Bags:
 
     def __len__(self) -> int:
         return len(self.ids) if self.offsets is None else len(self.offsets) - 1
+
+    @classmethod
+    def of(cls, lists: Lists, device: torch.device) -> Self:
+        """Move lists to a device."""
+        if lists.offsets is None or lists.weights is None:
+            return cls(to_device(lists.ids, device))
+        return cls(*(to_device(values, device) for values in (lists.ids, lists.offsets, lists.weights)))
 
     @classmethod
     def ragged(cls, ids: Tensor, lengths: Tensor, weights: Tensor) -> Self:

@@ -1,6 +1,6 @@
 """What queries need of a model's embeddings, in NumPy. A run's model and a bundle both provide it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
@@ -23,6 +23,18 @@ class Lists:
         """Make lists from all their ids end to end, the length of each list, and a weight for each id."""
         return cls(ids, np.append(0, lengths.cumsum()), weights)
 
+    @classmethod
+    def joined(cls, pieces: Sequence[Lists]) -> Self:
+        """Concatenate several sets of lists."""
+        weights = [np.ones(len(some), np.float32) if some.weights is None else some.weights for some in pieces]
+        ids, lengths = [some.ids for some in pieces], [some.lengths for some in pieces]
+        return cls.ragged(np.concatenate(ids), np.concatenate(lengths), np.concatenate(weights))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of ids in each list."""
+        return np.ones(len(self.ids), np.int64) if self.offsets is None else np.diff(self.offsets)
+
     def take(self, index: np.ndarray) -> Lists:
         """Return the lists at `index`, which may repeat."""
         if self.offsets is None or self.weights is None:
@@ -35,6 +47,11 @@ class Lists:
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return the ranges that have these starts and lengths, end to end."""
     return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+
+
+def normalized(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1. A row of zeros stays as it is."""
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
 
 
 class Mask(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import duckdb
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+lazy import duckdb
+lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 MEMORY = "2GiB"
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest

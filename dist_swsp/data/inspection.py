@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.data.loader import Records
+from dist_swsp.data.shards import Records
 
 RECORDS = 20_000_000  # of train, that degrees and curvatures are taken from
 FLAT = 0.1  # a curvature within this of zero suggests a Euclidean space

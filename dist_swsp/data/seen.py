@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from dist_swsp.data.database import parquet
 from dist_swsp.data.dataset import SPLITS, Dataset

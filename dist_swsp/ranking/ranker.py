@@ -6,12 +6,14 @@ they never travel. The ranks then add up their counts, or merge their best candi
 
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.core.batch import Bags, Picked
+from dist_swsp.core.batch import Bags, Picked, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.progress import Bar
+from dist_swsp.core.scoring import Found, Hidden, Mask, Pairs
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import Candidates, SwitchSpaces
 from dist_swsp.ops.counting import count_ahead, keep_best
@@ -22,8 +24,6 @@ MAX_CANDIDATES = 2048  # between ranks, a block of bags is held several times ov
 ROUTED = 2048  # queries that a rank routes at a time
 READY = 2**14  # candidates in a block that is kept ready for a few queries
 GPU_SCALE = 4  # a GPU's tiles are this many times as long and as wide, or launches would take all its time
-
-Hidden = Callable[[range], Picked]  # given some candidates, a mask [queries, candidates] of those to leave out
 
 
 class Ranker:
@@ -87,20 +87,21 @@ class Ranker:
 
     def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
         """Return ranks as `ranks` does, where query i has sizes[i] answers, which compete with one another too."""
-        score_A, by_tile = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._by_tile(sizes)
-        column_A = self._columns(answers)
+        score_A, gather = self._gathering(sizes, answers)
         for tile, start, scores, _ in self._scores(self._hide_nothing):
-            places, query = by_tile[tile]
-            column = column_A[places] - start
-            found = scores[query, column.clamp(0, scores.shape[1] - 1)]
-            score_A[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, score_A[places])
+            gather(tile, start, scores)
         return self._count(sizes, answers, self.group.sum(score_A), hidden)
 
-    def best(self, k: int, hidden: Hidden | None) -> tuple[Tensor, Tensor]:
+    def best(self, k: int, hidden: Hidden | None = None, also: Pairs | None = None) -> Found:
         """Return each query's `k` best scores and their candidates. If there are too few, the rest score -inf.
 
-        Of candidates that tie, the one with the lower id comes first.
+        Of candidates that tie, the one with the lower id comes first. The pairs in `also` are scored in the same pass,
+        even if they are hidden.
         """
+        also_A, gather = torch.zeros(0, dtype=torch.float32, device=self.device), None
+        if also is not None and len(also.queries):
+            wanted = np.bincount(also.queries, minlength=self.size), also.candidates.astype(np.int64)
+            also_A, gather = self._gathering(*(to_device(values, self.device) for values in wanted))
         shape, total = (self.size, min(k, self.largest_share)), torch.zeros((), dtype=torch.float32, device=self.device)
         scores = torch.full(shape, -torch.inf, dtype=torch.float32, device=self.device)
         columns = torch.zeros(shape, dtype=torch.int64, device=self.device)
@@ -108,8 +109,26 @@ class Ranker:
             some = self.tiles[tile]
             total += new.sum() * 0
             scores[some], columns[some] = keep_best(new, start, mask.rows, mask.index, scores[some], columns[some])
+            if gather:
+                gather(tile, start, new)
         self._require_finite(total)
-        return (scores, columns) if self.group.size == 1 else self._merged(scores, columns, min(k, self.candidates))
+        if self.group.size > 1:
+            scores, columns = self._merged(scores, columns, min(k, self.candidates))
+            also_A = self.group.sum(also_A) if gather else also_A
+        return Found(*(values.cpu().numpy() for values in (scores, columns, also_A)))
+
+    def _gathering(self, sizes: Tensor, answers: Tensor) -> tuple[Tensor, Callable[[int, int, Tensor], None]]:
+        """Return zeros for the answers' scores, and a function that fills in those that one of our tiles has."""
+        score_A, by_tile = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._by_tile(sizes)
+        column_A = self._columns(answers)
+
+        def gather(tile: int, start: int, scores: Tensor) -> None:
+            places, query = by_tile[tile]
+            column = column_A[places] - start
+            found = scores[query, column.clamp(0, scores.shape[1] - 1)]
+            score_A[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, score_A[places])
+
+        return score_A, gather
 
     def _by_tile(self, sizes: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return, for each tile, the places of its queries' answers, and each answer's query within the tile."""
@@ -147,13 +166,13 @@ class Ranker:
             if not self.ready:  # a rank whose block is empty must still serve the others
                 candidates = self.model.candidates(self.bags(_as_tensor(ids, self.device)), self.encoded, self.local)
             if ids:
-                candidates, mask = self.ready[start // READY] if self.ready else candidates, hidden(ids)
+                candidates = self.ready[start // READY] if self.ready else candidates
+                rows, index = (to_device(values, self.device) for values in hidden(ids))
                 for tile, (queries, encoded) in enumerate(zip(self.tiles, self.encoded, strict=True)):
-                    yield tile, start, self.model.compare(encoded, candidates), Picked(mask.rows, mask.index[queries])
+                    yield tile, start, self.model.compare(encoded, candidates), Picked(rows, index[queries])
 
-    def _hide_nothing(self, candidates: range) -> Picked:
-        row = torch.zeros(1, len(candidates), dtype=torch.bool, device=self.device)
-        return Picked(row, torch.zeros(self.size, dtype=torch.int64, device=self.device))
+    def _hide_nothing(self, candidates: range) -> Mask:
+        return Mask(np.zeros((1, len(candidates)), np.bool_), np.zeros(self.size, np.int64))
 
     def _require_finite(self, total: Tensor) -> None:
         gates = torch.stack([encoded.routing.logits_BN.sum() for encoded in self.encoded]).sum()

@@ -17,6 +17,7 @@ from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.seen import Seen
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.scorer import TorchScorer
 from dist_swsp.runs import checkpoint
 from dist_swsp.runs.checkpoint import Checkpoint
 from dist_swsp.tasks.datasets import open_dataset
@@ -115,8 +116,8 @@ class Run:
         """Open the model that answers queries. A `resident` one is held in memory if it is small, to answer faster."""
         source = (group := group or Group()).once(self.serving)
         model = self.open_model(source, group, RESIDENT * resident)
-        held = resident and not model.tables[0].read
-        return self.task.questions()(self.path, self.settings, self.dataset, model, self.trained(source), held)
+        scorer = TorchScorer(model, resident and not model.tables[0].read)
+        return self.task.questions()(self.path, self.settings, self.dataset, scorer, self.trained(source))
 
     def measured(self) -> Checkpoint:
         """Return the checkpoint that the metrics describe: the best on validation, or else the last."""

@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from dist_swsp.core.batch import Bags
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists
 from dist_swsp.tasks.questions import Questions
 
 NUMBERS = 2**22  # in a block
@@ -18,7 +17,7 @@ class Catalogue:
     """Holds the trained names of one kind, such as `items`, and gives their vectors."""
 
     def __init__(self, questions: Questions, kind: str | None) -> None:
-        self.questions, self.dataset, self.model = questions, questions.dataset, questions.model
+        self.questions, self.dataset, self.spaces = questions, questions.dataset, questions.spaces
         self.kinds = [name for name in questions.vector_kinds or [questions.kind] if questions.trained[name]]
         if kind and kind not in self.kinds:
             raise UserError(f"{questions.path} has vectors of {' and '.join(self.kinds)}, and none of {kind}.")
@@ -36,19 +35,18 @@ class Catalogue:
             raise UserError(f"{names[place]!r} occurs only in held-out data, so the model has no vector for it.")
         return found
 
-    def blocks(self) -> Iterator[tuple[pa.Array, Bags]]:
+    def blocks(self) -> Iterator[tuple[pa.Array, Lists]]:
         """Yield all names in the order of their ids, a block at a time, with the bags that give their vectors."""
         done = 0
-        for names in self.dataset.name_blocks(self.kind, max(NUMBERS // sum(s.dim for s in self.model.spaces), 1)):
+        for names in self.dataset.name_blocks(self.kind, max(NUMBERS // sum(s.dim for s in self.spaces), 1)):
             if not len(names := names[: self.size - done]):
                 return
             yield names, self.bags(np.arange(done, done := done + len(names)))
 
-    @torch.no_grad()
-    def vectors(self, bags: Bags) -> list[torch.Tensor]:
-        """Return the bags' vectors as one tensor for each space."""
-        return self.model.vectors(bags)
+    def vectors(self, bags: Lists) -> list[np.ndarray]:
+        """Return the bags' vectors as one array for each space."""
+        return self.questions.scorer.vectors(bags)
 
-    def matrix(self, bags: Bags) -> torch.Tensor:
+    def matrix(self, bags: Lists) -> np.ndarray:
         """Return a row for each bag, with its vectors in all spaces side by side."""
-        return torch.cat(self.vectors(bags), dim=1)
+        return np.hstack(self.vectors(bags))

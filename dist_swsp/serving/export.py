@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import new_file, new_folder, require_free
 from dist_swsp.data.database import database, parquet
-from dist_swsp.serving import retrieval
 from dist_swsp.serving.catalogue import Catalogue
+lazy from dist_swsp.serving import retrieval
 
 BREAKS, SPACES = r"[\t\n\r]", r"[ \t\n\r]"
 CLASHES = """
@@ -29,7 +29,7 @@ def export(catalogue: Catalogue, form: str | None, out: Path, for_retrieval: boo
     if (form := form or out.suffix[1:]) not in WRITERS:
         raise UserError(f"Choose a --format: {', '.join(WRITERS)}.")
     questions = catalogue.questions
-    exact = questions.retrieves and retrieval.is_exact(catalogue.model.settings)
+    exact = questions.retrieves and retrieval.is_exact(questions.settings.model)
     if for_retrieval and not questions.retrieves:
         trained_on = f"{questions.path} was trained on {catalogue.dataset.noun}"
         raise UserError(f"--retrieval is only for --task rec, and {trained_on}. Export without it.")
@@ -43,20 +43,19 @@ def export(catalogue: Catalogue, form: str | None, out: Path, for_retrieval: boo
 
 
 def _description(catalogue: Catalogue, for_retrieval: bool, exact: bool) -> str:
-    start = f"{catalogue.size:,} {catalogue.kind} in the spaces {catalogue.model.settings.spaces}, side by side"
+    model = catalogue.questions.settings.model
+    start = f"{catalogue.size:,} {catalogue.kind} in the spaces {model.spaces}, side by side"
     if for_retrieval:
         return f"{start}, with the gate and the biases folded in. A user's inner product with an item is their score."
-    model = catalogue.model.settings
     start += ", each with the shared base vector added" * bool(model.trunk)
     start += ". Those of a curved space are tangent at its origin" * any(s.kind != "E" for s in model.signature)
     return f"{start}. Their inner products do not give the ranking of `predict`{'; those from --retrieval do' * exact}."
 
 
 def _blocks(catalogue: Catalogue, for_retrieval: bool) -> Iterator[tuple[pa.Array, np.ndarray]]:
-    as_query = catalogue.kind != catalogue.questions.kind
+    scorer, as_query = catalogue.questions.scorer, catalogue.kind != catalogue.questions.kind
     for names, bags in catalogue.blocks():
-        rows = retrieval.vectors(catalogue.model, bags, as_query) if for_retrieval else catalogue.matrix(bags)
-        yield names, rows.cpu().numpy()
+        yield names, retrieval.vectors(scorer, bags, as_query) if for_retrieval else catalogue.matrix(bags)
 
 
 def _write_parquet(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:

@@ -14,12 +14,15 @@ import torch
 from torch import Tensor
 
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists
 from dist_swsp.core.storage import new_file, parse_versioned
 from dist_swsp.data.dataset import concatenated, joined_texts
 from dist_swsp.data.reading.lines import read_lines
 from dist_swsp.data.reading.location import Location
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.ranker import Ranker
+from dist_swsp.ranking.scorer import TorchScorer
 from dist_swsp.serving.export import joined_numbers
 from dist_swsp.starspace.flags import DEFAULTS, STORED, Flags, settings_for
 from dist_swsp.tasks.text.model import TextModel
@@ -34,6 +37,27 @@ NUMBERS = 2**20  # written as text at a time
 
 
 @dataclass(frozen=True)
+class TorchTextModel(TextModel):
+    """A text model in torch, whose vectors can be trained, loaded and saved."""
+
+    scorer: TorchScorer
+
+    @classmethod
+    def of(cls, spaces: SwitchSpaces, vocabulary: Vocabulary) -> Self:
+        """Join a torch model to its vocabulary."""
+        return cls(TorchScorer(spaces), spaces.settings, vocabulary)
+
+    @property
+    def spaces(self) -> SwitchSpaces:
+        """The torch model."""
+        return self.scorer.model
+
+    def ranker(self, queries: Lists, candidates: int | Lists) -> Ranker:
+        """Return a ranker that scores the queries against the candidates."""
+        return self.scorer.ranker(queries, np.zeros(len(queries), np.int64), candidates)
+
+
+@dataclass(frozen=True)
 class Stored:
     """Holds the content of a model file: its flags, its names and their vectors."""
 
@@ -42,22 +66,22 @@ class Stored:
     tables: np.ndarray  # [1 or 2, features, dim]: the targets' first, and the queries' last
 
     @classmethod
-    def of(cls, model: TextModel, flags: Flags) -> Self:
+    def of(cls, model: TorchTextModel, flags: Flags) -> Self:
         """Collect the trained names and vectors of a model."""
         tables = _tables(model).cpu().numpy()[:, model.vocabulary.known()]
         return cls({name: flags[name] for name in STORED}, model.vocabulary.names, tables)
 
-    def open(self, flags: Flags) -> TextModel:
+    def open(self, flags: Flags) -> TorchTextModel:
         """Build a model with these vectors, which can answer queries."""
         settings, group = settings_for(flags), Group()
         vocabulary = Vocabulary(self.names, settings.data)
         features = vocabulary.size * (2 - settings.model.shared_tables)
-        model = TextModel(SwitchSpaces(settings.model, features, 1, group, settings.seed), vocabulary)
+        model = TorchTextModel.of(SwitchSpaces(settings.model, features, 1, group, settings.seed), vocabulary)
         model.spaces.allocate()
         self.fill(model)
         return model
 
-    def fill(self, model: TextModel) -> None:
+    def fill(self, model: TorchTextModel) -> None:
         """Copy the vectors into a model whose names of each kind begin with the stored ones."""
         pieces = np.split(self.tables, np.cumsum(list(map(len, self.names)))[:-1], axis=1)
         for first, rows in zip(model.vocabulary.first, pieces, strict=True):
@@ -149,6 +173,6 @@ def _starts_with_count(lines: list[str]) -> bool:
     return bool(counts and int(counts[1]) == len(re.findall(r"[ \t]", lines[1])))
 
 
-def _tables(model: TextModel) -> Tensor:
+def _tables(model: TorchTextModel) -> Tensor:
     """Return a view of the model's vectors, shaped as `Stored.tables`."""
     return model.spaces.stacks[0].entities.arrays["vector"][:-1].unflatten(0, (-1, model.vocabulary.size))

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from dist_swsp.core.batch import Bags
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists
 from dist_swsp.data.reading.lines import MAX_LINE, Where, read_lines, require_short
 from dist_swsp.data.reading.location import Location
 from dist_swsp.serving.export import joined_numbers
+from dist_swsp.starspace.models import TorchTextModel
 from dist_swsp.starspace.testing import Candidates, open_model
 from dist_swsp.tasks.text import tokens
-from dist_swsp.tasks.text.model import TextModel
 from dist_swsp.tasks.text.pairs import Side, query_shift
 from dist_swsp.tasks.text.tokens import WORD, Tokens
 
@@ -31,8 +31,8 @@ PROMPT = "Enter some text: "
 def query_nn(path: str, k: int) -> Iterator[str]:
     """Yield the `k` words and labels nearest to each line of the input."""
     model, _ = open_model({"model": path})
-    names, shift = model.vocabulary.tokens(), query_shift(model.spaces.settings, model.vocabulary.size)
-    everything = Bags(shift + torch.arange(len(names), device=model.spaces.group.device))
+    names, shift = model.vocabulary.tokens(), query_shift(model.settings, model.vocabulary.size)
+    everything = Lists(shift + np.arange(len(names)))
     for scores, ids in _best(model, everything, k):
         yield "".join(f"{names[i].as_py()} {score:g}\n" for score, i in zip(scores, ids.tolist(), strict=True))
 
@@ -56,7 +56,7 @@ def embed_doc(path: str, file: Path | None) -> Iterator[str]:
     whole = model.vocabulary.tokens()
     for lines, where in read_lines(Location.parse(file)) if file else _input_lines():
         side = _encode(model, tokens.of_lines(lines, model.vocabulary.settings, where, whole), where)
-        rows = torch.cat(list(model.vectors(model.bags(side, as_query=True)))).cpu().numpy()
+        rows = np.concatenate(list(model.vectors(model.bags(side, as_query=True))))
         found = zip(lines.to_pylist(), joined_numbers(rows, " ").to_pylist(), strict=True)
         yield "".join(f"{line}\n{numbers} \n" for line, numbers in found)
 
@@ -72,14 +72,14 @@ def print_ngrams(path: str) -> Iterator[str]:
         if np.count_nonzero(found.kinds[found.index] == WORD) > flags["ngrams"]:
             raise UserError(f"{where(0)}: the model's n-grams have at most {flags['ngrams']} words.")
         side = _encode(model, found.take(np.arange(len(found.index))[-1:]), where)  # the longest comes last
-        row = model.spaces.vectors(model.bags(side, as_query=True))[0].cpu().numpy()
+        row = model.scorer.vectors(model.bags(side, as_query=True))[0]
         yield f"{lines[0].as_py()}\t{joined_numbers(row, chr(9))[0].as_py()}\n"
 
 
-def _best(model: TextModel, candidates: int | Bags, k: int) -> Iterator[tuple[list[float], torch.Tensor]]:
+def _best(model: TorchTextModel, candidates: int | Lists, k: int) -> Iterator[tuple[list[float], np.ndarray]]:
     for lines, where in _input_lines(PROMPT):
         side = _encode(model, tokens.of_lines(lines, model.vocabulary.settings, where), where)
-        (scores,), (ids,) = model.ranker(model.bags(side, as_query=True), candidates).best(k, None)
+        (scores,), (ids,), _ = model.ranker(model.bags(side, as_query=True), candidates).best(k)
         yield (scores.tolist(), ids) if side.sizes[0] else ([], ids[:0])
 
 
@@ -94,7 +94,7 @@ def _input_lines(prompt: str = "") -> Iterator[tuple[pa.Array, Where]]:
         yield require_short(pa.array([line.rstrip("\r\n").lstrip("\ufeff")]), where), where
 
 
-def _encode(model: TextModel, lines: Tokens, where: Where) -> Side:
+def _encode(model: TorchTextModel, lines: Tokens, where: Where) -> Side:
     """Turn each line into one bag, and warn about lines in which the model knows nothing."""
     side = model.side(lines)
     if len(unknown := np.flatnonzero(side.sizes == 0)):

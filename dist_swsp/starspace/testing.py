@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import torch
 
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Found, Lists
 from dist_swsp.core.storage import new_file
 from dist_swsp.data.dataset import joined_texts
 from dist_swsp.data.reading.columns import Columns
@@ -22,11 +22,11 @@ from dist_swsp.ranking.metrics import rank_metrics, rank_sums
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import READING, SHAPE, Flags, resolve, settings_for
 from dist_swsp.starspace.inputs import files, paths, require_apart
-from dist_swsp.tasks.text import pairs
+from dist_swsp.starspace.models import TorchTextModel
+from dist_swsp.tasks.text.drawing import KeyedRandom, digests, draw
 from dist_swsp.tasks.text.examples import Examples
 from dist_swsp.tasks.text.files import LineFile
-from dist_swsp.tasks.text.model import TextModel
-from dist_swsp.tasks.text.pairs import KeyedRandom, Side
+from dist_swsp.tasks.text.pairs import Side
 from dist_swsp.tasks.text.skipping import Skipped
 from dist_swsp.tasks.text.tokens import LABEL
 
@@ -39,15 +39,13 @@ CHUNK = 8192  # lines
 class Candidates:
     """Holds what a target is ranked among: the model's labels, or the distinct lines of a -basedoc."""
 
-    def __init__(self, model: TextModel, basedoc: str) -> None:
+    def __init__(self, model: TorchTextModel, basedoc: str) -> None:
         self.vocabulary, self.tokens, settings = model.vocabulary, model.vocabulary.tokens(), model.vocabulary.settings
-        self.pool: int | Bags = len(self.vocabulary.names[LABEL])
+        self.pool: int | Lists = len(self.vocabulary.names[LABEL])
         self.digests: np.ndarray | None = None
         if basedoc:
             file = LineFile(Location.parse(basedoc), Columns(("text",), (), settings))
-            found = model.documents(([""] * len(block.tokens), block.tokens) for block in file)
-            self.digests, first = np.unique(found.digests, return_index=True)
-            self.pool = found.bags.take(to_device(first, found.bags.ids.device))
+            self.pool, self.digests = _distinct_lines(model, file)
         elif settings.documents or not self.pool:
             raise UserError("The model has no labels to rank. Give the candidates as a -basedoc, one a line.")
 
@@ -55,23 +53,37 @@ class Candidates:
         """Return the index of each line's target among the candidates, or -1. Of several labels, the first counts."""
         if self.digests is None:
             return np.where(targets.sizes > 0, np.append(targets.ids, -1)[targets.sizes.cumsum() - targets.sizes], -1)
-        digests = targets.digests()
-        places = self.digests.searchsorted(digests).clip(max=len(self.digests) - 1)
-        return np.where(self.digests[places] == digests, places, -1)
+        wanted = digests(targets)
+        places = self.digests.searchsorted(wanted).clip(max=len(self.digests) - 1)
+        return np.where(self.digests[places] == wanted, places, -1)
 
-    def shown(self, places: torch.Tensor) -> list[str]:
+    def shown(self, places: np.ndarray) -> list[str]:
         """Return the text of the candidates at these indices."""
-        return self.texts(self.pool.take(places) if isinstance(self.pool, Bags) else Bags(places))
+        return self.texts(self.pool.take(places) if isinstance(self.pool, Lists) else Lists(places))
 
-    def texts(self, bags: Bags) -> list[str]:
+    def texts(self, bags: Lists) -> list[str]:
         """Return the known words and labels of each bag, each followed by a space."""
-        ids = bags.ids.cpu().numpy() % self.vocabulary.size
+        ids = bags.ids % self.vocabulary.size
         named = joined_texts(self.tokens.take(pa.array(ids, mask=ids >= len(self.tokens))), " ")
         words = named.fill_null("").to_pylist()
         return words if bags.offsets is None else ["".join(words[a:b]) for a, b in pairwise(bags.offsets.tolist())]
 
 
-def open_model(given: Flags) -> tuple[TextModel, Flags]:
+def _distinct_lines(model: TorchTextModel, file: LineFile) -> tuple[Lists, np.ndarray]:
+    """Return the bags of a file's distinct lines, and their digests in rising order."""
+    hashes = []
+
+    def blocks() -> Iterator[tuple[list[str], Side]]:
+        for side in (model.side(block.tokens) for block in file):
+            hashes.append(digests(side)[side.sizes > 0])
+            yield [""] * len(side.sizes), side
+
+    bags = model.documents(blocks()).bags
+    distinct, first = np.unique(np.concatenate(hashes), return_index=True)
+    return bags.take(first), distinct
+
+
+def open_model(given: Flags) -> tuple[TorchTextModel, Flags]:
     """Open the model that -model names, and return it with the flags that apply."""
     stored = models.load(Path(given["model"]), given)
     flags = resolve(given, stored.flags, SHAPE + READING)
@@ -96,13 +108,13 @@ def test(given: Flags) -> str:
         for numbers, queries, targets, usable in _chunks(model, flags, skipped):
             asked, wanted = model.bags(queries, as_query=True), model.bags(targets, as_query=False)
             ranker, places = model.ranker(asked, candidates.pool), candidates.places(targets)
-            own = ranker.scores(wanted)
+            own = ranker.scores(Bags.of(wanted, ranker.device))
             totals += rank_sums(ranker.ranks(to_device(places, ranker.device), own=own).cpu()[usable], HITS)
             if flags["predictionFile"]:
                 given_labels, everyone = queries.history(model.vocabulary.size), np.arange(len(numbers))
                 hide = flags["excludeLHS"] and not flags["basedoc"]
-                mask = partial(given_labels.mask, everyone, ranker.device) if hide else None
-                wrong = _wrong_answers(candidates, *ranker.best(flags["K"] + 1, mask), places)
+                mask = given_labels.hidden(everyone) if hide else None
+                wrong = _wrong_answers(candidates, ranker.best(flags["K"] + 1, mask), places)
                 lines = zip(numbers, candidates.texts(asked), candidates.texts(wanted), wrong, strict=True)
                 for (number, left, right, found), score, complete in zip(lines, own.tolist(), usable, strict=True):
                     listed = [(score, "++", right)] * int(complete) + found * bool(left or complete)
@@ -118,7 +130,9 @@ def test(given: Flags) -> str:
     return f"Evaluation Metrics : \n{hits} mean ranks : {metrics['mean_rank']:g} Total examples : {metrics['queries']}"
 
 
-def _chunks(model: TextModel, flags: Flags, skipped: Skipped) -> Iterator[tuple[np.ndarray, Side, Side, np.ndarray]]:
+def _chunks(
+    model: TorchTextModel, flags: Flags, skipped: Skipped
+) -> Iterator[tuple[np.ndarray, Side, Side, np.ndarray]]:
     """Yield chunks of lines as their numbers from 0, their queries, their targets, and whether they have both."""
     settings, done = settings_for(flags), 0
     for block in chain.from_iterable(files(flags, "testFile", settings)):
@@ -127,17 +141,15 @@ def _chunks(model: TextModel, flags: Flags, skipped: Skipped) -> Iterator[tuple[
         for start in range(0, len(table), CHUNK):
             examples = Examples.of(table[start : start + CHUNK])
             numbers = done + start + np.arange(len(examples))
-            sides = pairs.draw(examples, settings.data, KeyedRandom(keyed.key(settings.seed, "held out"), numbers))
+            sides = draw(examples, settings.data, KeyedRandom(keyed.key(settings.seed, "held out"), numbers))
             yield numbers, *sides, usable[start : start + CHUNK]
         done += len(table)
 
 
-def _wrong_answers(
-    candidates: Candidates, scores: torch.Tensor, ids: torch.Tensor, places: np.ndarray
-) -> list[list[tuple[float, str, str]]]:
-    distinct = ids.unique()
+def _wrong_answers(candidates: Candidates, found: Found, places: np.ndarray) -> list[list[tuple[float, str, str]]]:
+    distinct = np.unique(found.ids)
     texts = dict(zip(distinct.tolist(), candidates.shown(distinct), strict=True))
     return [
-        [(score, "--", texts[i]) for score, i in zip(*row, strict=True) if i != place and score > -torch.inf]
-        for *row, place in zip(scores.tolist(), ids.tolist(), places, strict=True)
+        [(score, "--", texts[i]) for score, i in zip(*row, strict=True) if i != place and score > -np.inf]
+        for *row, place in zip(found.scores.tolist(), found.ids.tolist(), places, strict=True)
     ]

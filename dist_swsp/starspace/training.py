@@ -20,9 +20,9 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import SHAPE, Flags, resolve, settings_for
 from dist_swsp.starspace.inputs import files, paths, require_apart
+from dist_swsp.starspace.models import TorchTextModel
 from dist_swsp.tasks.datasets import write_dataset
 from dist_swsp.tasks.text.dataset import TextDataset
-from dist_swsp.tasks.text.model import TextModel
 from dist_swsp.tasks.text.preparing import prepare
 from dist_swsp.tasks.text.problem import Texts
 from dist_swsp.tasks.text.vocabulary import Vocabulary
@@ -56,7 +56,7 @@ def train(given: Flags, group: Group) -> None:
         log.info("%s", dataset.summary())
         _take_hints(flags, settings, dataset)
         problem = Texts(settings, dataset, ["train"])
-        model = TextModel(problem.new_model(group), Vocabulary.of(dataset))
+        model = TorchTextModel.of(problem.new_model(group), Vocabulary.of(dataset))
         model.spaces.initialise()
         if initial:
             initial.fill(model)
@@ -94,7 +94,7 @@ def _take_hints(flags: Flags, settings: Settings, dataset: TextDataset) -> None:
 class EpochLoop(Loop):
     """Reports, validates and saves after each epoch, as the original does."""
 
-    def __init__(self, problem: Texts, model: TextModel, flags: Flags) -> None:
+    def __init__(self, problem: Texts, model: TorchTextModel, flags: Flags) -> None:
         train = problem.settings.train
         loader = problem.loader(["train"], train.batch_size or 1)
         train.log_every, train.valid_every, train.compile = loader.steps_per_epoch, 1, False

@@ -9,15 +9,15 @@ from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import new_folder, read_versioned, require_free, write_json
-from dist_swsp.data.cache import cached
 from dist_swsp.data.database import database
 from dist_swsp.data.dataset import FORMAT, Dataset
-from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading import openke
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.seen import Seen
 from dist_swsp.data.sources import Source, find_files, is_prepared, locate
 from dist_swsp.tasks.registry import task_named
+lazy from dist_swsp.data.cache import cached
+lazy from dist_swsp.data.preparation import Preparation
 
 
 def task_of(data: Source | None) -> str:

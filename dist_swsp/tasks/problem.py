@@ -11,7 +11,8 @@ from dist_swsp.config.settings import Settings
 from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.data.loader import Loader, Records, Samples
+from dist_swsp.data.loader import Loader, Samples
+from dist_swsp.data.shards import Records
 from dist_swsp.model.grown import GrownSpaces
 from dist_swsp.model.losses import can_focus
 from dist_swsp.model.switch import SwitchSpaces

@@ -8,9 +8,9 @@ from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
-from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
+lazy from dist_swsp.data.preparation import Preparation
 
 if TYPE_CHECKING:
     from dist_swsp.tasks.problem import Problem

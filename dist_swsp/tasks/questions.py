@@ -4,32 +4,27 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.core.answers import Answer, as_name, checked_k
-from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists, Scorer
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.lines import read_lines
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import RecordFile, read_queries
-from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking.prediction import Pool, Posed, answer
-from dist_swsp.ranking.ranker import Ranker, made_ready
 from dist_swsp.tasks.labels import Labels
 
 log = logging.getLogger(__name__)
 
 LABEL_BLOCK = 4096  # answers that get their labels in one lookup
-SCORE_BLOCK = 128  # query-target pairs that are scored together
 
 
 type Listed = Path | pa.Table | Sequence[Any]  # a file, or what it would hold
@@ -38,7 +33,7 @@ type Listed = Path | pa.Table | Sequence[Any]  # a file, or what it would hold
 class Targets(NamedTuple):
     """Holds one given answer for each query."""
 
-    bags: Bags
+    bags: Lists
     untrained: np.ndarray
     unknown: np.ndarray  # whether its name is not in the data
 
@@ -58,9 +53,8 @@ class Questions(ABC):
     path: Path  # of the run, for messages
     settings: Settings
     dataset: Any
-    model: SwitchSpaces
+    scorer: Scorer
     trained: Mapping[str, int]  # how many names at the start of each vocabulary the model knows
-    resident: bool = False  # whether the model is in memory, and its candidates are kept ready for single queries
     reading: dict[str, Any] = field(default_factory=dict)  # the user's data.* settings for the files that they ask with
     labels: Labels | None = None
 
@@ -74,8 +68,7 @@ class Questions(ABC):
     retrieves: ClassVar[bool] = False  # whether its vectors can serve a retrieval index
 
     def __post_init__(self) -> None:
-        self.group = self.model.group
-        self._ready = cache(lambda: made_ready(self.model, self.trained[self.kind]) if self.resident else ())
+        self.spaces = self.settings.model.signature
 
     @abstractmethod
     def pose(self, queries: Listed) -> Iterator[Posed]:
@@ -89,11 +82,11 @@ class Questions(ABC):
         """Return the heading that `swsp predict` prints above an answer."""
         return f"For {answer[self.roles[0]]}"
 
-    def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
+    def vector_bags(self, kind: str, ids: np.ndarray) -> Lists:
         """Return the bags whose vectors are those of some names in one of the `vector_kinds`."""
-        return Bags(to_device(ids, self.group.device))
+        return Lists(ids)
 
-    def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
+    def embed(self, texts: Listed, as_query: bool) -> Iterator[np.ndarray]:
         """Yield blocks with a vector for each text. Only a task that sets `embeds_texts` has this."""
         raise UserError(f"{self.path} was trained on {self.dataset.noun}, and only a text model embeds texts.")
 
@@ -101,10 +94,10 @@ class Questions(ABC):
         """Make example queries for the report from training records. If there are none, it shows neighbours."""
         return []
 
-    def plotted(self, targets: torch.Tensor) -> tuple[str, np.ndarray]:
+    def plotted(self, targets: np.ndarray) -> tuple[str, np.ndarray]:
         """Choose the names that the report draws, the most frequent first, given the targets of a large batch."""
-        ids, counts = targets.cpu().unique(return_counts=True)
-        return self.kind, ids[counts.argsort(descending=True, stable=True)].numpy()
+        ids, counts = np.unique(targets, return_counts=True)
+        return self.kind, ids[np.argsort(-counts, stable=True)]
 
     def types(self, ids: np.ndarray) -> tuple[list[str], list[int]]:
         """Return the names of the types, if there are any, and the number of the type of each plotted name."""
@@ -154,7 +147,7 @@ class Questions(ABC):
                 if strict:
                     self._require_known(query)
                 unknown.append(query["unknown"][0])
-            yield from self.labelled(answer(self.model, posed, pool, k, include_known, explain))
+            yield from self.labelled(answer(self.scorer, self.spaces, posed, pool, k, include_known, explain))
         if untrained:
             example = (
                 f" Names that are not in the data, such as {unknown[0]!r:.80}, occur in {len(unknown)}."
@@ -168,13 +161,13 @@ class Questions(ABC):
         if documents is not None:
             raise UserError(f"{self.path} was trained on {self.dataset.noun}, and cannot search documents.")
         if candidates is None:
-            return Pool(self.trained[self.kind], self._describe, ready=self._ready)
+            return Pool(self.trained[self.kind], self._describe)
         listed = np.unique(self.dataset.ids(self.kind, self.names(candidates)))
         if not len(among := listed[listed < self.trained[self.kind]]):
             raise UserError("The model was trained on none of the candidates.")
         if len(among) < len(listed):
             log.warning("%d of the candidates were never trained, and are left out.", len(listed) - len(among))
-        return Pool(Bags(to_device(among, self.group.device)), lambda found: self._describe(among[found]), among)
+        return Pool(Lists(among), lambda found: self._describe(among[found]), among)
 
     def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]]) -> Iterator[Scored]:
         """Score each record's last name as an answer to the rest."""
@@ -189,7 +182,7 @@ class Questions(ABC):
     def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
         """Return the named answers to some queries, in the form that the model scores."""
         ids, unknown = self.look_up(self.kind, names)
-        return Targets(Bags(to_device(ids, self.group.device)), unknown | (ids >= self.trained[self.kind]), unknown)
+        return Targets(Lists(ids), unknown | (ids >= self.trained[self.kind]), unknown)
 
     def look_up(self, vocabulary: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return the names' ids, and whether each is unknown. The id 0 stands in for those that are."""
@@ -231,7 +224,6 @@ class Questions(ABC):
         for block in filter(len, RecordFile(Location.of_file(path), self.columns(self.roles, **reading))):
             yield list(zip(*(block[role].to_pylist() for role in self.roles), strict=True))
 
-    @torch.no_grad()
     def _scored(self, records: Sequence[tuple[Any, ...]]) -> Scored:
         for record in records:
             if not isinstance(record, tuple) or len(record) != len(self.roles) or None in record:
@@ -240,8 +232,7 @@ class Questions(ABC):
         for posed in self.pose([self.query(dict(zip(self.roles[:-1], record, strict=False))) for record in records]):
             rows = slice(done, done := done + len(posed.asked))
             targets = self.targets(posed, names := [as_name(record[-1]) for record in records[rows]])
-            ranker = Ranker(self.model, posed.bags, posed.relations, 0, SCORE_BLOCK)
-            found = ranker.scores(targets.bags).cpu().numpy()
+            found = self.scorer.scores(posed.bags, posed.relations, targets.bags)
             scores[rows] = np.where(posed.untrained | targets.untrained, np.nan, found)
             for query, name, missing in zip(posed.asked, names, targets.unknown.tolist(), strict=True):
                 unknown.append(query.get("unknown", []) + [name] * missing)

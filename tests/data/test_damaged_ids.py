@@ -12,7 +12,7 @@ from helpers import random_batch
 import dist_swsp
 from dist_swsp import UserError
 from dist_swsp.core.batch import Bags
-from dist_swsp.data.loader import Records
+from dist_swsp.data.shards import Records
 from dist_swsp.tasks.graph import supplied
 from dist_swsp.tasks.text.examples import SCHEMA
 from dist_swsp.tasks.text.records import ExampleRecords

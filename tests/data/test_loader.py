@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dist_swsp.data import loader
 from dist_swsp.data.loader import Loader
 
 
@@ -34,7 +33,7 @@ def global_batches(paths, batch_size, ranks, count, seed=0, start=0):
 @given(st.integers(1, 700), st.integers(20, 900), st.sampled_from([2, 3, 7]), st.integers(0, 9))
 def test_an_epoch_has_each_sample_once_in_one_order_on_any_layout(tmp_path_factory, records, batch_size, ranks, start):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loader, "WINDOW", 5)
+        patch.setattr("dist_swsp.data.shards.WINDOW", 5)
         paths, steps = shards(tmp_path_factory.mktemp("shards"), records), -(-2 * records // batch_size)
         batches = global_batches(paths, batch_size, 1, 2 * steps)
         for epoch in batches[:steps], batches[steps:]:
@@ -51,7 +50,7 @@ def test_the_order_changes_with_the_epoch_and_the_seed(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_data(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(loader, "WINDOW", 256)
+    monkeypatch.setattr("dist_swsp.data.shards.WINDOW", 256)
 
     def peak(records):
         stream = Loader(shards(tmp_path_factory.mktemp("shards"), records, 1000), 2, 4096, seed=0)

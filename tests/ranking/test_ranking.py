@@ -107,7 +107,8 @@ def test_only_answers_in_the_asked_direction_are_hidden(chain, tmp_path):
 def test_predictions_are_the_best_scores_in_order(dense, small_tiles, tmp_path):
     server, names = server_for(dense, tmp_path), dense.names("entities", range(dense.entities))
     found = list(server.predict([(None, "1", name) for name in names], 25, include_known=True))
-    scores, ids = all_scores(server.model, torch.arange(len(names)), torch.full((len(names),), 3), len(names)).topk(25)
+    model = server.scorer.model
+    scores, ids = all_scores(model, torch.arange(len(names)), torch.full((len(names),), 3), len(names)).topk(25)
     assert [[result["name"] for result in line["results"]] for line in found] == [
         [names[i] for i in row] for row in ids
     ]

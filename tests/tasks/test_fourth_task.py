@@ -14,10 +14,11 @@ from helpers import swsp, write_lines
 
 import dist_swsp
 from dist_swsp.core.batch import Bags, to_device
+from dist_swsp.core.scoring import Lists
 from dist_swsp.data import records
 from dist_swsp.data.dataset import SPLITS, Dataset, Facts
-from dist_swsp.data.loader import Records
 from dist_swsp.data.sampling import uniform_negatives
+from dist_swsp.data.shards import Records
 from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_sums
 from dist_swsp.ranking.prediction import Posed
 from dist_swsp.ranking.ranker import Ranker
@@ -44,14 +45,13 @@ class SpellingDataset(Dataset):
     columns: ClassVar = {"typo": "typos", "word": "words"}
     vocabularies = "typos", "words", "trigrams"
 
-    def queries(self, typos, device):
-        """Return the bag of each typo's known trigrams, and its relation, of which this task has only one."""
+    def queries(self, typos):
+        """Return the bag of each typo's known trigrams."""
         owners = np.array([owner for owner, typo in enumerate(typos) for _ in typo[2:]], np.int64)
         ids = self.find("trigrams", [typo[i : i + 3] for typo in typos for i in range(len(typo) - 2)])
         features = self.facts.words + ids[ids >= 0]  # the trigrams come after the words
         sizes = np.bincount(owners[ids >= 0], minlength=len(typos))
-        parts = features, sizes, np.ones(len(features), np.float32)
-        return Bags.ragged(*(to_device(part, device) for part in parts)), to_device(np.zeros_like(sizes), device)
+        return Lists.ragged(features, sizes, np.ones(len(features), np.float32))
 
 
 class SpellingProblem(Problem):
@@ -59,7 +59,7 @@ class SpellingProblem(Problem):
 
     def batch(self, samples, step, device):
         typos, words = samples.records.T.copy()
-        queries, _ = self.dataset.queries(self.dataset.names("typos", typos), device)
+        queries = Bags.of(self.dataset.queries(self.dataset.names("typos", typos)), device)
         drawn = uniform_negatives(step, self.candidates, self.settings)
         targets, negatives, valid = (to_device(part, device) for part in (words, drawn, words[:, None] != drawn))
         return self.new_batch(samples, step, queries, targets=Bags(targets), negatives=Bags(negatives), valid=valid)
@@ -68,7 +68,8 @@ class SpellingProblem(Problem):
     def evaluate(self, model, split, samples=None, known=SPLITS):
         device = model.group.device
         typos, words = np.concatenate(list(Records(self.dataset.ranked(split)).blocks()))[:samples].T
-        queries, relations = self.dataset.queries(self.dataset.names("typos", typos), device)
+        queries = Bags.of(self.dataset.queries(self.dataset.names("typos", typos)), device)
+        relations = queries.ids.new_zeros(len(queries))  # this task has only one
         ranks = Ranker(model, queries, relations, self.candidates).ranks(to_device(words.copy(), device))
         return Metrics(rank_metrics(rank_sums(ranks, HITS).tolist(), HITS))
 
@@ -84,8 +85,8 @@ class SpellingQuestions(Questions):
 
     def pose(self, queries):
         typos = self.names(queries)
-        bags, relations = self.dataset.queries(typos, self.group.device)
-        untrained = (bags.offsets.diff() == 0).cpu().numpy()
+        bags, relations = self.dataset.queries(typos), np.zeros(len(typos), np.int64)
+        untrained = bags.lengths == 0
         yield Posed([{"text": typo} for typo in typos], bags, relations, untrained, hidden=lambda *_: None)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from dist_swsp.ranking.scorer import torch_model
 from dist_swsp.runs.run import Run
 from dist_swsp.serving.catalogue import Catalogue
 from dist_swsp.serving.neighbours import neighbours
@@ -22,7 +23,7 @@ EXAMPLES = 6
 @torch.no_grad()
 def describe_model(run: Run, questions: Questions) -> dict[str, Any]:
     """Return the model's spaces, the routes of its relations, a plot of its vectors and example answers."""
-    problem, model = run.problem(), questions.model
+    problem, model = run.problem(), torch_model(questions.scorer)
     samples = next(problem.loader(["train"], SAMPLES).batches())
     batch = problem.batch(samples, 1, model.group.device)
     spaces = [
@@ -40,7 +41,7 @@ def describe_model(run: Run, questions: Questions) -> dict[str, Any]:
         for space, load, weight in zip(spaces, loads.sum(0) / loads.sum(), weights.sum(0) / weights.sum(), strict=True):
             space |= {"load": float(load), "weight": float(weight)}
         routes = _routes(problem, weights) if problem.relation_vocabulary else []
-    kind, frequent = questions.plotted(batch.targets.ids)
+    kind, frequent = questions.plotted(batch.targets.ids.cpu().numpy())
     catalogue = Catalogue(questions, kind)
     disk = _disk(catalogue, frequent[frequent < catalogue.size][:POINTS])
     return {"spaces": spaces, "routes": routes, "disk": disk, "examples": list(_examples(catalogue, samples.records))}
@@ -59,9 +60,10 @@ def _disk(catalogue: Catalogue, ids: np.ndarray) -> dict[str, Any]:
 
     A point keeps its radius, and takes its direction from the first two principal components.
     """
-    curvatures = torch.stack(catalogue.model.curvatures())
+    curvatures = catalogue.questions.scorer.curvatures()
     space = int(curvatures.argmin())
-    vectors, root = catalogue.vectors(catalogue.bags(ids))[space].cpu(), float(-curvatures[space].clamp_max(0)) ** 0.5
+    vectors = torch.from_numpy(catalogue.vectors(catalogue.bags(ids))[space])
+    root = max(-float(curvatures[space]), 0) ** 0.5
     centred, lengths = F.pad(vectors - vectors.mean(0), (0, 1, 0, 1)), vectors.norm(dim=1, keepdim=True)
     directions = F.normalize((centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].T)[:-1])
     places = directions * ((root * lengths).tanh() if root else lengths / lengths.max().clamp_min(1e-9))

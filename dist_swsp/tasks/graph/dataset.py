@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow.parquet as pq
-from duckdb import DuckDBPyConnection
+lazy from duckdb import DuckDBPyConnection
 
 from dist_swsp.data.dataset import SPLITS, Dataset, Facts
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.data.loader import Records
+from dist_swsp.data.shards import Records
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_terms
@@ -68,7 +68,7 @@ def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], 
         oriented = orient(triples.repeat(DIRECTIONS, axis=0), np.arange(DIRECTIONS * len(triples)) % DIRECTIONS)
         entities, relations, answers = to_device(oriented, group.device)
         ranker = Ranker(model, Bags(entities), relations, count)
-        ranks = ranker.ranks(answers, CandidateFilter(graph, entities, relations, known).mask)
+        ranks = ranker.ranks(answers, CandidateFilter(graph, oriented[0], oriented[1], known).mask)
         if graph.types:
             ranks.masked_fill_(to_device(~graph.types.fit(*oriented[1:]), group.device), count)
         yield relations, ranks
@@ -84,7 +84,7 @@ def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.nd
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
         if not len(rows := np.flatnonzero(chosen[triples[:, 1]] & (lengths > 0))):
             continue
-        oriented, sizes = orient(triples[rows], np.full(len(rows), direction)), lengths[rows]
+        oriented, sizes = orient(triples[rows], direction), lengths[rows]
         listed = np.insert(lists.take(rows).flatten().to_numpy().astype(np.int64), sizes.cumsum() - sizes, oriented[2])
         (entities, relations, _), sizes_B = to_device(oriented, group.device), to_device(sizes + 1, group.device)
         tile = min(max(SUPPLIED_TILE * group.size // int(lengths.max()), 1), 64)

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from dist_swsp.core.answers import as_name
-from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Hidden, Lists
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.dialect import Dialect, of_line
 from dist_swsp.ranking.prediction import Posed
-from dist_swsp.ranking.ranker import Hidden
 from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
 from dist_swsp.tasks.graph.triples import CandidateFilter, Graph
 from dist_swsp.tasks.labels import Labels
@@ -57,18 +56,17 @@ class LinkQuestions(Questions):
         directed = DIRECTIONS * relations + backwards
         if self.graph.types:  # training never compares entities of the wrong type
             untrained |= ~self.graph.types.fit(directed ^ 1, entities)
-        sides = to_device(np.stack([entities, directed]), self.group.device)
 
         def hidden(rows: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
-            chosen = sides[:, to_device(rows, self.group.device)]
-            return CandidateFilter(self.graph, chosen[0], chosen[1], () if include_known else SPLITS, among).mask
+            splits = () if include_known else SPLITS
+            return CandidateFilter(self.graph, entities[rows], directed[rows], splits, among).mask
 
-        yield from [Posed(asked, Bags(sides[0]), sides[1], untrained, hidden)] * bool(asked)
+        yield from [Posed(asked, Lists(entities), directed, untrained, hidden)] * bool(asked)
 
     def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
         bags, untrained, unknown = super().targets(posed, names)
         if self.graph.types:
-            untrained |= ~self.graph.types.fit(posed.relations.cpu().numpy(), bags.ids.cpu().numpy())
+            untrained |= ~self.graph.types.fit(posed.relations, bags.ids)
         return Targets(bags, untrained, unknown)
 
     def title(self, answer: Mapping[str, Any]) -> str:

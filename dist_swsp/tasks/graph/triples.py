@@ -5,26 +5,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
-from torch import Tensor
 
-from dist_swsp.core.batch import Picked, to_device
-from dist_swsp.data.loader import Records
-from dist_swsp.ops.compiler.jit import kernel
+from dist_swsp.core.scoring import Mask
+from dist_swsp.data.shards import Records
 from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
 
 KNOWN = 2**21  # known answers held at a time
 HELD = 2**21  # a split of at most this many triples stays in memory
 
 
-@kernel
-def orient(triples: np.ndarray, backwards: np.ndarray) -> np.ndarray:
+def orient(triples: np.ndarray, backwards: np.ndarray | int) -> np.ndarray:
     """Turn triples into an array [3, samples] of query entities, directed relations and answers."""
-    oriented = np.empty((3, len(triples)), np.int64)
-    for i, back in enumerate(backwards):
-        oriented[0, i], oriented[2, i] = triples[i, 2 * back], triples[i, 2 - 2 * back]
-        oriented[1, i] = DIRECTIONS * triples[i, 1] + back
-    return oriented
+    heads, relations, tails = triples.T
+    asked, answers = np.where(backwards, tails, heads), np.where(backwards, heads, tails)
+    return np.array([asked, DIRECTIONS * relations + backwards, answers], np.int64)
 
 
 class Graph:
@@ -84,26 +78,32 @@ class CandidateFilter:
     """
 
     def __init__(
-        self, graph: Graph, entities: Tensor, relations: Tensor, splits: Sequence[str], among: np.ndarray | None = None
+        self,
+        graph: Graph,
+        entities: np.ndarray,
+        relations: np.ndarray,
+        splits: Sequence[str],
+        among: np.ndarray | None = None,
     ) -> None:
         self.graph, self.dataset, self.splits, self.among = graph, graph.dataset, splits, among
-        self.n_relations, self.device = DIRECTIONS * self.dataset.relations, entities.device
-        keys, self.key_of_query = (entities * self.n_relations + relations).unique(return_inverse=True)
-        self.wanted, self.held = keys.cpu().numpy(), range(0)
+        self.n_relations, self.held = DIRECTIONS * self.dataset.relations, range(0)
+        self.wanted, self.key_of_query = np.unique(entities * self.n_relations + relations, return_inverse=True)
 
-    def mask(self, candidates: range) -> Picked:
+    def mask(self, candidates: range) -> Mask:
         """Return a mask [queries, candidates] that is true for the candidates to leave out."""
         start, stop, step = candidates.start, candidates[-1] + 1, candidates.step
         if start not in self.held or stop > self.held.stop or step != self.held.step:
             self._scan(start, stop, step)
-        answers, keys = to_device(self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))], self.device)
+        answers, keys = self.pairs[:, slice(*np.searchsorted(self.pairs[0], [start, stop]))]
         if self.graph.types:
             entities = np.arange(start, stop, step) if self.among is None else self.among[start:stop:step]
-            hidden = to_device(~self.graph.types.table(self.wanted % self.n_relations, entities), self.device)
-        else:
-            hidden = torch.zeros(len(self.wanted), len(candidates), dtype=torch.bool, device=self.device)
-        hidden[keys, (answers - start) // step] = True
-        return Picked(hidden, self.key_of_query)
+            hidden = ~self.graph.types.table(self.wanted % self.n_relations, entities)
+            row_of_key = np.arange(len(self.wanted))
+        else:  # queries with nothing to hide share row 0, so that less is copied to a GPU
+            hides = np.bincount(keys, minlength=len(self.wanted)) > 0
+            hidden, row_of_key = np.zeros((1 + hides.sum(), len(candidates)), np.bool_), hides.cumsum() * hides
+        hidden[row_of_key[keys], (answers - start) // step] = True
+        return Mask(hidden, row_of_key[self.key_of_query])
 
     def _scan(self, start: int, at_least: int, step: int) -> None:
         """Load the known answers at every `step`th id from `start` up to `at_least`, and as many more as fit."""
@@ -129,7 +129,7 @@ class CandidateFilter:
         for triples in self.graph.blocks(self.splits):
             for direction, column in enumerate((0, 2)):
                 near = triples.compress(asked.take(triples[:, column]), axis=0)
-                entity, relation, answer = orient(near, np.full(len(near), direction))
+                entity, relation, answer = orient(near, direction)
                 key = entity * self.n_relations + relation
                 if self.among is not None:
                     listed = np.isin(answer, self.among)

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dist_swsp.config.recipes import Values
-from dist_swsp.config.settings import Settings
+from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.columns import Columns
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.rec.dataset import RecDataset
-from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 from dist_swsp.tasks.rules import default_focus, default_optimizer
+lazy from dist_swsp.data.preparation import Preparation
+lazy from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 
 
 class RecTask(Task):
@@ -30,7 +32,12 @@ class RecTask(Task):
         "train.history": 32,
         "train.epochs": 12,
     }
-    columns, prepare = staticmethod(interaction_columns), staticmethod(prepare)
+
+    def columns(self, settings: DataSettings) -> Columns:
+        return interaction_columns(settings)
+
+    def prepare(self, job: Preparation) -> Values:
+        return prepare(job)
 
     def spaces_for(self, dataset: RecDataset) -> Values:
         return {"model.spaces": "E128"}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from duckdb import DuckDBPyConnection
+lazy from duckdb import DuckDBPyConnection
 
 from dist_swsp.data.database import count
 from dist_swsp.data.dataset import Dataset, Facts

@@ -1,7 +1,6 @@
 """Computes a recommender's metrics."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,7 +28,7 @@ def evaluate(
     """Measure the users who have items in the split. Those without any in train are also measured apart."""
     dataset, earlier = problem.dataset, tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
     unranked, wanted = dataset.unranked(split), history_of(dataset, (), dataset.ranked(split))
-    hidden = problem.trained if earlier == problem.splits and not unranked else history_of(dataset, earlier, unranked)
+    excluded = problem.trained if earlier == problem.splits and not unranked else history_of(dataset, earlier, unranked)
     device = model.group.device
 
     def sums_for(users: np.ndarray) -> Tensor:
@@ -37,7 +36,7 @@ def evaluate(
         for start in range(0, len(users), CHUNK):
             some = users[start : start + CHUNK]
             sizes, answers = to_device(wanted.sizes(some), device), to_device(wanted.of(some), device)
-            ranks = problem.ranker(model, some).ranks_of_several(sizes, answers, partial(hidden.mask, some, device))
+            ranks = problem.ranker(model, some).ranks_of_several(sizes, answers, excluded.hidden(some))
             totals += metric_sums(ranks, sizes)
         return totals
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from dist_swsp.core.answers import as_name
-from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.cells import MAX_NAME
 from dist_swsp.data.reading.dialect import of_line
@@ -55,9 +55,9 @@ class UserQuestions(Questions):
     def title(self, answer: Mapping[str, Any]) -> str:
         return f"For {answer['user'] or ', '.join(answer['items'])}"
 
-    def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
+    def vector_bags(self, kind: str, ids: np.ndarray) -> Lists:
         if kind == "users":
-            return queries_for(ids, self.known, self.settings, self.group.device, self.trained["items"])
+            return queries_for(ids, self.known, self.settings, self.trained["items"])
         return super().vector_bags(kind, ids)
 
     def examples(self, records: np.ndarray, count: int) -> list[Any]:
@@ -111,16 +111,12 @@ class UserQuestions(Questions):
 
     def _posed(self, asked: Sequence[Any], users: np.ndarray, known: History, hidden: History) -> Iterator[Posed]:
         """Pose the queries a chunk at a time, since bags are large."""
-        settings, device = self.settings, self.group.device
         for start in range(0, len(users), CHUNK):
             chunk = users[start : start + CHUNK]
-            bags = queries_for(chunk, known, settings, device, self.trained["items"])
-            untrained = (
-                chunk >= self.trained["users"] if bags.offsets is None else (bags.offsets.diff() == 0).cpu().numpy()
-            )
+            bags = queries_for(chunk, known, self.settings, self.trained["items"])
+            untrained = chunk >= self.trained["users"] if bags.offsets is None else bags.lengths == 0
             untrained |= np.array(["unknown" in query for query in asked[start : start + CHUNK]])
-            relations = to_device(0 * chunk, device)
-            yield Posed(asked[start : start + CHUNK], bags, relations, untrained, hiding(hidden, chunk, device))
+            yield Posed(asked[start : start + CHUNK], bags, 0 * chunk, untrained, hiding(hidden, chunk))
 
 
 def _is_item_list(query: Any) -> bool:

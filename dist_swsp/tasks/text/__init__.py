@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.files import TextFile
-from dist_swsp.tasks.text.preparing import prepare
+lazy from dist_swsp.data.preparation import Preparation
+lazy from dist_swsp.tasks.text.preparing import prepare
 
 # These decide a line's digest, by which a warm start knows what was trained on.
 TOKEN_SETTINGS = "pairing", "documents", "tokenizer", "label_prefix", "label_separator", "ngrams", "buckets", "weighted"
@@ -37,7 +39,9 @@ class TextTask(Task):
         "train.dropout": 0.15,
         "train.epochs": 15,
     }
-    prepare = staticmethod(prepare)
+
+    def prepare(self, job: Preparation) -> Values:
+        return prepare(job)
 
     def columns(self, settings: DataSettings) -> Columns:
         names = ("text", "document" if settings.documents else "label")[: 1 + settings.pairs_bags]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.database import count, parquet

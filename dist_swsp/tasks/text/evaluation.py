@@ -1,21 +1,20 @@
 """Computes a text model's metrics."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.core.batch import to_device
+from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_sums
 from dist_swsp.ranking.ranker import Ranker
-from dist_swsp.tasks.text import pairs
+from dist_swsp.tasks.text.drawing import KeyedRandom, digests, draw
 from dist_swsp.tasks.text.examples import Examples
-from dist_swsp.tasks.text.pairs import KeyedRandom, Side
+from dist_swsp.tasks.text.pairs import Side
 from dist_swsp.tasks.text.records import ExampleRecords
 from dist_swsp.tasks.text.vocabulary import KINDS, known_ids
 
@@ -41,9 +40,9 @@ def evaluate(problem: Texts, model: SwitchSpaces, split: str, samples: int | Non
     is_trained = known_ids([dataset.counts[kind] for kind in KINDS], [dataset.facts.in_train[kind] for kind in KINDS])
     for numbers in np.array_split(np.arange(lines), -(-lines // CHUNK)):
         examples = Examples.of(records.body(numbers[:, None]))
-        queries, targets = pairs.draw(examples, dataset.settings, KeyedRandom(keyed.key(seed, "held out"), numbers))
+        queries, targets = draw(examples, dataset.settings, KeyedRandom(keyed.key(seed, "held out"), numbers))
         trained = is_trained[examples.features]
-        bags = Side(examples, queries.chosen & trained).bags(model.settings, group.device, shift)
+        bags = Bags.of(Side(examples, queries.chosen & trained).bags(model.settings, shift), group.device)
         asked = bags, bags.ids.new_zeros(len(bags))
         if dataset.settings.single_targets:
             candidates = dataset.facts.in_train[dataset.settings.ranked]
@@ -51,8 +50,8 @@ def evaluate(problem: Texts, model: SwitchSpaces, split: str, samples: int | Non
             ranks, sizes = _label_ranks(Ranker(model, *asked, candidates), wanted, len(is_trained))
         else:
             documents = Side(examples, targets.chosen & trained)
-            _, distinct, answers = np.unique(targets.digests(), return_index=True, return_inverse=True)
-            pool = documents.bags(model.settings, group.device).take(to_device(distinct, group.device))
+            _, distinct, answers = np.unique(digests(targets), return_index=True, return_inverse=True)
+            pool = Bags.of(documents.bags(model.settings).take(distinct), group.device)
             ranks = Ranker(model, *asked, pool).ranks(to_device(answers, group.device))
             sizes = torch.ones(len(numbers), dtype=torch.int64, device=group.device)
         on_top = torch.repeat_interleave(sizes)[ranks <= 1].unique()
@@ -67,7 +66,7 @@ def _label_ranks(ranker: Ranker, wanted: Side, features: int) -> tuple[Tensor, T
     A line's other labels are hidden, and a label that train lacks comes last.
     """
     examples, answers, lines = wanted.examples, wanted.history(features), np.arange(ranker.size)
-    hidden = Side(examples, examples.bags > 0).history(features)
+    hidden = Side(examples, examples.bags > 0).history(features).hidden(lines)
     sizes, ids = (to_device(values, ranker.device) for values in (answers.sizes(lines), answers.of(lines)))
-    ranks = ranker.ranks_of_several(sizes, ids, partial(hidden.mask, lines, ranker.device))
+    ranks = ranker.ranks_of_several(sizes, ids, hidden)
     return ranks.masked_fill(ids >= ranker.candidates, ranker.candidates + 1), sizes

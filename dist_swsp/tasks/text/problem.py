@@ -17,12 +17,14 @@ from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.ranking.negatives import lacks
 from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.text import pairs
 from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.drawing import KeyedRandom, digests, draw, with_dropout
 from dist_swsp.tasks.text.evaluation import evaluate
 from dist_swsp.tasks.text.examples import Examples
-from dist_swsp.tasks.text.pairs import KeyedRandom, Side
+from dist_swsp.tasks.text.pairs import Side
 from dist_swsp.tasks.text.records import ExampleRecords
 
 
@@ -47,15 +49,16 @@ class Texts(Problem):
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
         examples, train = Examples.of(samples.records), self.settings.train
         draws = KeyedRandom(keyed.key(self.settings.seed, "pairs", step), samples.positions)
-        queries, targets = pairs.draw(examples, self.data, draws)
+        queries, targets = draw(examples, self.data, draws)
         if self.data.single_targets:
             sampler, own = self._sampler(self.data.ranked), targets.ids
             drawn = sampler.draw(step)
             wanted, negatives = Bags(to_device(own, device)), Bags(to_device(drawn, device))
-            valid = Side(examples, examples.bags > 0).history(self.vocabulary).lacks(np.arange(len(examples)), drawn)
+            valid = lacks(Side(examples, examples.bags > 0).history(self.vocabulary), np.arange(len(examples)), drawn)
             odds = sampler.odds(own), sampler.odds(drawn)
         else:
-            wanted = targets.with_dropout(train.target_dropout, draws, "target").bags(self.settings.model, device)
+            thinned = with_dropout(targets, train.target_dropout, draws, "target")
+            wanted = Bags.of(thinned.bags(self.settings.model), device)
             negatives, valid = self._targets_of_others(targets, step, device)
             odds = np.zeros(len(wanted), np.float32), np.zeros(len(negatives), np.float32)
         if self.data.word_weight and self.data.pairing != "words":  # each kind of sample has its own negatives
@@ -65,7 +68,9 @@ class Texts(Problem):
             negatives = Bags.joined([negatives, Bags(to_device(drawn, device))])
             valid = np.hstack([valid & ~window[:, None], (own[:, None] != drawn) & window[:, None]])
             odds = np.where(window, sampler.odds(own), odds[0]), np.append(odds[1], sampler.odds(drawn))
-        bags = queries.with_dropout(train.dropout, draws, "query").bags(self.settings.model, device, self.shift)
+        bags = Bags.of(
+            with_dropout(queries, train.dropout, draws, "query").bags(self.settings.model, self.shift), device
+        )
         parts = {"targets": wanted, "negatives": negatives, "valid": to_device(valid, device)}
         weights = None if (examples.weight == 1).all() else to_device(examples.weight.copy(), device)
         log_odds = corrections(self.settings, device, *odds)
@@ -112,8 +117,8 @@ class Texts(Problem):
         samples, self.step = next(self.others), step
         others = Examples.of(samples.records)
         draws = KeyedRandom(keyed.key(self.settings.seed, "others", step), samples.positions)
-        negatives = pairs.draw(others, self.data, draws)[1]
+        negatives = draw(others, self.data, draws)[1]
         other_line = targets.examples.digest[:, None] != others.digest
-        valid = other_line & (targets.digests()[:, None] != negatives.digests())
-        thinned = negatives.with_dropout(self.settings.train.target_dropout, draws, "target")
-        return thinned.bags(self.settings.model, device), valid
+        valid = other_line & (digests(targets)[:, None] != digests(negatives))
+        thinned = with_dropout(negatives, self.settings.train.target_dropout, draws, "target")
+        return Bags.of(thinned.bags(self.settings.model), device), valid

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from dist_swsp.core.batch import Bags
 from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Lists
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.ranking.prediction import Pool, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, Targets
@@ -38,7 +37,7 @@ class TextQuestions(Questions):
     @cached_property
     def texts(self) -> TextModel:
         """Return the model together with the vocabulary that turns tokens into its inputs."""
-        return TextModel(self.model, Vocabulary.of(self.dataset, self.trained))
+        return TextModel(self.scorer, self.settings.model, Vocabulary.of(self.dataset, self.trained))
 
     def query(self, parts: dict[str, Any]) -> Any:
         return parts["text"]
@@ -47,10 +46,8 @@ class TextQuestions(Questions):
         for shown, tokens in self._read(queries, True, self.dataset.facts.width):
             side, numbers = self.texts.side(self.texts.query(tokens)), np.arange(len(shown))
             known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
-            bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers, self.group.device)
-            yield Posed(
-                [{"text": text} for text in shown], bags, bags.ids.new_zeros(len(bags)), side.sizes == 0, hidden
-            )
+            bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers)
+            yield Posed([{"text": text} for text in shown], bags, 0 * numbers, side.sizes == 0, hidden)
 
     def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
         if documents is None:
@@ -59,23 +56,24 @@ class TextQuestions(Questions):
             return super().pool(candidates)
         if candidates is not None:
             raise UserError("Give either candidates or documents.")
-        found = self.texts.documents(self._read(documents, as_query=False))
+        blocks = self._read(documents, as_query=False)
+        found = self.texts.documents((shown, self.texts.side(tokens)) for shown, tokens in blocks)
         return Pool(found.bags, lambda places: [{"name": found.names[i], "line": found.lines[i]} for i in places])
 
     def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
         if self.dataset.settings.single_targets:
             return super().targets(posed, names)
         sides = [self.texts.side(tokens) for _, tokens in self._read(names, as_query=False)]
-        bags = Bags.joined([self.texts.bags(side, as_query=False) for side in sides])
+        bags = Lists.joined([self.texts.bags(side, as_query=False) for side in sides])
         return Targets(bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool))
 
-    def embed(self, texts: Listed, as_query: bool) -> Iterator[torch.Tensor]:
+    def embed(self, texts: Listed, as_query: bool) -> Iterator[np.ndarray]:
         return self.texts.embed(self._read(texts, as_query, self.dataset.facts.width), as_query)
 
     def title(self, answer: Mapping[str, Any]) -> str:
         return f"For {answer['text'][:100]!r}"
 
-    def vector_bags(self, kind: str, ids: np.ndarray) -> Bags:
+    def vector_bags(self, kind: str, ids: np.ndarray) -> Lists:
         first = self.dataset.facts.labels + query_shift(self.settings.model, self.dataset.all_names)
         return super().vector_bags(kind, ids + first * (kind == "words"))
 
@@ -88,7 +86,7 @@ class TextQuestions(Questions):
         ids = (words.features[words.line == line] - facts.labels for line in range(len(lines)))
         return [" ".join(self.dataset.names("words", line_ids)) for line_ids in ids]
 
-    def plotted(self, targets: torch.Tensor) -> tuple[str, np.ndarray]:
+    def plotted(self, targets: np.ndarray) -> tuple[str, np.ndarray]:
         kind = self.kind if self.trained[self.kind] else "words"
         return kind, np.arange(self.trained[kind])  # a vocabulary of text has the most frequent first
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dist_swsp.data.loader import WINDOW, Records, check_as_stated
+from dist_swsp.data.shards import WINDOW, Records, check_as_stated
 from dist_swsp.tasks.text import examples
 
 

@@ -17,10 +17,11 @@ from dist_swsp.data.sampling import Sampler
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking import ranker
 from dist_swsp.ranking.history import History
+from dist_swsp.ranking.negatives import lacks
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.defaults import load_settings
-from dist_swsp.tasks.rec import problem as recommendation
+from dist_swsp.tasks.rec import evaluation
 from dist_swsp.tasks.rec.users import history_of, queries_for
 from dist_swsp.tasks.registry import problem_for
 
@@ -147,22 +148,24 @@ def test_a_batch_has_no_own_item_as_a_negative_and_no_target_in_its_bag(clubs, o
 
 def test_a_long_history_is_searched():
     history = History.of_lists(np.array([500]), np.arange(0, 1000, 2), 1001)
-    assert history.lacks(np.array([0]), np.array([0, 1, 998, 999, 1000])).tolist() == [[False, True, False, True, True]]
+    found = lacks(history, np.array([0]), np.array([0, 1, 998, 999, 1000]))
+    assert found.tolist() == [[False, True, False, True, True]]
 
 
 @pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("known", [SPLITS, ["train"]])
 @pytest.mark.parametrize("option", ["model.user=id", "model.gate_input=pair"])
 def test_metrics_match_scikit_learn(clubs, known, option, monkeypatch):
-    for module, name, size in (ranker, "QUERIES", 16), (ranker, "CANDIDATES", 37), (recommendation, "CHUNK", 50):
+    for module, name, size in (ranker, "QUERIES", 16), (ranker, "CANDIDATES", 37), (evaluation, "CHUNK", 50):
         monkeypatch.setattr(module, name, size)
     settings = load_settings(None, ["task=rec", *SMALL, "model.init_scale=0.3", option])
     model, users, items = problem_for(settings, clubs).new_model(Group(device=CPU)), np.arange(120), clubs.facts.items
     model.initialise()
     with torch.no_grad():
-        encoded = model.encode(queries_for(users, history_of(clubs, ["train"]), settings, CPU), torch.zeros(120).long())
+        queries = Bags.of(queries_for(users, history_of(clubs, ["train"]), settings), CPU)
+        encoded = model.encode(queries, torch.zeros(120).long())
         scores = model.compare(encoded, model.candidates(Bags(torch.arange(items)), [encoded])).numpy()
-    has = {split: history_of(clubs, [split]).mask(users, CPU, range(items)).rows.numpy() for split in SPLITS}
+    has = {split: history_of(clubs, [split]).hidden(users)(range(items)).rows for split in SPLITS}
     expected = defaultdict(list)
     for user in np.flatnonzero(has["test"].any(1)):
         shown = ~(has["train"][user] | (has["valid"][user] & ("valid" in known)))
