@@ -58,7 +58,7 @@ class Mask(NamedTuple):
     """A mask [queries, candidates] in which queries may share a row: query i has rows[index[i]]."""
 
     rows: np.ndarray
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]  # it hides a method of tuple
 
 
 type Hidden = Callable[[range], Mask]  # given some candidates, it marks those to leave out

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+lazy from filelock import FileLock, Timeout
 
 from dist_swsp.core.errors import UserError
 

@@ -36,7 +36,7 @@ class History:
 
     def of(self, users: np.ndarray) -> np.ndarray:
         """Return the items of each of these users, end to end."""
-        return self.items[spans(self.starts[users], self.sizes(users))].astype(np.int64)
+        return self.items.take(spans(self.starts[users], self.sizes(users))).astype(np.int64)
 
     def among(self, users: np.ndarray, items: np.ndarray | int) -> History:
         """Return the history of only these users and items, with both renumbered from zero.
@@ -50,16 +50,16 @@ class History:
     def hidden(self, users: np.ndarray) -> Hidden:
         """Return the function that marks these users' items among some candidates."""
         rows = np.arange(len(users))
-        keys = _keys(rows.repeat(self.sizes(users)), self.of(users))
+        bases = _keys(rows, 0)
+        keys = bases.repeat(self.sizes(users))
+        keys += self.of(users)
 
         def mask(items: range) -> Mask:
-            first, stop = (keys.searchsorted(_keys(rows, bound)) for bound in (items.start, items.stop))
-            owners, columns = rows.repeat(stop - first), keys[spans(first, stop - first)].astype(np.int32) - items.start
-            if items.step > 1:
-                mine = columns % items.step == 0
-                owners, columns = owners[mine], columns[mine] // items.step
+            first, stop = keys.searchsorted(bases + items.start), keys.searchsorted(bases + items.stop)
+            cells = keys.take(spans(first, stop - first))  # they become places in the flat mask, times the step
+            cells += (rows * len(items) * items.step - bases - items.start).repeat(stop - first)
             found = np.zeros((len(users), len(items)), np.bool_)
-            found[owners, columns] = True
+            found.ravel()[cells if items.step == 1 else cells[cells % items.step == 0] // items.step] = True
             return Mask(found, rows)
 
         return mask
