@@ -116,3 +116,6 @@ class Scorer(Protocol):
 
     def curvatures(self) -> np.ndarray:
         """Return each space's curvature, averaged over the relations."""
+
+    def closeness(self, queries: Lists, others: Lists) -> np.ndarray:
+        """Return how near [queries, others] some neighbours are, as the mean of `Score.nearness` over all spaces."""

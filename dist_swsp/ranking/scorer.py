@@ -11,6 +11,7 @@ from dist_swsp.core.batch import Bags, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.scoring import Found, Hidden, Lists, Pairs, Parts, Scorer
 from dist_swsp.model import combination
+from dist_swsp.model.scores import score_of
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ranking.ranker import Ranker, made_ready
 
@@ -74,6 +75,14 @@ class TorchScorer:
     @torch.no_grad()
     def curvatures(self) -> np.ndarray:
         return torch.stack(self.model.curvatures()).cpu().numpy()
+
+    @torch.no_grad()
+    def closeness(self, queries: Lists, others: Lists) -> np.ndarray:
+        model, found = self.model, []
+        vectors = (model.vectors(self._bags(lists)) for lists in (queries, others))
+        for space, asked, rows, k in zip(model.spaces, *vectors, model.curvatures(), strict=True):
+            found.append(torch.stack([score_of(space).nearness(query, rows, k) for query in asked.split(1)]))
+        return torch.stack(found).mean(0).cpu().numpy()
 
     def _bags(self, lists: Lists) -> Bags:
         return Bags.of(lists, self.device)
