@@ -43,14 +43,16 @@ class DataSettings(Section):
     """Ends the type at the start of a name, as `::` in `Gene::42`. With `type_columns`, names are given that form."""
     literals: bool = False
     """Whether N-Triples' literals, such as labels and dates, become entities. If not, their triples are left out."""
-    split: Literal["stable", "random", "time", "user_time"] = "stable"
-    """Interactions are split 70/10/20: by a hash; in exactly those shares of each user's; by time; or each user's."""
+    split: Literal["stable", "random", "time", "user_time", "last"] | None = None
+    """[Which interactions are held out](input-files.md#splits). Unset: `user_time` with times, and else `stable`."""
     min_rating: float | None = None
     """Interactions with a lower rating are left out. Unset: all count, whatever their rating."""
     rating_column: str | int | None = None
     """For `min_rating`. Unset: the column named like a rating, or without a header the third."""
     time_column: str | int | None = None
-    """For a split by time. Unset: the column named like a time, or without a header the fourth."""
+    """When an interaction happened. 0: none. Unset: the column named like a time, or without a header the fourth."""
+    weight_column: str | int | None = None
+    """How much a triple or an interaction counts. 0: none. Unset: one titled such as `weight` or `plays`."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year in dates such as `03/04/25`. Unset: the only order that fits all dates."""
     pairing: Literal["input", "leave_one_out", "keep_one", "any_two", "first_two", "keywords", "words"] = "input"
@@ -89,16 +91,28 @@ class DataSettings(Section):
         return bool(self.types or self.type_columns or self.type_separator)
 
     @property
+    def by_time(self) -> bool:
+        """Whether the latest interactions are held out."""
+        return self.split in ("time", "user_time", "last")
+
+    @property
     def extra_columns(self) -> dict[str, tuple[str, str | int | None]]:
         """The roles that are read besides the names, each with its setting and the column that it names."""
         found: dict[str, tuple[str, str | int | None]] = {}
         if self.min_rating is not None:
             found["rating"] = "data.rating_column", self.rating_column
-        if self.split.endswith("time"):
+        if self.by_time or self.time_column:
             found["time"] = "data.time_column", self.time_column
+        if self.weight_column:
+            found["weight"] = "data.weight_column", self.weight_column
         for role, column in zip(("head_type", "tail_type"), self.type_columns or [], strict=False):
             found[role] = "data.type_columns", column
         return found
+
+    def if_present(self, *roles: str) -> tuple[str, ...]:
+        """Return those of the roles `time` and `weight` that are read only if a table turns out to have them."""
+        chosen = {"time": self.time_column, "weight": self.weight_column}
+        return tuple(role for role in roles if chosen[role] is None and role not in self.extra_columns)
 
     @property
     def pairs_bags(self) -> bool:
@@ -171,6 +185,8 @@ class ModelSettings(Section):
     """In recommendation, a user has a vector of their own, or is the bag of their items."""
     bag_power: float = Field(0.75, ge=0, le=4)
     """A bag's sum is divided by its size to this power."""
+    recency: float = Field(1, ge=0, le=8)
+    """Where order is used, a user's n-th latest item weighs 1 / n to this power in their bag."""
     shared_tables: bool = True
     """With text, whether a feature has the same vector in a query and in a target."""
 

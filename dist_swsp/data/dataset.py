@@ -16,14 +16,32 @@ from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.core.storage import read_versioned
 from dist_swsp.data.database import database, parquet
 
-FORMAT = 2
+FORMAT = 3
 SPLITS = ("train", "valid", "test")
+VALUES = {"weight": "FLOAT", "time": "DOUBLE"}  # the columns that a shard may have after its ids, with their types
 NAMES = 2**20  # names read at a time. A vocabulary that has no more stays in memory
 LARGE = 2**30  # bytes of text from which an array needs 64-bit offsets
 NEAREST = """
 SELECT name FROM names
 ORDER BY jaro_winkler_similarity(lower(name), lower($name)) + contains(name, $name)::INT / 2 DESC, name LIMIT 20
 """
+
+
+class Weighting(BaseModel):
+    """Says how the given weights became those in the shards, whose mean in train is 1."""
+
+    median: float
+    mean: float  # of the logarithms
+    least: float
+    most: float
+
+    def damped(self, given: np.ndarray) -> np.ndarray:
+        """Return the weights that training uses. They grow in proportion below the median, and slowly above it."""
+        return (np.log1p(given / self.median) / self.mean).astype(np.float32)
+
+    def __str__(self) -> str:
+        least, most = self.damped(np.array([self.least, self.most]))
+        return f"Weights from {self.least:g} to {self.most:g} are damped, and count from {least:.2g} to {most:.2g}."
 
 
 class Facts(BaseModel):
@@ -45,6 +63,7 @@ class Facts(BaseModel):
     in_train: dict[str, int] = {}  # how many names at the start of each vocabulary occur in train
     with_unseen: dict[str, int] = {}  # held-out records with a name that train lacks
     also_in_train: dict[str, int] = {}  # held-out records that train has too
+    weighting: Weighting | None = None  # if the records have weights
     duplicates: int = 0
     lookalikes: int = 0  # names that differ from another only in spaces or Unicode form
     skipped: list[str] = []  # a sentence for each reason why records were left out
@@ -86,6 +105,8 @@ class Dataset:
         names = ", ".join(f"{count:,} {vocabulary}" for vocabulary, count in self.counts.items() if count)
         sizes = ", ".join(f"{size:,} {split}" for split, size in self.sizes.items())
         lines = [f"{names}; {noun}: {sizes}.", *(f"{reason}." for reason in facts.skipped), *self.notes()]
+        if facts.weighting:
+            lines.append(str(facts.weighting))
         if facts.duplicates:
             lines.append(f"Repeated {noun} removed: {facts.duplicates:,}.")
         if count := facts.lookalikes:
@@ -132,7 +153,10 @@ class Dataset:
     def count_checked(self, shard: Path) -> int:
         """Count a shard's records. Kernels check no bounds, so its footer must show that every id is in range."""
         footer = read_footer(shard)
-        if [(found.name, found.physical_type[:3]) for found in footer.schema] != [(c, "INT") for c in self.columns]:
+        types = [(found.name, found.physical_type) for found in footer.schema]
+        while types and types[-1] in VALUES.items():
+            types.pop()
+        if [(name, kind[:3]) for name, kind in types] != [(name, "INT") for name in self.columns]:
             raise UserError(f"{shard} is damaged: its columns should be the integers {', '.join(self.columns)}.")
         for index, (name, vocabulary) in enumerate(self.columns.items()):
             require_ids(shard, footer, index, name, self.counts[vocabulary])
@@ -149,6 +173,12 @@ class Dataset:
     def named(self, db: DuckDBPyConnection, shards: Sequence[Path]) -> DuckDBPyRelation:
         """Read shards as records of names."""
         return self.with_names(db, parquet(db, *shards))
+
+    def as_given(self, db: DuckDBPyConnection, shards: Sequence[Path]) -> DuckDBPyRelation:
+        """Read shards as records of names, with any times and with the weights that they had before damping."""
+        records, scale = parquet(db, *shards), self.facts.weighting
+        weights = [f"{scale.median!r} * (exp(weight::DOUBLE * {scale.mean!r}) - 1) AS weight"] if scale else []
+        return self.with_names(db, records, *weights, *["time"] * ("time" in records.columns))
 
     def given_away(self, db: DuckDBPyConnection, unseen: Sequence[Path], at_random: bool) -> tuple[str, str]:
         """Say which records of other data are given away by weights that were trained on this dataset.

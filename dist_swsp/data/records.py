@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.database import count
-from dist_swsp.data.dataset import SPLITS, Dataset
+from dist_swsp.data.dataset import SPLITS, VALUES, Dataset
 from dist_swsp.data.preparation import ROW_GROUP, Preparation, joined_splits, write_shards
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
@@ -28,7 +28,7 @@ SELECT (row_number() OVER (ORDER BY unseen, name) - 1)::INTEGER AS id, name, uns
 FROM (SELECT name, min(split) > 0 AS unseen FROM ({names}) GROUP BY name)
 """
 SHUFFLED = """
-SELECT {columns} FROM records WHERE split = $split
+SELECT {columns}, {values} FROM records WHERE split = $split
 ORDER BY md5_number_lower(concat_ws(' ', $seed, {columns})), {columns}
 """
 LOOKALIKES = r"""
@@ -51,6 +51,8 @@ def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) ->
                     raise UserError(f"The column {lists[0]} belongs in a valid or test table, beside that of train.")
                 for name in lists if split != "train" else []:
                     db.execute(f"ALTER TABLE raw ADD COLUMN IF NOT EXISTS {name} TEXT[]")
+                for role in (role for role in wanted.if_present if role in block.column_names):
+                    db.execute(f"ALTER TABLE raw ADD COLUMN IF NOT EXISTS {role} TEXT")
                 db.register("block", block.drop_columns(lists) if split == "train" else block)
                 db.execute("INSERT INTO raw BY NAME SELECT ? AS split, * FROM block", [SPLITS.index(split)])
                 if isinstance(file, RecordFile) and file.header_unsure and file not in first_rows:
@@ -74,7 +76,7 @@ def load(job: Preparation, kind: type[Dataset], wanted: Columns, reused: str) ->
 def add(db: DuckDBPyConnection, added: Dataset, table: str) -> None:
     """Insert an earlier dataset's records, by name, into a table that has their columns and `split`."""
     for split, number in joined_splits(added).items():
-        db.register("added", added.named(db, added.shards([split])))
+        db.register("added", added.as_given(db, added.shards([split])))
         db.execute(f"INSERT INTO {table} BY NAME SELECT {number} AS split, * FROM added")
 
 
@@ -83,26 +85,32 @@ def number(
 ) -> None:
     """Make a table for each vocabulary, and `records` with the distinct rows of `table` as ids.
 
-    `more` gives a vocabulary a query for its names and splits, in place of its columns. `extra` selects more columns.
+    `more` gives a vocabulary a query for its names and splits, in place of its columns. `extra` selects more columns,
+    which may be aggregates over a record's repeats.
     """
     for vocabulary in kind.vocabularies:
         uses = (f'SELECT "{c}" AS name, split FROM {table}' for c, name in kind.columns.items() if name == vocabulary)
         db.execute(VOCABULARY.format(table=vocabulary, names=more.get(vocabulary, " UNION ALL ".join(uses))))
     ids = ", ".join(f'{column}s.id AS "{column}"' for column in kind.columns)
     joins = " ".join(f'JOIN {name} {c}s ON {c}s.name = {table}."{c}"' for c, name in kind.columns.items())
-    db.execute(f"CREATE TABLE records AS SELECT DISTINCT split, {ids}, {extra} FROM {table} {joins}")
+    db.execute(f"CREATE TABLE records AS SELECT split, {ids}, {extra} FROM {table} {joins} GROUP BY ALL")
 
 
-def write(job: Preparation, kind: type[Dataset], more: Sequence[str] = (), extra: Iterable[Any] = ()) -> dict[str, Any]:
+def write(
+    job: Preparation, kind: type[Dataset], more: Sequence[str] = (), extra: Iterable[Any] = (), idle: Sequence[str] = ()
+) -> dict[str, Any]:
     """Write the vocabularies and the shards, and return the facts about them.
 
-    `more` names further splits, which are numbered from 3. `extra` gives further content for the fingerprint.
+    `more` names further splits, which are numbered from 3. `extra` gives further content for the fingerprint,
+    which leaves out the `idle` columns, as training does not use them.
     """
     db, digest, columns = job.db, hashlib.sha256(), ", ".join(f'"{name}"' for name in kind.columns)
 
     def hashed(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for block in blocks:
-            digest.update(np.stack([column.to_numpy() for column in block.columns], axis=1).data)
+            digest.update(np.stack([block[name].to_numpy() for name in kind.columns], axis=1).data)
+            for name in (name for name in block.column_names if name in VALUES and name not in idle):
+                digest.update(block[name].to_numpy().data)
             yield block
 
     for vocabulary in kind.vocabularies:
@@ -113,7 +121,10 @@ def write(job: Preparation, kind: type[Dataset], more: Sequence[str] = (), extra
                 for column in block.columns[1:]:
                     digest.update("".join(f"{name}\0" for name in column.to_pylist()).encode())
     for index, split in enumerate([*SPLITS, *more]):
-        shuffled = db.sql(SHUFFLED.format(columns=columns), params={"split": index, "seed": job.settings.seed})
+        values = ", ".join(name for name in VALUES if name in db.table("records").columns and split in SPLITS)
+        shuffled = db.sql(
+            SHUFFLED.format(columns=columns, values=values), params={"split": index, "seed": job.settings.seed}
+        )
         digest.update(split.encode())
         write_shards(job.folder / split, hashed(shuffled.to_arrow_reader(ROW_GROUP)))
     for content in extra:
@@ -128,6 +139,17 @@ def write(job: Preparation, kind: type[Dataset], more: Sequence[str] = (), extra
         "lookalikes": sum(count(db, LOOKALIKES.format(table=name)) for name in kind.vocabularies),
         **count_leaks(db, "records", columns, unseen),
     }
+
+
+def where(job: Preparation, kind: type[Dataset], column: str, value: str) -> str:
+    """Start a message about a value in a column of `raw`, with the file and the names of a row that has it."""
+    columns = ", ".join(f'"{name}"' for name in kind.columns)
+    query = f"SELECT split, {columns} FROM raw WHERE {column} = ? ORDER BY ALL LIMIT 1"
+    split, *names = job.db.execute(query, [value]).fetchall()[0]
+    first, *others = job.sources[SPLITS[split]]
+    files = f"{first.path} or another part of its table" if others else first.path
+    *parts, last = (f"{role} {name!r}" for role, name in zip(kind.columns, names, strict=True))
+    return f"{files}: the {column} {value!r} of {', '.join(parts)} and {last}"
 
 
 def count_by_split(db: DuckDBPyConnection, rows: str, splits: Sequence[str] = SPLITS) -> dict[str, int]:

@@ -35,7 +35,7 @@ def inherit(run: Run) -> None:
         splits = {name: dataset.shards([name]) for name in SPLITS if dataset.sizes[name]}
         parts = (dataset.named(db, some).select(f"*, {SPLITS.index(name)} AS split") for name, some in splits.items())
         reduce(DuckDBPyRelation.union, parts).create("present")
-        at_random = dataset.facts.split_by_us and not dataset.settings.split.endswith("time")
+        at_random = dataset.facts.split_by_us and not dataset.settings.by_time
         condition, doubt = seen["measured"].compare(db, at_random)
         counts = {split: _divide_by_seen(db, dataset, split, condition, folder / split) for split in SPLITS[1:]}
         for stage, some in seen.items():

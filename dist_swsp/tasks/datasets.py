@@ -110,7 +110,7 @@ def write_dataset(
     kind = task_named(settings.task).dataset
     with new_folder(out) as folder, database(folder) as db:
         job = Preparation(files, settings, splitting, earlier, folder, db)
-        facts = prepare(job) | {"task": settings.task, "seed": settings.seed, "settings": settings.data}
+        facts = {"task": settings.task, "seed": settings.seed, "settings": settings.data} | prepare(job)
         facts |= {"split_by_us": splitting, "added_to": job.added and job.added.facts.fingerprint}
         facts |= {"titles": files["train"][0].titles}
         write_json(folder / "dataset.json", kind.facts_type.model_validate(facts).model_dump())

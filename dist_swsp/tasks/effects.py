@@ -14,7 +14,10 @@ Needs = dict[str, tuple[object, str]]  # for some keys: whether this run has wha
 # What these need. Each task says which of them it `uses`.
 FOR_SOME_TASKS = {
     "data.split": "--task rec and one file, which is split for you",
+    "data.time_column": "--task rec",
+    "data.date_order": "--task rec and a column of times",
     "model.user": "--task rec",
+    "model.recency": "--task rec with model.user=bag, and a split by time",
     "model.bag_power": "--task text, or --task rec with model.user=bag",
     "train.history": "--task rec with model.user=bag",
 }
@@ -40,7 +43,6 @@ def _data_needs(dataset: Dataset) -> Needs:
         "data.holdout data.holdout_limit": (ours, "one file, which is split for you"),
         "data.adjacency data.truth_column": (dataset.facts.task != "text", "a graph, or --task rec"),
         "data.rating_column": (data.min_rating is not None, "--task rec and data.min_rating"),
-        "data.time_column data.date_order": (data.split.endswith("time"), "--task rec and a data.split by time"),
         "data.buckets": (data.ngrams > 1, "data.ngrams of 2 or more"),
         "data.keywords": (data.pairing == "keywords", "data.pairing=keywords"),
         "data.window": (data.pairing == "words" or data.word_weight, "data.pairing=words or data.word_weight"),

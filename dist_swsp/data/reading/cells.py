@@ -29,7 +29,9 @@ def from_typed(
     names = {}
     for role, place in places.items():
         column = rows.columns[place]
-        if role not in wanted.extras and pa.types.is_floating(getattr(column.type, "value_type", column.type)):
+        if role in (*wanted.names, *wanted.lists) and pa.types.is_floating(
+            getattr(column.type, "value_type", column.type)
+        ):
             title = table.first_row[place]
             raise UserError(f"{path}: column {title!r} holds floating-point numbers. Save names as text.")
         is_list = role in wanted.lists

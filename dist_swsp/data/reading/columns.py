@@ -17,6 +17,7 @@ from dist_swsp.data.reading.values import FLAGS, as_number
 
 PROSE = "text", "document"
 NUMBER_OR_DATE = r"[\d\s:.,+\-/TZe]*"
+UNIX_TIME_OR_DATE = r"\d{9,}([.,]\d*)?|\d+[-/.]\d+[-/.]\d+.*"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Columns:
     inherited: bool = False  # whether data.columns is that of the training data, and so may not fit this file
     training: bool = False  # whether the rows will be learned as facts, and are not only asked about
     only_relation: str = ""  # the relation of a table that has no column for it, if such a table is allowed
+    if_present: tuple[str, ...] = ()  # of the roles `time` and `weight`, those that are read if a table has them
 
     @classmethod
     def of_questions(
@@ -141,7 +143,8 @@ class Columns:
         """
         self.require_task(path, cells if has_header else [])
         types = [_position(path, cells, column, "data.type_columns") for column in self.settings.type_columns or []]
-        in_order = [place for place in in_order if place not in types]
+        weights = column_numbers(cells).get(self.settings.weight_column or 0) if "weight" in self.extras else None
+        in_order = [place for place in in_order if place not in (*types, weights)]
         positions = (self.inherited and self._as_in_training(path, cells, has_header)) or (
             self._chosen(path, cells) if self.settings.columns else self._guessed(path, cells, in_order, has_header)
         )
@@ -157,6 +160,13 @@ class Columns:
                 raise UserError(f"{path} has no {role} column that can be told from the others. Set {setting}.")
             positions.append(place)
         return positions
+
+    def present(self, cells: Sequence[str], has_header: bool) -> dict[str, int]:
+        """Return the columns of those roles in `if_present` that a table has."""
+        found = {"time": find_title(cells, "time"), "weight": find_title(cells, "amount")} if has_header else {}
+        if not has_header and len(cells) == 4 and re.fullmatch(UNIX_TIME_OR_DATE, cells[3]):  # as in MovieLens
+            found["time"] = 3
+        return {role: place for role in self.if_present if (place := found.get(role)) is not None}
 
     def _as_in_training(self, path: Location, cells: Sequence[str], has_header: bool) -> list[int] | None:
         """Return the columns of a table of questions, unless that is left to data.columns or to their order."""

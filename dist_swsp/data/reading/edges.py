@@ -3,7 +3,7 @@
 import re
 
 from dist_swsp.core.errors import UserError
-from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.columns import Columns, column_numbers
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.roles import DIRECTIONS, has_role, is_index
 from dist_swsp.data.reading.table import Rows, Table
@@ -18,6 +18,8 @@ def columns_for(path: Location, table: Table, wanted: Columns, in_order: list[in
     cells, edges = table.first_row, wanted.without_relation()
     if not wanted.only_relation or (table.has_titles and wanted.titled(cells) and not wanted.settings.columns):
         return wanted, in_order
+    if weights := wanted.settings.weight_column:
+        in_order = [place for place in in_order if place != column_numbers(cells).get(weights)]
     if wanted.settings.columns:
         return (edges if len(wanted.settings.columns) == 2 else wanted), in_order
     if table.has_titles and (ends := edges.titled(cells)):

@@ -62,9 +62,8 @@ class TableFile:
         """Note the titles that were read, and what the summary says of them. `marks` say which rows are true."""
         titles, places, roles = table.first_row, self.places, self.wanted.roles
         self.titles = [titles[places[role]] if role in places else "" for role in roles] if table.has_header else None
-        parts = [
-            f"{table.name_of(places[role])} as the {role}" for role in (*roles, *self.wanted.lists) if role in places
-        ]
+        shown = *roles, *self.wanted.if_present, *self.wanted.lists
+        parts = [f"{table.name_of(places[role])} as the {role}" for role in shown if role in places]
         self.layout = table.layout or ", ".join(parts + [f"{table.name_of(i)} as true or false" for i in marks])
         if self.wanted.only_relation and "relation" not in places:
             self.layout += f"; every edge has the relation {self.wanted.only_relation!r}"
@@ -84,13 +83,17 @@ class RecordFile(TableFile):
                 return
             wanted = self._find(table)
             self._find_lists(table)
-            blocks = table.read(list(dict.fromkeys([*self.places.values(), *self._telling_columns(table)])))
+            present = wanted.present(table.first_row, table.has_titles)
+            needed = *self.places.values(), *present.values(), *self._telling_columns(table)
+            blocks = table.read(list(dict.fromkeys(needed)))
             if not (first := next(blocks, None)):
                 self._explain(table)
                 return
             self.places = edges.settled(path, table, self.wanted, self.places, first)
             wanted = wanted if "relation" in self.places else wanted.without_relation()
             meaning = Meaning(path, table, wanted, self.places.values(), first)
+            taken = *self.places.values(), *meaning.marks
+            self.places |= {role: place for role, place in present.items() if place not in taken}
             self._explain(table, meaning.marks)
             for rows in chain([first], blocks):
                 self.literals += rows.left_out

@@ -24,6 +24,7 @@ NODE = "(id|curie|uri|iri|nodeid)?", "(name|label|entity|node)"  # never `type`,
 EDGE = "(id|curie|uri|iri)?", "(name|type|label|entity|node)"
 USERS = "user customer client member reviewer visitor reader listener player buyer"
 ITEMS = "item movie product book song track article asin parentasin isbn sku game video film business anime recipe"
+MOMENTS = "(event|order|invoice|purchase|review|transaction)(time|date|timestamp) position"
 
 # Each role's groups of titles, the likeliest first. Titles are compared as `_plain` writes them.
 ROLES = {
@@ -68,9 +69,13 @@ ROLES = {
         Titles("(book|movie|user|star)rating label (is)?liked? (is)?click(ed)? feedback votedup", EXACT),
         Titles("(is)?recommended (is)?relevant target truth sign vote thumbsup preference value", EXACT),
     ],
-    "time": [Titles("timestamp time datetime date unixtime unixreviewtime createdat ts")],
+    "time": [Titles("timestamp time datetime date unixtime unixreviewtime createdat ts"), Titles(MOMENTS, EXACT)],
     "split": [Titles("split fold subset", ("(id|name|type|label)?",))],
     "weight": [Titles(".*weights? value .*score confidence probability strength count distance cost w", EXACT)],
+    # Those of an edge's numbers that say how much it counts, which a distance or a rating does not.
+    "amount": [
+        Titles("(edge|sample)?weights? confidence (play|listen|view|click)?counts? plays listens strength", EXACT)
+    ],
     # Columns that say whether a row holds. One of the last kind does so only if its values are such as 1 and 0.
     "negated": [Titles("(is)?(negated|negation|negative|false|disliked?)", EXACT)],
     "truth": [Titles("(ground)?truth(value)? (is)?true sign", EXACT)],

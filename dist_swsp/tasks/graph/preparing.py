@@ -1,13 +1,15 @@
 """Prepares a graph: reads its triples, gives its entities types, and splits it by pairs of entities."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 from duckdb import DuckDBPyConnection
 
 from dist_swsp.config.recipes import Values
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest
-from dist_swsp.data import records
+from dist_swsp.data import records, weights
 from dist_swsp.data.database import count
 from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading import rdf
@@ -50,8 +52,9 @@ HEADS_AND_TAILS = "SELECT count(*) FROM (SELECT head FROM raw INTERSECT SELECT t
 def graph_columns(settings: DataSettings) -> Columns:
     """Return the columns that a table of triples needs under these settings."""
     others = {"rec": ("user", "item"), "text": ("text", "label")}
-    names, extras = tuple(GraphDataset.columns), tuple(settings.extra_columns)
-    return Columns(names, extras, settings, lists=SUPPLIED, others=others, training=True, only_relation=ONLY_RELATION)
+    names, extras = tuple(GraphDataset.columns), tuple(role for role in settings.extra_columns if role != "time")
+    wanted = Columns(names, extras, settings, lists=SUPPLIED, others=others, training=True, only_relation=ONLY_RELATION)
+    return replace(wanted, if_present=settings.if_present("weight"))
 
 
 def prepare(job: Preparation) -> Values:
@@ -62,6 +65,7 @@ def prepare(job: Preparation) -> Values:
     if tables := [file for files in job.sources.values() for file in files if isinstance(file, RecordFile)]:
         _require_graph(db, tables)
         first.notes += [f"{note}." for note in rdf.blank_node_notes([file.path for file in tables], data)]
+    weights.read(db, partial(records.where, job, GraphDataset, "weight"))
     if data.type_columns and data.type_separator:
         entity_types.qualify(db, data.type_separator)
     if job.added:
@@ -70,7 +74,7 @@ def prepare(job: Preparation) -> Values:
             entity_types.type_added(db, job.added)
     db.execute(f"CREATE VIEW mentions AS {_mentions(db)}")
     draw = PAIR_DRAW.format(seed=job.settings.seed) if job.splitting else "NULL"
-    records.number(db, GraphDataset, "raw", {"entities": "FROM mentions"}, f"{draw} AS pair")
+    records.number(db, GraphDataset, "raw", {"entities": "FROM mentions"}, f"{draw} AS pair, max(weight) AS weight")
     _choose_relations(db, data.relations)
     facts: Values = {"types": entity_types.type_entities(db, data)} if data.typed else {}
     if job.splitting:
@@ -85,6 +89,7 @@ def prepare(job: Preparation) -> Values:
     if literals := sum(file.literals for files in job.sources.values() for file in files):
         keep = "" if data.literals else ". data.literals=true keeps the literals"
         facts["skipped"] = [f"Triples left out for a literal or a triple term: {literals:,}{keep}"]
+    facts["weighting"] = weights.damp(db)
     written = records.write(job, GraphDataset, extra=supplied.write(db, job.folder, facts))
     return (
         written

@@ -20,7 +20,10 @@ lazy from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 class RecTask(Task):
     dataset = RecDataset
     usual_file = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
-    own_settings = "data.min_rating", "data.date_order", "data.split=time", "data.split=user_time"
+    own_settings = (
+        *(f"data.{name}" for name in ("min_rating", "date_order", "weight_column")),
+        *(f"data.split={kind}" for kind in ("time", "user_time", "last")),
+    )
     defaults: ClassVar = {
         "model.score": "distance",
         "model.curvature": "fixed",  # a learned one grows until it undoes the regularisation
@@ -60,8 +63,14 @@ class RecTask(Task):
         }
 
     def uses(self, settings: Settings, dataset: RecDataset) -> list[str]:
-        of_bags = ["model.bag_power", "train.history"] * (settings.model.user == "bag")
-        return ["model.user", *of_bags, *["data.split"] * dataset.facts.split_by_us]
+        of_bags = ["model.bag_power", "train.history", *["model.recency"] * dataset.ordered]
+        of_data = ["data.time_column", *["data.date_order"] * dataset.facts.timed]
+        return [
+            "model.user",
+            *of_bags * (settings.model.user == "bag"),
+            *of_data,
+            *["data.split"] * dataset.facts.split_by_us,
+        ]
 
     def problem(self, settings: Settings, dataset: RecDataset, splits: Sequence[str] = SPLITS[:1]) -> Any:
         from dist_swsp.tasks.rec.problem import Recommendations

@@ -1,6 +1,6 @@
 """A prepared log of interactions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -39,6 +39,8 @@ class RecFacts(Facts):
     items: int
     below_min_rating: int = 0  # rows
     low_rated: int = 0  # those of them that are stored, as their user and item have other interactions
+    timed: bool = False  # whether the shards have times
+    ordered: bool = False  # whether what is held out comes after train, so that the order of a user's items is used
 
 
 class RecDataset(Dataset):
@@ -47,8 +49,20 @@ class RecDataset(Dataset):
     columns: ClassVar = {"user": "users", "item": "items"}
     vocabularies = "users", "items"
 
-    def notes(self) -> list[str]:
-        return [f"Left out for their low rating: {count:,}."] if (count := self.facts.below_min_rating) else []
+    @property
+    def ordered(self) -> bool:
+        """Whether the model answers "what next", so that a user's recent items count for more."""
+        return self.facts.ordered
+
+    def notes(self) -> Iterator[str]:
+        if count := self.facts.below_min_rating:
+            yield f"Left out for their low rating: {count:,}."
+        if self.ordered and self.facts.split_by_us:
+            yield f"The latest interactions are held out (data.split={self.settings.split}). Recent ones count more."
+        elif self.ordered:
+            yield "Recent interactions count more."
+        elif self.facts.timed:
+            yield "The times are not used, as what is held out does not come after train."
 
     def files(self) -> list[Path]:
         return [*super().files(), *self.low_rated()]
@@ -69,4 +83,6 @@ class RecDataset(Dataset):
         return f"({same_pair} OR {UNFAMILIAR})", doubt
 
     def why_not_extendable(self) -> str | None:
-        return "the times of its interactions are not stored" if self.settings.split.endswith("time") else None
+        return (
+            "the times of its interactions are not stored" if self.settings.by_time and not self.facts.timed else None
+        )
