@@ -12,7 +12,7 @@ from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Loader, Samples
-from dist_swsp.data.shards import Records
+from dist_swsp.data.shards import Records, WeightedRecords
 from dist_swsp.model.grown import GrownSpaces
 from dist_swsp.model.losses import can_focus
 from dist_swsp.model.switch import SwitchSpaces
@@ -39,6 +39,7 @@ class Problem(ABC):
         named = self.relation_vocabulary
         self.relations = dataset.samples_per_record * dataset.counts[named] if named else 1
         self.focus = settings.train.focus * can_focus(settings)
+        self.weighted = dataset.facts.weighting is not None
 
     @abstractmethod
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
@@ -67,7 +68,8 @@ class Problem(ABC):
     def loader(self, splits: Sequence[str], batch_size: int, rank: int = 0, ranks: int = 1) -> Loader:
         """Return the stream of one rank's samples."""
         shards, variants = self.dataset.shards(splits), self.dataset.samples_per_record
-        return Loader(shards, variants, batch_size, self.settings.seed, rank, ranks, self.records)
+        records = WeightedRecords if self.weighted else self.records
+        return Loader(shards, variants, batch_size, self.settings.seed, rank, ranks, records)
 
     def measure_only(self, relations: Sequence[str]) -> None:
         """Have `evaluate` rank only the records of these relations."""

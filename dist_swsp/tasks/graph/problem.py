@@ -12,6 +12,7 @@ from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Samples
 from dist_swsp.data.sampling import Sampler, corrections, uniform_negatives
+from dist_swsp.data.shards import weights_of
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ops.negatives import unequal
@@ -47,7 +48,8 @@ class Links(Problem):
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
         oriented = np.vstack([orient(samples.records, samples.variants), samples.positions])
         # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
-        oriented = oriented.take(sort(torch.from_numpy(oriented[1])).order.numpy(), axis=1)
+        order = sort(torch.from_numpy(oriented[1])).order.numpy()
+        oriented = oriented.take(order, axis=1)
         queries, relations, targets, positions = to_device(oriented, device)
         sampler, settings = self.sampler, self.settings
         drawn = sampler.draw(step) if sampler else uniform_negatives(step, self.candidates, settings)
@@ -65,6 +67,7 @@ class Links(Problem):
             size=samples.size,
             noise_key=keyed.key(settings.seed, "noise", step),
             log_odds=corrections(settings, device, sampler.odds(oriented[2]), sampler.odds(drawn)) if sampler else (),
+            weights=to_device(weights_of(samples.records)[order], device) if self.weighted else None,
             dropout=settings.train.dropout,
             focus=self.focus,
             asks_relations=settings.train.relation_loss > 0,

@@ -29,21 +29,21 @@ def evaluate(
     dataset, earlier = problem.dataset, tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
     unranked, wanted = dataset.unranked(split), history_of(dataset, (), dataset.ranked(split))
     excluded = problem.trained if earlier == problem.splits and not unranked else history_of(dataset, earlier, unranked)
-    device = model.group.device
+    device, history = model.group.device, problem.history_before(split)
 
     def sums_for(users: np.ndarray) -> Tensor:
         totals = torch.zeros(len(METRICS), dtype=torch.float64, device=device)
         for start in range(0, len(users), CHUNK):
             some = users[start : start + CHUNK]
             sizes, answers = to_device(wanted.sizes(some), device), to_device(wanted.of(some), device)
-            ranks = problem.ranker(model, some).ranks_of_several(sizes, answers, excluded.hidden(some))
+            ranks = problem.ranker(model, some, history).ranks_of_several(sizes, answers, excluded.hidden(some))
             totals += metric_sums(ranks, sizes)
         return totals
 
     users = np.flatnonzero(np.diff(wanted.starts))
     if samples and samples < len(users):
         users = np.random.default_rng(keyed.key(problem.settings.seed, "sample")).choice(users, samples, replace=False)
-    has_history = problem.trained.sizes(users) > 0
+    has_history = history.sizes(users) > 0
     groups = {"users with history": users[has_history], "users without history": users[~has_history]}
     sums = {name: sums_for(some) for name, some in groups.items() if len(some)}
     by_history = {name: _means(totals, len(groups[name])) for name, totals in sums.items()}

@@ -12,9 +12,8 @@ from dist_swsp.core.batch import Bags, Batch, to_device
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Samples
 from dist_swsp.data.sampling import Sampler, corrections
+from dist_swsp.data.shards import weights_of
 from dist_swsp.model.switch import SwitchSpaces
-from dist_swsp.ops import keyed
-from dist_swsp.ops.compiler.jit import Array, kernel
 from dist_swsp.ranking.history import History
 from dist_swsp.ranking.metrics import Metrics
 from dist_swsp.ranking.negatives import lacks
@@ -22,7 +21,8 @@ from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.evaluation import evaluate
-from dist_swsp.tasks.rec.users import history_of, queries_for, weighted_bags
+from dist_swsp.tasks.rec.sampled_bags import SampledBags
+from dist_swsp.tasks.rec.users import history_of, queries_for
 
 
 class Recommendations(Problem):
@@ -44,19 +44,26 @@ class Recommendations(Problem):
         """The sampler of negative items."""
         return Sampler(np.bincount(self.trained.items, minlength=self.candidates), self.settings)
 
+    @cached_property
+    def bags(self) -> SampledBags:
+        return SampledBags(self.trained, self.settings)
+
+    def history_before(self, split: str) -> History:
+        """Return the items that make up the users' bags for a split. Where order is used, test follows valid."""
+        follows = self.dataset.ordered and split == "test" and self.settings.model.user == "bag"
+        return history_of(self.dataset, SPLITS[:2]) if follows else self.trained
+
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
-        (users, items), settings, history, sampler = samples.records.T.copy(), self.settings, self.trained, self.sampler
+        (users, items), settings, history = samples.records[:, :2].T.copy(), self.settings, self.trained
         if settings.model.user == "id":
             queries = queries_for(users, history, settings)
-        else:  # a bag never holds the item that it is asked for
-            others, positions = history.sizes(users) - 1, torch.from_numpy(samples.positions)
-            taken = others.clip(max=settings.train.history)
-            draws = keyed.uniform(keyed.key(settings.seed, "bags", step), positions, taken.max(initial=0))
-            members = _sample_others(history.starts, history.items, users, items, taken, draws.numpy())
-            queries = weighted_bags(history.n_items + members, taken, others, settings)
+        else:
+            queries = self.bags.draw(users, items, samples.positions, step)
+        sampler = self.sampler
         drawn = sampler.draw(step)
         targets, negatives, valid = (to_device(part, device) for part in (items, drawn, lacks(history, users, drawn)))
-        parts = {"targets": Bags(targets), "negatives": Bags(negatives), "valid": valid}
+        parts: dict[str, Any] = {"targets": Bags(targets), "negatives": Bags(negatives), "valid": valid}
+        parts["weights"] = to_device(weights_of(samples.records), device) if self.weighted else None
         log_odds = corrections(settings, device, sampler.odds(items), sampler.odds(drawn))
         return self.new_batch(samples, step, Bags.of(queries, device), log_odds=log_odds, **parts)
 
@@ -65,9 +72,10 @@ class Recommendations(Problem):
     ) -> Metrics:
         return evaluate(self, model, split, samples, known)
 
-    def ranker(self, model: SwitchSpaces, users: np.ndarray) -> Ranker:
-        """Return a ranker that scores some users against all items."""
-        queries = Bags.of(queries_for(users, self.trained, self.settings), model.group.device)
+    def ranker(self, model: SwitchSpaces, users: np.ndarray, history: History | None = None) -> Ranker:
+        """Return a ranker that scores some users against all items. Their bags come from train, or from `history`."""
+        trained = self.dataset.facts.in_train["items"] if history and history is not self.trained else 0
+        queries = Bags.of(queries_for(users, history or self.trained, self.settings, trained), model.group.device)
         return Ranker(model, queries, queries.ids.new_zeros(len(users)), self.candidates)
 
     def protocol(self, split: str) -> dict[str, Any]:
@@ -75,19 +83,7 @@ class Recommendations(Problem):
 
     def extra_memory(self, model: SwitchSpaces, samples: int) -> int:
         members = samples * self.settings.train.history * (1 + model.k) * (self.settings.model.user == "bag")
-        history = 12 * sum(self.dataset.sizes.values())  # while it is sorted
+        history = (48 if self.weighted or self.dataset.ordered else 12) * sum(
+            self.dataset.sizes.values()
+        )  # while sorting
         return history + bag_memory(members, model, self.candidates, model.trunk.width)
-
-
-@kernel
-def _sample_others(starts: Array, items: Array, users: Array, left_out: Array, taken: Array, draws: Array) -> Array:
-    """Sample each user's items other than `left_out`: cut them into `taken` stretches, and draw one from each."""
-    members, count = np.empty(taken.sum(), np.int64), 0
-    for i, user in enumerate(users):
-        others = starts[user + 1] - starts[user] - 1
-        for j in range(taken[i]):
-            first, stop = others * j // taken[i], others * (j + 1) // taken[i]
-            place = starts[user] + first + int((draws[i, j] + 1) / 2 * (stop - first))
-            members[count] = items[place + (items[place] >= left_out[i])]
-            count += 1
-    return members
