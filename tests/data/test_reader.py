@@ -121,7 +121,7 @@ def test_parquet(tmp_path):
         pq.write_table(pa.table(columns), tmp_path / "all.parquet")
         return read(tmp_path / "all.parquet")
 
-    assert read_table(tail=[7], weight=[0.5], head=[" 007"], relation=pa.array(["r"]).dictionary_encode()) == [
+    assert read_table(tail=[7], cost=[0.5], head=[" 007"], relation=pa.array(["r"]).dictionary_encode()) == [
         (" 007", "r", "7")
     ]
     with pytest.raises(UserError, match="floating-point"):

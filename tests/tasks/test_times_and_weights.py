@@ -80,7 +80,7 @@ def test_the_order_of_a_new_users_items_decides_what_comes_next(tmp_path):
         write_triples(tmp_path / "log.tsv", HEADER + WALKS), tmp_path / "run", task="rec", settings=settings
     )
     for items, following in (["i05", "i20"], {"i21", "i22"}), (["i20", "i05"], {"i06", "i07"}):
-        assert model.predict(items=items, k=1)[0]["name"] in following
+        assert model.predict(items=items, k=1)["results"][0]["name"] in following
 
 
 def test_a_warm_start_keeps_its_split_and_can_add_to_timed_data(tmp_path):

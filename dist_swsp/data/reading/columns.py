@@ -111,7 +111,7 @@ class Columns:
         settings = self.settings
         if settings.header is not None:
             return settings.header
-        chosen = [*(settings.columns or []), *(column for _, column in settings.extra_columns.values())]
+        chosen = [*(settings.columns or []), *(settings.extra_columns[role][1] for role in self.extras)]
         if str in map(type, chosen) or {settings.rating_column, settings.time_column, settings.truth_column} & {*first}:
             return True
         if _is_from_pandas(first, below) or (self.only_relation and _heads_weights(first, below)):

@@ -13,6 +13,7 @@ from dist_swsp.data.reading.location import Location, explained
 from dist_swsp.data.reading.meaning import Meaning
 from dist_swsp.data.reading.roles import has_role, is_index, is_numbered
 from dist_swsp.data.reading.table import Table
+from dist_swsp.data.reading.values import distinct
 
 # The roles of the spare columns that are read.
 TELLING = "relation", "rating", "weight", "negated", "truth", "perhaps truth", "qualifier", "action"
@@ -92,7 +93,8 @@ class RecordFile(TableFile):
             self.places = edges.settled(path, table, self.wanted, self.places, first)
             wanted = wanted if "relation" in self.places else wanted.without_relation()
             meaning = Meaning(path, table, wanted, self.places.values(), first)
-            taken = *self.places.values(), *meaning.marks
+            signs = (place for place in present.values() if _are_signs(first.columns[place]))
+            taken = *self.places.values(), *meaning.marks, *signs
             self.places |= {role: place for role, place in present.items() if place not in taken}
             self._explain(table, meaning.marks)
             for rows in chain([first], blocks):
@@ -132,6 +134,11 @@ class RecordFile(TableFile):
         if len(block) and not self.example:
             self.example = {role: block[role][0].as_py() for role in self.wanted.roles}
         return block
+
+
+def _are_signs(column: pa.Array) -> bool:
+    """Tell whether a column starts with only 1 and -1, which say what kind of edge a row is and not how strong."""
+    return distinct(column[:10_000]) == {"1", "-1"}
 
 
 def read_queries(path: Location, wanted: Columns) -> pa.Table | None:

@@ -46,7 +46,7 @@ class Links(Problem):
         return Sampler(self.graph.degrees(self.splits), self.settings, types=types.of_entity if types else None)
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
-        oriented = np.vstack([orient(samples.records, samples.variants), samples.positions])
+        oriented = np.vstack([orient(samples.records[:, :3], samples.variants), samples.positions])
         # Samples in this order are nearly as the spaces take them, and with one space need no moving at all.
         order = sort(torch.from_numpy(oriented[1])).order.numpy()
         oriented = oriented.take(order, axis=1)
