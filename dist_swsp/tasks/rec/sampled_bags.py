@@ -45,9 +45,10 @@ class SampledBags:
     @cached_property
     def _by_time(self) -> Array:
         """The places of each user's items in the history, from the earliest to the latest."""
-        starts = self.history.starts
+        starts, times = self.history.starts, self.history.times
+        assert times is not None
         places = np.empty(starts[-1], np.int64)
-        places[starts[:-1].repeat(np.diff(starts)) + self.history.times] = np.arange(starts[-1])
+        places[starts[:-1].repeat(np.diff(starts)) + times] = np.arange(starts[-1])
         return places
 
 
