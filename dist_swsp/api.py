@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -45,15 +46,19 @@ def prepare(
     task: str | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    features: Data | None = None,
+    user_features: Data | None = None,
 ) -> Dataset:
     """Convert raw data into a prepared dataset in the new folder `out`, and return that dataset.
 
     `data` is a path or a URI, a pandas or Arrow table, or a dict of tables for "train", "valid" and "test". `task` is
     "kg" (the default), "rec" or "text". `config` is a YAML recipe, or the name of a shipped one. `settings` replace the
     recipe's, as in {"data.holdout": 0.1}.
+
+    `features` describe entities or items, and `user_features` users. Each is a path or a table.
     """
-    with _readable(data) as source:
-        dataset = prepare_dataset(source, Path(out), _path(config), _overrides(settings, task))
+    with _readable(data) as source, _described(features=features, user_features=user_features) as files:
+        dataset = prepare_dataset(source, Path(out), _path(config), _overrides(settings, task) + files)
     log.info("%s", dataset.summary())
     return dataset
 
@@ -65,6 +70,8 @@ def train(
     task: str | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    features: Data | None = None,
+    user_features: Data | None = None,
     resume: bool = False,
 ) -> Model:
     """Train a model in this process, measure it, and return it.
@@ -72,16 +79,23 @@ def train(
     `data` is a prepared dataset or anything that `prepare` reads. Without it, a small graph is generated. The run is
     written to `out`, or to a new folder under runs/. With `resume`, the run in `out` is started, continued or finished.
 
-    `task`, `config` and `settings` work as in `prepare`, for example settings={"train.epochs": 5}. Under a launcher,
-    all ranks must call it together.
+    `task`, `config`, `settings` and the features work as in `prepare`, for example settings={"train.epochs": 5}.
+    Under a launcher, all ranks must call it together.
     """
     if resume and not out:
         raise UserError("resume needs out, the run to continue.")
-    with _readable(data) as source, handlers_restored(), joined_by_script() as group:
+    with (
+        _readable(data) as source,
+        _described(features=features, user_features=user_features) as files,
+        handlers_restored(),
+        joined_by_script() as group,
+    ):
         from dist_swsp.training import job  # DeepSpeed is slow to import, and `load` does without it
         from dist_swsp.training.request import Request
 
-        request = Request(source, _path(out), _path(config), _overrides(settings, task), load_engine_settings(), resume)
+        request = Request(
+            source, _path(out), _path(config), _overrides(settings, task) + files, load_engine_settings(), resume
+        )
         return Model(job.train(request, group)[0].path)
 
 
@@ -254,6 +268,18 @@ def _readable(data: Data | None) -> Iterator[Any]:
     else:
         with memory.as_files(data) as location:
             yield location
+
+
+@contextmanager
+def _described(**tables: Data | None) -> Iterator[tuple[Override, ...]]:
+    """Yield the settings that name some tables of features. One that is in memory becomes a scratch file."""
+    with TemporaryDirectory() as scratch:
+        files = {name: table for name, table in tables.items() if table is not None}
+        for name, table in files.items():
+            if not isinstance(table, str | os.PathLike):
+                files[name] = Path(scratch, f"{name}.parquet")
+                memory.write(table, files[name])
+        yield tuple((f"data.{name}", os.fspath(file)) for name, file in files.items())
 
 
 def _overrides(settings: Mapping[str, Any] | None, task: str | None) -> tuple[Override, ...]:

@@ -14,6 +14,7 @@ from dist_swsp.cli.options import PATH
 @click.argument("path")
 @click.option("--out", type=PATH, required=True, help="A new folder for the dataset.")
 @options.settings
+@options.features
 def prepare(path: str, out: Path, config: Path | None, overrides: tuple[str, ...]) -> None:
     """Turn named triples, interactions or texts into Parquet shards and vocabularies.
 

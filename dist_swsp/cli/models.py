@@ -14,12 +14,14 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
 
 Names = tuple[str, ...]
+APART = "by_history", "by_novelty"  # the groups of queries whose metrics are always shown
 
 
 @main.command()
 @click.option("--data", help="A prepared dataset, or anything that `prepare` reads. Default: a generated graph.")
 @click.option("--out", type=PATH, help="A new folder for the run. Default: one under runs/.")
 @options.settings
+@options.features
 @click.option("--deepspeed_config", type=PATH, help="The engine's settings. Default: the shipped ds.json.")
 @click.option("--resume", is_flag=True, help="Start, continue or finish the run in --out.")
 @click.option("--warm-start", metavar="RUN", help="Start from this run's model and settings, matching rows by name.")
@@ -63,10 +65,11 @@ def train(
             from dist_swsp.training import job
 
             run, metrics = job.train(request, group)
-            by_history, lines = metrics.get("by_history", {}), []
+            lines = []
             for split in filter(metrics.get, ("valid", "test")):
                 lines.append(_format_metrics(split, metrics[split]))
-                lines += [_format_metrics(f"{split}, {name}", row) for name, row in by_history.get(split, {}).items()]
+                rows = (row for kind in APART for row in metrics.get(kind, {}).get(split, {}).items())
+                lines += [_format_metrics(f"{split}, {name}", row) for name, row in rows]
             lines.append(f"run: {run.path}")
         echo_once(group, "\n".join(lines))
 
@@ -102,9 +105,10 @@ def evaluate(
         if relations or by_relation:
             problem.measure_only(relations)
         metrics = problem.evaluate(run.open_model(source, group), split, known=known)
-        rows = metrics.groups.get(name := "by_relation" if by_relation else "by_history", {})
-        lines = (_format_metrics(name, row) for name, row in [(split, metrics), *rows.items()])
-        echo_once(group, json_line(metrics | {name: rows} if rows else metrics) if as_json else "\n".join(lines))
+        groups = {kind: rows for kind, rows in metrics.groups.items() if kind in APART or by_relation}
+        named = [(split, metrics), *(row for rows in groups.values() for row in rows.items())]
+        lines = (_format_metrics(name, row) for name, row in named)
+        echo_once(group, json_line(metrics | groups) if as_json else "\n".join(lines))
 
 
 def _format_metrics(split: str, metrics: Mapping[str, float]) -> str:

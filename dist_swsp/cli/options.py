@@ -32,6 +32,24 @@ def settings(command: Handler) -> Handler:
     return recipe(click.option("--task", help=TASKS)(overrides(with_task)))
 
 
+def features(command: Handler) -> Handler:
+    """Add --features and --user-features, which the command receives among its `overrides`."""
+
+    @wraps(command)
+    def with_features(
+        features: str | None, user_features: str | None, overrides: tuple[str, ...], **others: Any
+    ) -> None:
+        files = {"features": features, "user_features": user_features}
+        command(
+            overrides=(*overrides, *(f"data.{k}={file}" for k, file in files.items() if file is not None)), **others
+        )
+
+    of_users = click.option("--user-features", metavar="FILE", help="A table that describes users.")
+    return click.option("--features", metavar="FILE", help="A table that describes entities or items.")(
+        of_users(with_features)
+    )
+
+
 def launcher(command: Handler) -> Handler:
     """Add --timeout, and accept the flags that launchers pass. Those are ignored, as the environment has them too."""
     command = click.option("--local_rank", "--local-rank", type=int, hidden=True, expose_value=False)(command)

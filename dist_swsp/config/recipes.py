@@ -17,7 +17,7 @@ SYMBOLS = {f"data.{name}_separator" for name in ("label", "weight", "type")} | {
     "data.delimiter",
     "data.label_prefix",
 }
-PATHS = {"data.types", "train.warm_start"}
+PATHS = {"data.types", "data.features", "data.user_features", "train.warm_start"}
 
 Values = dict[str, Any]  # settings by key, as in {"train.lr": 0.1}
 Override = str | tuple[str, Any]  # KEY=VALUE, or the two

@@ -1,11 +1,13 @@
 """The settings that decide a run's result."""
 
 import codecs
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from dist_swsp.config.signature import Space, parse
+
+COLUMN_KIND = r"^.+:(name|category|tags|text|flags|number|date|vector|ignored)$"
 
 
 class Section(BaseModel):
@@ -41,9 +43,17 @@ class DataSettings(Section):
     """The columns of the head's and the tail's type."""
     type_separator: str | None = Field(None, min_length=1)
     """Ends the type at the start of a name, as `::` in `Gene::42`. With `type_columns`, names are given that form."""
+    features: str | None = Field(None, min_length=1)
+    """A table that [describes entities or items](../features.md), with a row for each."""
+    user_features: str | None = Field(None, min_length=1)
+    """The same for users."""
+    feature_columns: list[Annotated[str, Field(pattern=COLUMN_KIND)]] | None = None
+    """How to read some columns of `features`, as in `[zip:category,2:ignored]`. Unset: as their values suggest."""
+    user_feature_columns: list[Annotated[str, Field(pattern=COLUMN_KIND)]] | None = None
+    """The same for `user_features`."""
     literals: bool = False
     """Whether N-Triples' literals, such as labels and dates, become entities. If not, their triples are left out."""
-    split: Literal["stable", "random", "time", "user_time", "last"] | None = None
+    split: Literal["stable", "random", "time", "user_time", "last", "items"] | None = None
     """[Which interactions are held out](input-files.md#splits). Unset: `user_time` with times, and else `stable`."""
     min_rating: float | None = None
     """Interactions with a lower rating are left out. Unset: all count, whatever their rating."""
@@ -263,6 +273,8 @@ class TrainSettings(Section):
     """The share that a step leaves out of a text query's features, or of a graph query's coordinates."""
     target_dropout: float = Field(0, ge=0, lt=1)
     """The same for a text's targets and negatives, if they are bags."""
+    own_dropout: float = Field(0.3, ge=0, le=1)
+    """The share of the things with features that a step knows by those alone, without their own rows."""
     regularization: float = Field(0, ge=0)
     """Weight of the penalty on the vectors that a sample uses."""
     norm: Literal[2, 3, "dura"] = 2

@@ -43,6 +43,15 @@ class Lists:
         places = spans(self.offsets[index], lengths)
         return Lists.ragged(self.ids[places], lengths, self.weights[places])
 
+    def beside(self, others: Lists) -> Lists:
+        """Return each list joined with the one at the same place in `others`."""
+        lengths = self.lengths + others.lengths
+        ids, weights = np.empty(lengths.sum(), np.int64), np.empty(lengths.sum(), np.float32)
+        for some, starts in (self, lengths.cumsum() - lengths), (others, lengths.cumsum() - others.lengths):
+            places = spans(starts, some.lengths)
+            ids[places], weights[places] = some.ids, 1 if some.weights is None else some.weights
+        return Lists.ragged(ids, lengths, weights)
+
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return the ranges that have these starts and lengths, end to end."""

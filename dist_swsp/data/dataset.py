@@ -10,11 +10,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation
+lazy from scipy import sparse
 
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.core.storage import read_versioned
 from dist_swsp.data.database import database, parquet
+from dist_swsp.data.features import stored
+lazy from dist_swsp.data.features.encoding import Encoding
+lazy from dist_swsp.data.shards import Records
 
 FORMAT = 3
 SPLITS = ("train", "valid", "test")
@@ -44,6 +48,15 @@ class Weighting(BaseModel):
         return f"Weights from {self.least:g} to {self.most:g} are damped, and count from {least:.2g} to {most:.2g}."
 
 
+class Described(BaseModel):
+    """The facts about a vocabulary's features."""
+
+    names: int  # that have a row of features
+    new: int  # those of them that train lacks. They come right after train's in the vocabulary
+    tokens: int
+    how: str  # a sentence on how each column was read
+
+
 class Facts(BaseModel):
     """What dataset.json says in every task. A task's subclass adds the size of each vocabulary, and its own facts."""
 
@@ -64,6 +77,7 @@ class Facts(BaseModel):
     with_unseen: dict[str, int] = {}  # held-out records with a name that train lacks
     also_in_train: dict[str, int] = {}  # held-out records that train has too
     weighting: Weighting | None = None  # if the records have weights
+    features: dict[str, Described] = {}  # for each vocabulary that has them
     duplicates: int = 0
     lookalikes: int = 0  # names that differ from another only in spaces or Unicode form
     skipped: list[str] = []  # a sentence for each reason why records were left out
@@ -96,6 +110,10 @@ class Dataset:
         self.samples = self.samples_per_record * self.sizes["train"]  # in one epoch
         self.measured = self.sizes | self.facts.measured  # the records that are ranked
         self.holds_out = any(self.sizes.get(split) for split in SPLITS[1:])
+        # How many names, at the start of each vocabulary, a model that trains on train can answer about.
+        described = {name: self.facts.in_train[name] + some.new for name, some in self.facts.features.items()}
+        self.known = self.facts.in_train | described
+        self._features: dict[str, tuple[sparse.csr_array, np.ndarray]] = {}
         self._loaded_names: dict[str, pa.Array] = {}
         self._divided: dict[str, Path] = {}  # for a split that is ranked only in part, the folder of its two parts
 
@@ -116,7 +134,12 @@ class Dataset:
                 lines.append(f"{count:,} of the {split} {noun} use {self.any_name} missing from train; all are ranked.")
             if count := facts.also_in_train.get(split, 0):
                 lines.append(f"{count:,} of the {split} {noun} also occur in train, which flatters the metrics.")
-        return "\n".join(map(escaped, lines + facts.understood))
+        lines += facts.understood
+        for vocabulary, some in facts.features.items():
+            new = f", and {some.new:,} of them have nothing else in train" * bool(some.new)
+            lines.append(f"{some.names:,} of the {self.counts[vocabulary]:,} {vocabulary} have features{new}.")
+            lines.append(f"{some.how} That gives {some.tokens:,} tokens.")
+        return "\n".join(map(escaped, lines))
 
     def notes(self) -> Iterable[str]:
         """Give the task's own sentences for the summary."""
@@ -124,7 +147,36 @@ class Dataset:
 
     def files(self) -> list[Path]:
         """List all of its files, after checking the shards."""
-        return [self.path / "dataset.json", *map(self.vocabulary_file, self.vocabularies), *self.shards()]
+        features = [path for name in self.facts.features for path in stored.paths(self.path, name)]
+        return [self.path / "dataset.json", *map(self.vocabulary_file, self.vocabularies), *self.shards(), *features]
+
+    def features(self, vocabulary: str) -> sparse.csr_array | None:
+        """Return the matrix [names, tokens] of a vocabulary's features. A row has length 1, or else is empty."""
+        return self._read_features(vocabulary)[0] if vocabulary in self.facts.features else None
+
+    def encoding(self, vocabulary: str) -> Encoding:
+        """Return how a vocabulary's features were read. It names the tokens, and can read another table."""
+        if vocabulary not in self.facts.features:
+            raise UserError(f"The model was trained without features of {vocabulary}.")
+        path = stored.paths(self.path, vocabulary)[1]
+        try:
+            return Encoding.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    def described(self, vocabulary: str) -> np.ndarray:
+        """Return a mask of the names that have a row of features."""
+        if vocabulary not in self.facts.features:
+            return np.zeros(self.counts[vocabulary], bool)
+        return self._read_features(vocabulary)[1]
+
+    def only_described(self, vocabulary: str, splits: Sequence[str]) -> np.ndarray:
+        """Return a mask of the names that have features, and no record in some splits."""
+        found = self.described(vocabulary).copy()
+        places = [i for i, name in enumerate(self.columns.values()) if name == vocabulary]
+        for block in Records(self.shards(splits)).blocks() if found.any() else ():
+            found[block[:, places]] = False
+        return found
 
     def shards(self, splits: Sequence[str] = SPLITS) -> list[Path]:
         """List the shards of some splits, after checking their footers."""
@@ -239,6 +291,12 @@ class Dataset:
         if read_footer(path).num_rows != self.counts[vocabulary]:
             raise UserError(f"{path} does not have the {self.counts[vocabulary]} names prepared.")
         return path
+
+    def _read_features(self, vocabulary: str) -> tuple[sparse.csr_array, np.ndarray]:
+        if vocabulary not in self._features:
+            path, tokens = stored.paths(self.path, vocabulary)[0], self.facts.features[vocabulary].tokens
+            self._features[vocabulary] = stored.read_matrix(path, self.counts[vocabulary], tokens)
+        return self._features[vocabulary]
 
     def _checked_shards(self, folder: str, size: int) -> list[Path]:
         shards = sorted((self.path / folder).glob("*.parquet"))

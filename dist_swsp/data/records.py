@@ -21,12 +21,14 @@ from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.reader import RecordFile
 from dist_swsp.data.reading.summary import describe
 
-# Ids depend only on the names and on which of them train has.
+# Ids depend only on the names, on which of them train has, and on which of the others have features.
 VOCABULARY = """
 CREATE TABLE {table} AS
-SELECT (row_number() OVER (ORDER BY unseen, name) - 1)::INTEGER AS id, name, unseen
-FROM (SELECT name, min(split) > 0 AS unseen FROM ({names}) GROUP BY name)
+SELECT (row_number() OVER (ORDER BY unseen, unseen AND undescribed, name) - 1)::INTEGER AS id, name, unseen
+FROM (SELECT name, coalesce(min(split) > 0, true) AS unseen, count(split) = count(*) AS undescribed
+      FROM ({names}) GROUP BY name)
 """
+DESCRIBED = "SELECT name, split FROM ({names}) UNION ALL SELECT name, NULL FROM described_{table}"
 SHUFFLED = """
 SELECT {columns}, {values} FROM records WHERE split = $split
 ORDER BY md5_number_lower(concat_ws(' ', $seed, {columns})), {columns}
@@ -86,11 +88,14 @@ def number(
     """Make a table for each vocabulary, and `records` with the distinct rows of `table` as ids.
 
     `more` gives a vocabulary a query for its names and splits, in place of its columns. `extra` selects more columns,
-    which may be aggregates over a record's repeats.
+    which may be aggregates over a record's repeats. Names that have features join their vocabulary.
     """
     for vocabulary in kind.vocabularies:
         uses = (f'SELECT "{c}" AS name, split FROM {table}' for c, name in kind.columns.items() if name == vocabulary)
-        db.execute(VOCABULARY.format(table=vocabulary, names=more.get(vocabulary, " UNION ALL ".join(uses))))
+        names = more.get(vocabulary, " UNION ALL ".join(uses))
+        if count(db, f"SELECT count(*) FROM duckdb_tables() WHERE table_name = 'described_{vocabulary}'"):
+            names = DESCRIBED.format(names=names, table=vocabulary)
+        db.execute(VOCABULARY.format(table=vocabulary, names=names))
     ids = ", ".join(f'{column}s.id AS "{column}"' for column in kind.columns)
     joins = " ".join(f'JOIN {name} {c}s ON {c}s.name = {table}."{c}"' for c, name in kind.columns.items())
     db.execute(f"CREATE TABLE records AS SELECT split, {ids}, {extra} FROM {table} {joins} GROUP BY ALL")

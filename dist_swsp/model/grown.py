@@ -23,7 +23,7 @@ class GrownSpaces(SwitchSpaces):
     def forward(self, batch: Batch) -> Scores | Proposal:
         if not batch.focus or batch.negatives.offsets is not None:
             return super().forward(batch)
-        self.exchange.room.restart()
+        self._begin(batch)
         (stack,), k = self.stacks, self.k
         sides = queries, targets, negatives = [self.trunk.request(bags) for bags in batch.sides]
 

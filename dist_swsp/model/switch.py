@@ -21,6 +21,7 @@ from dist_swsp.model.router import Router
 from dist_swsp.model.spaces import Queries, Stack
 from dist_swsp.model.trunk import Side, Trunk
 from dist_swsp.ops.rows import entries, joined, mix
+from dist_swsp.parallel.composition import Composition
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 
@@ -82,6 +83,7 @@ class SwitchSpaces(nn.Module):
         self.n, self.k, self.n_relations = len(self.spaces), settings.k or 1, relations
         self.gated = settings.gated
         self.exchange = Exchange(group)
+        self.composition: Composition | None = None
         self.trunk = Trunk(settings, features, relations, self.exchange)
         alike: dict[tuple[int, str], dict[int, Space]] = {}
         for index, space in enumerate(self.spaces):
@@ -96,7 +98,7 @@ class SwitchSpaces(nn.Module):
     def forward(self, batch: Batch) -> Scores | Proposal:
         """Score each query against its target and the shared negatives. All ranks must call it together."""
         # Trunk: look up what all spaces share.
-        self.exchange.room.restart()
+        self._begin(batch)
         gate_inputs, sides = self.trunk.read(batch.queries, batch.relations, batch.targets, batch.negatives)
         queries, targets, negatives = sides
 
@@ -196,6 +198,12 @@ class SwitchSpaces(nn.Module):
         found = {space: k for stack in self.stacks for space, k in zip(stack.ids, stack.curvatures(), strict=True)}
         return [found[space] for space in range(self.n)]
 
+    def compose(self, composition: Composition) -> None:
+        """Make each id stand for its own row plus its features' rows, in the trunk and in every space."""
+        self.composition = composition
+        for table in self.trunk.table, *(stack.entities for stack in self.stacks):
+            table.composition = composition
+
     def allocate(self) -> None:
         """Make room for this rank's rows, to load them."""
         for table in self.tables:
@@ -209,6 +217,11 @@ class SwitchSpaces(nn.Module):
     def parameter_count(self) -> int:
         """Count the parameters that this rank holds."""
         return sum(table.parameters for table in self.tables) + sum(p.numel() for p in self.parameters())
+
+    def _begin(self, batch: Batch) -> None:
+        self.exchange.room.restart()
+        if self.composition:
+            self.composition.key = batch.noise_key
 
     def _dispatch(self, routing: Routing, relations: Tensor, fixed: bool) -> Dispatch:
         places_BK = self.place_N[routing.spaces_BK] if len(self.stacks) > 1 else routing.spaces_BK

@@ -14,6 +14,7 @@ from dist_swsp.ops import keyed
 from dist_swsp.ops.backend import has_kernels
 from dist_swsp.ops.pooling import Members, pool
 from dist_swsp.ops.rows import joined, pick
+from dist_swsp.parallel.composition import Composition
 from dist_swsp.parallel.exchange import Exchange
 from dist_swsp.parallel.group import Group
 
@@ -47,25 +48,32 @@ class Part:
 class Lookup:
     """A request for the rows of some bags. Its `rows` are empty until they have been fetched."""
 
-    def __init__(self, bags: Bags, table_rows: int) -> None:
-        self.bags, self.ids = bags, bags.ids
-        if bags.offsets is not None:  # the members of bags repeat a great deal
-            self.members = Members.of(bags.ids.clamp_min(-1), most=table_rows + 1)  # all padding is one id
-            self.ids = self.members.ids_N
+    def __init__(self, bags: Bags, table: Table) -> None:
+        self.ids, self.poolings = bags.ids, list[tuple[Members, Tensor, Tensor]]()
+        self._pool(bags, table)
+        if table.composition:
+            self._pool(table.composition.expand(self.ids, table.composed), table)
         self.leaves: Rows = {}  # a row for each of `ids`, as leaves of the autograd graph
         self.rows: Rows = {}  # a row for each bag
 
     def fill(self, rows: Rows) -> None:
         """Take the rows of `ids`, and pool those of each bag."""
-        offsets, weights, learning = self.bags.offsets, self.bags.weights, torch.is_grad_enabled()
         for name, values in rows.items():
-            leaf = self.leaves[name] = values.detach().requires_grad_(learning)
-            self.rows[name] = leaf if offsets is None or weights is None else pool(leaf, self.members, offsets, weights)
+            self.rows[name] = self.leaves[name] = values.detach().requires_grad_(torch.is_grad_enabled())
+            for pooling in reversed(self.poolings):
+                self.rows[name] = pool(self.rows[name], *pooling)
 
     def gradient(self, field: str) -> Tensor:
         """Return the gradient of each of `ids`, after the backward pass."""
         leaf = self.leaves[field]
         return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+
+    def _pool(self, bags: Bags, table: Table) -> None:
+        """Ask for the distinct members of some bags, which repeat a great deal."""
+        if bags.offsets is not None and bags.weights is not None:
+            members = Members.of(bags.ids.clamp_min(-1), most=table.rows + 1)  # all padding is one id
+            self.poolings.append((members, bags.offsets, bags.weights))
+            self.ids = members.ids_N
 
 
 class Table:
@@ -82,6 +90,8 @@ class Table:
         self.first_id = torch.tensor([0, *accumulate(part.rows for part in parts)], device=self.group.device)
         self.first_slot = torch.tensor(self.starts, device=self.group.device)
         self.arrays: dict[str, Tensor] = {}  # one for each field, to which an optimizer adds its own
+        self.composition: Composition | None = None  # if things have features
+        self.composed = sum(part.rows for part in parts if part.name.endswith(".entities"))  # they come first
         self.read: Callable[[str, Tensor], Tensor] | None = None  # set to take rows from elsewhere, such as a file
         self.returned: list[tuple[Tensor, Rows]] = []  # slots, and the gradients that the ranks sent for them
         self._at_home: list[tuple[Tensor, list[Lookup]]] = []  # slots that were read without any exchange
@@ -130,13 +140,16 @@ class Table:
     def request(self, *requests: Bags, local: bool = False) -> list[Rows]:
         """Ask for each request's pooled rows. The results stay empty until `exchange.fetch` is called.
 
-        All ranks must make the same requests, unless all ask only for `local` rows, which they hold themselves.
+        All ranks must make the same requests, unless all ask only for `local` rows, which they hold themselves. A
+        thing's features may be anywhere, so with a composition no rows are local.
         `take_gradients` collects the rows' gradients after the backward pass.
         """
         if not self.fields:
             return [{} for _ in requests]
-        lookups = [Lookup(bags, self.rows) for bags in requests]
-        waiting = self.exchange.at_home if local or self.group.alone else self.exchange.waiting
+        lookups = [Lookup(bags, self) for bags in requests]
+        waiting = (
+            self.exchange.at_home if (local and not self.composition) or self.group.alone else self.exchange.waiting
+        )
         waiting.setdefault(self, []).extend(lookups)
         return [lookup.rows for lookup in lookups]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dist_swsp.core.scoring import Hidden, Mask, spans
+from dist_swsp.core.scoring import Hidden, Lists, Mask, spans
 from dist_swsp.data.shards import Records
 
 
@@ -18,6 +18,7 @@ class History:
 
     weights: np.ndarray | None = None
     times: np.ndarray | None = None
+    profiles: Lists | None = None  # the model's rows of each user's features, which join the user's bag
 
     def __init__(self, shards: Sequence[Path], users: int, items: int, ordered: bool = False) -> None:
         """Read shards of (user, item), with their times if `ordered`. Sorting briefly takes 8 more bytes for each."""

@@ -102,7 +102,7 @@ class Run:
         Several ranks each load their share. One rank loads a model of up to `held` parameters, and reads a larger one
         from its files as it is needed.
         """
-        model = self.problem().new_model(group)
+        model = self.problem(self.splits(source)).new_model(group)
         parameters = dict(model.named_parameters())
         source.verify(group, only_weights=True)
         if group.size == 1 and model.parameter_count() > held:
@@ -189,8 +189,12 @@ class Run:
         return json.loads(self.metrics.read_bytes())
 
     def trained(self, source: Checkpoint) -> dict[str, int]:
-        """Count the names, at the start of each vocabulary, that a checkpoint was trained on."""
-        return self.dataset.counts if source.path.parent == self.refit else self.dataset.facts.in_train
+        """Count the names, at the start of each vocabulary, that a checkpoint knows by their facts or features."""
+        return self.dataset.counts if source.path.parent == self.refit else self.dataset.known
+
+    def splits(self, source: Checkpoint) -> Sequence[str]:
+        """Name the splits that a checkpoint was trained on."""
+        return SPLITS if source.path.parent == self.refit else SPLITS[:1]
 
 
 def earlier_seen(settings: Settings) -> Seen | None:

@@ -77,9 +77,10 @@ class Raw:
             for split, file in ((split, file) for split, some in files.items() for file in some):
                 read = file.path, *file.companions, *openke.name_files(file.path).values()
                 paths += [(split, path) for path in read]
-        paths += [("types", Location.of_file(settings.data.types, unpack=False))] if settings.data.types else []
+        for name in "types", "features", "user_features":
+            paths += [(name, Location.of_file(file, unpack=False))] if (file := getattr(settings.data, name)) else []
         content = [(use, str(path), path.version()) for use, path in paths]
-        earlier = self.earlier and (self.earlier.version(), self.adds)
+        earlier = self.earlier and (self.earlier.version(), settings.train.earlier_data)
         return [settings.task, settings.seed, settings.data, str(self.location), splitting, content, earlier]
 
     @cached_property

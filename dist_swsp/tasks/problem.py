@@ -17,8 +17,10 @@ from dist_swsp.model.grown import GrownSpaces
 from dist_swsp.model.losses import can_focus
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
+from dist_swsp.parallel.composition import Composition
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.tasks.layout import Layout
 
 
 class Problem(ABC):
@@ -34,7 +36,8 @@ class Problem(ABC):
     def __init__(self, settings: Settings, dataset: Dataset, splits: Sequence[str], vocabularies: list[str]) -> None:
         """Number the features through the `vocabularies` in order. The first vocabulary holds the candidates."""
         self.settings, self.dataset, self.splits, self.vocabularies = settings, dataset, splits, vocabularies
-        self.features = sum(dataset.counts[name] for name in vocabularies)
+        self.layout = Layout(dataset, vocabularies)
+        self.features = self.layout.rows
         self.candidates = dataset.counts[vocabularies[0]]
         named = self.relation_vocabulary
         self.relations = dataset.samples_per_record * dataset.counts[named] if named else 1
@@ -63,7 +66,18 @@ class Problem(ABC):
     def new_model(self, group: Group) -> SwitchSpaces:
         """Return a model whose tables have no rows yet."""
         kind = GrownSpaces if self.settings.model.grown else SwitchSpaces
-        return kind(self.settings.model, self.features, self.relations, group, self.settings.seed)
+        model = kind(self.settings.model, self.features, self.relations, group, self.settings.seed)
+        if self.layout.stand_ins and group.device.type != "meta":  # a plan needs only the sizes
+            members, stand_ins = self.layout.composition(self.splits)
+            parts = Bags.of(members, group.device), to_device(stand_ins, group.device)
+            model.compose(Composition(*parts, self.settings.train.own_dropout))
+        return model
+
+    def never_negative(self) -> np.ndarray | None:
+        """Return a mask of the candidates that have features and no facts, of which training can say nothing."""
+        name = self.vocabularies[0]
+        found = self.dataset.only_described(name, self.splits) if name in self.dataset.facts.features else None
+        return found if found is not None and found.any() else None
 
     def loader(self, splits: Sequence[str], batch_size: int, rank: int = 0, ranks: int = 1) -> Loader:
         """Return the stream of one rank's samples."""
@@ -91,6 +105,16 @@ class Problem(ABC):
     def extra_memory(self, model: SwitchSpaces, samples: int) -> int:
         """Estimate the bytes that a rank with this many samples a step needs for bags and the like."""
         return 0
+
+    def feature_memory(self, model: SwitchSpaces, samples: int) -> int:
+        """Estimate the bytes for the list of every thing's features, which each rank has, and for a step's rows."""
+        matrices = [matrix for name in self.vocabularies if (matrix := self.dataset.features(name)) is not None]
+        if not matrices:
+            return 0
+        listed = sum(matrix.nnz for matrix in matrices) + self.features
+        things = min(samples * (2 + self.settings.train.history) + self.settings.train.negatives, self.layout.things)
+        members = (1 + model.k) * things * listed // self.layout.things
+        return 32 * listed + bag_memory(members, model, self.features, model.trunk.width)
 
 
 def bag_memory(members: int, model: SwitchSpaces, features: int, width: int) -> int:

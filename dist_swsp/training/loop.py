@@ -108,7 +108,8 @@ class Loop(ABC):
         first, loaded, gpu = next(batches), time.perf_counter(), self.group.device.type == "cuda"
         long = self.last * self.loader.batch_size >= WORTH_COMPILING
         compiled = long if settings.compile is None else settings.compile
-        self.learner.prepare(self._batch(first, progress.step + 1), gpu and compiled, gpu and settings.cuda_graph)
+        fixed = gpu and not self.learner.model.composition  # the number of features differs between steps
+        self.learner.prepare(self._batch(first, progress.step + 1), fixed and compiled, fixed and settings.cuda_graph)
         progress.seconds += loaded - started
         progress.data_seconds += loaded - started
         self._note_compiling()

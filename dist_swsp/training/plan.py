@@ -52,7 +52,7 @@ def plan(settings: Settings, dataset: Dataset, ranks: int) -> list[Share]:
     draws = bool(settings.model.grown and problem.focus and settings.data.single_targets)
     negatives = count_negatives(problem.candidates, settings)
     shares = [_share(model, settings.train, negatives, draws, rank) for rank in range(ranks)]
-    more = problem.extra_memory(model, samples)
+    more = problem.extra_memory(model, samples) + problem.feature_memory(model, samples)
     if isinstance(model.gate, PaperGate):  # the paper's gates read every space
         more += FLOAT * samples * GATE_COPIES * sum(space.dim for space in model.spaces)
     return [replace(share, working=share.working + more) for share in shares]

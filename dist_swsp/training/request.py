@@ -18,6 +18,7 @@ from dist_swsp.tasks.effects import warn_of_unused
 from dist_swsp.tasks.registry import task_named
 
 LENGTH = {"train.epochs", "train.max_steps"}
+FEATURES = "features", "user_features", "feature_columns", "user_feature_columns"
 HOUSEKEEPING = {
     f"train.{name}"
     for name in ("checkpoint_every", "checkpoint_minutes", "keep_checkpoints", "log_every", "compile", "cuda_graph")
@@ -83,6 +84,7 @@ class Request:
         base.train.freeze = False
         base.train.batch_size = self.engine.batch_size(None, ranks) or base.train.batch_size
         base.data = (open_dataset(Path(str(self.data))) if is_prepared(self.data) else earlier.dataset).settings
+        base.data = base.data.model_copy(update=dict.fromkeys(FEATURES))  # the earlier dataset has them
         return base
 
 
@@ -105,6 +107,8 @@ def _require_same(run: Run, settings: Settings, dataset: Dataset, request: Reque
     old, new, samples = run.settings.train, settings.train, run.dataset.samples
     longer = new.epochs >= old.epochs and new.steps(samples) >= old.steps(samples)
     allowed = HOUSEKEEPING | LENGTH if longer else HOUSEKEEPING
+    if request.data is not None:  # the fingerprint tells whether their content is the same
+        allowed = allowed | {"data.features", "data.user_features"}
     refused = [change for key, change in changes(run.settings, settings).items() if key not in allowed]
     if run.autocast != request.engine.torch_autocast.enabled:
         refused.append(f"DeepSpeed's torch_autocast.enabled was {run.autocast} and is now {not run.autocast}")

@@ -1,6 +1,7 @@
 """Starts a model from an earlier run's, on data that has grown. Rows are matched by name."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from dist_swsp.parallel.table import Part, Table
 from dist_swsp.runs.checkpoint import BLOCK, Checkpoint
 from dist_swsp.runs.inheritance import dropped_names
 from dist_swsp.runs.run import Run
+from dist_swsp.tasks.layout import Layout
 from dist_swsp.training.learner import Learner
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ class WarmStart:
         from_refit = run.origin["from_refit"] and (refit or not run.dataset.holds_out)
         self.source: Checkpoint = self.earlier.serving() if from_refit else self.earlier.measured()
         problem, relations = run.problem(), np.zeros(1, np.int64)
-        features, directions = self._match_names(problem.vocabularies), run.dataset.samples_per_record
+        features, directions = self._match_rows(problem.layout), run.dataset.samples_per_record
         if problem.relation_vocabulary:
             named = self._match_names([problem.relation_vocabulary]).repeat(directions)
             relations = np.where(named < 0, -1, directions * named + np.arange(len(named)) % directions)
@@ -80,12 +82,24 @@ class WarmStart:
         held = part.held_by(table.group)
         return self.old_rows[part.name.partition(".")[2]][held.start : held.stop : held.step]
 
-    def _match_names(self, vocabularies: list[str]) -> np.ndarray:
+    def _match_rows(self, layout: Layout) -> np.ndarray:
+        """Return the earlier model's number for each row of a table of entities, or -1 for a new row."""
+        old = self.earlier.problem().layout
+        found = [self._match_names(layout.vocabularies), [old.stand_ins.get(block, -1) for block in layout.stand_ins]]
+        for name in layout.first_tokens:
+            tokens = old.dataset.encoding(name).tokens if name in old.first_tokens else []
+            rows = {token: old.first_tokens[name] + i for i, token in enumerate(tokens)}
+            found.append([rows.get(token, -1) for token in layout.dataset.encoding(name).tokens])
+        return np.concatenate([np.array(rows, np.int64) for rows in found])
+
+    def _match_names(self, vocabularies: Sequence[str]) -> np.ndarray:
         """Return the earlier model's row number for each name in the vocabularies, or -1 if it was never trained."""
         found, first, trained = [], 0, self.earlier.trained(self.source)
         for vocabulary in vocabularies:
             old = self.earlier.dataset.column(vocabulary, "name")
             places = pc.index_in(self.run.dataset.column(vocabulary, "name"), old[: trained[vocabulary]])
-            found.append(pc.add(places.cast("int64"), first).fill_null(-1).to_numpy())
+            rows = places.cast("int64").fill_null(-1).to_numpy()
+            unused = self.earlier.dataset.only_described(vocabulary, self.earlier.splits(self.source))
+            found.append(np.where((rows < 0) | unused[rows] if unused.any() else rows < 0, -1, first + rows))
             first += len(old)
         return np.concatenate(found)

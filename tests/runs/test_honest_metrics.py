@@ -180,7 +180,7 @@ def test_a_split_by_time_stays_one_and_reports_users_without_history_apart(tmp_p
     options = "--task", "rec", "model.spaces=E4", "train.max_steps=1", "--data", write_triples(tmp_path / "a.tsv", rows)
     printed = swsp("train", *options, "--out", tmp_path / "timed", "data.split=time").stdout
     dataset, found = open_dataset(tmp_path / "timed/data"), metrics(tmp_path / "timed")
-    trained, tested = ({user for user, _ in named_records(dataset, [split])} for split in ("train", "test"))
+    trained, tested = ({user for user, _ in named_records(dataset, some)} for some in (["train", "valid"], ["test"]))
     groups = found["by_history"]["test"]
     assert [group["queries"] for group in groups.values()] == [len(tested & trained), len(tested - trained)]
     assert sum(group["map"] * group["queries"] for group in groups.values()) / len(tested) == pytest.approx(

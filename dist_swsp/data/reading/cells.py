@@ -78,7 +78,7 @@ def from_text(
             problem = "a quote is not closed before the next row. If that text is one cell, set data.quoted=true"
             refuse(_holds_a_row(column, dialect, len(cells)), rows.where, problem)
     if quoting_guessed and not dialect.quoted:
-        names = {role: _unquote(column) for role, column in names.items()}
+        names = {role: unquote(column) for role, column in names.items()}
     return pa.table(names).filter(kept)
 
 
@@ -128,7 +128,7 @@ def _holds_a_row(column: pa.Array, dialect: Dialect, width: int) -> pa.Array:
     return pc.match_substring_regex(column, rf"\n([^{mark}\n]*{mark}){{{count}}}[^{mark}\n]*(\n|$)")
 
 
-def _unquote(names: pa.Array) -> pa.Array:
+def unquote(names: pa.Array) -> pa.Array:
     """Undo the quotes that spreadsheets put around a tab-separated name with a comma or a quote. Others are text."""
     if not pc.any(pc.starts_with(names, '"')).as_py():
         return names

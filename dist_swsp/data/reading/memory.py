@@ -21,6 +21,12 @@ def as_table(table: Any) -> pa.Table:
         return pa.table(table)
 
 
+def write(table: Any, path: Path) -> None:
+    """Write a table as a Parquet file."""
+    with _explained("a path, or a table"):
+        pq.write_table(pa.table(table), path)
+
+
 @contextmanager
 def as_files(tables: Any) -> Iterator[Location]:
     """Write a table, or a dict of tables for train, valid and test, as scratch Parquet, and yield its location."""
@@ -31,8 +37,7 @@ def as_files(tables: Any) -> Iterator[Location]:
         Path(scratch, "tables").mkdir()
         files = {f"tables/{name}": rows for name, rows in tables.items()} if split else {"table": tables}
         for name, table in files.items():
-            with _explained("a path, or a table"):
-                pq.write_table(pa.table(table), Path(scratch, f"{name}.parquet"))
+            write(table, Path(scratch, f"{name}.parquet"))
         system = fs.SubTreeFileSystem(scratch, fs.LocalFileSystem())
         yield Location(system, PurePosixPath("tables" if split else "table.parquet"), "in-memory ")
 

@@ -14,7 +14,18 @@ lazy from dist_swsp.data.preparation import Preparation
 lazy from dist_swsp.tasks.graph.preparing import graph_columns, prepare
 lazy from dist_swsp.tasks.graph.synthetic import Generated
 
-OWN = "relations", "types", "type_columns", "type_separator", "literals", "holdout", "holdout_limit", "weight_column"
+OWN = (
+    "relations",
+    "types",
+    "type_columns",
+    "type_separator",
+    "literals",
+    "holdout",
+    "holdout_limit",
+    "weight_column",
+    "features",
+    "feature_columns",
+)
 
 
 class GraphTask(Task):

@@ -1,4 +1,4 @@
-"""Gives each entity its one type, and each relation the types of its heads and tails in train."""
+"""Gives each entity its types, and each relation the types of its heads and tails in train."""
 
 from duckdb import DuckDBPyConnection
 
@@ -14,14 +14,21 @@ from dist_swsp.tasks.graph.dataset import SUPPLIED
 MAX_TYPES = 4096
 
 PREFIXES = "SELECT name, split_part(name, $mark, 1) AS type FROM entities WHERE strpos(name, $mark) > 1"
-TWO_TYPES = """
-SELECT name, min(type), max(type) FROM given SEMI JOIN entities USING (name) GROUP BY name HAVING count(*) > 1 LIMIT 1
+NUMBER_WITH_TWO_TYPES = r"""
+SELECT name, min(type), max(type) FROM given WHERE regexp_full_match(name, '\d+') GROUP BY name HAVING count(*) > 1 LIMIT 1
 """
-UNTYPED = "SELECT min(name), count(*) FROM entities ANTI JOIN given USING (name) HAVING count(*)"
+UNTYPED = (
+    "SELECT min(name), count(*) FROM (SELECT DISTINCT name FROM mentions) ANTI JOIN given USING (name) HAVING count(*)"
+)
+LISTED = "SELECT name, unnest(string_split(type, '|')) AS type FROM given"
+COUNTS = "SELECT type, count(*) FROM given SEMI JOIN entities USING (name) GROUP BY 1 ORDER BY 1"
+# An entity that has only features may have no type.
 ENTITIES = """
-CREATE OR REPLACE TABLE entities AS SELECT entities.*, type FROM entities JOIN given USING (name);
+CREATE OR REPLACE TABLE entities AS SELECT entities.*, type, types FROM entities
+LEFT JOIN (SELECT name, min(type) AS type, list(type ORDER BY type) AS types FROM given GROUP BY name) USING (name);
+CREATE TABLE entity_types AS SELECT id, given.type FROM entities JOIN given USING (name);
 CREATE VIEW typed AS SELECT split, pair, relation, h.type AS head_type, t.type AS tail_type
-FROM records JOIN entities h ON h.id = head JOIN entities t ON t.id = tail
+FROM records JOIN entity_types h ON h.id = head JOIN entity_types t ON t.id = tail
 """
 # Each type that a relation lost from train, at either end, gets one of its pairs back.
 RETURN_TO_TRAIN = """
@@ -56,15 +63,19 @@ def type_added(db: DuckDBPyConnection, added: Dataset) -> None:
 
 
 def type_entities(db: DuckDBPyConnection, settings: DataSettings) -> dict[str, int]:
-    """Add each entity's type to the table `entities`, and return the number of entities of each type."""
+    """Add each entity's types to the table `entities`, and return the number of entities of each type."""
     source = _fill_given(db, settings)
-    for name, first, second in db.execute(TWO_TYPES).fetchall():
-        advice = " If those are two entities, add data.type_separator=::" * bool(settings.type_columns)
-        raise UserError(f"{name!r} has the types {first!r} and {second!r} in {source}, and can have only one.{advice}")
+    for name, first, second in db.execute(NUMBER_WITH_TWO_TYPES).fetchall() if settings.type_columns else ():
+        raise UserError(
+            f"{name!r} has the types {first!r} and {second!r} in {source}. If it is one entity, list its types in a "
+            "file for data.types. If those are two entities, add data.type_separator=::"
+        )
     for name, count in db.execute(UNTYPED).fetchall():
         raise UserError(f"{count:,} of the entities, such as {name!r}, get no type from {source}.")
     db.execute(ENTITIES)
-    counts = dict(db.execute("SELECT type, count(*) FROM entities GROUP BY 1 ORDER BY 1").fetchmany(MAX_TYPES + 1))
+    if db.execute("SELECT bool_and(coalesce(len(types) = 1, false)) FROM entities").fetchall()[0][0]:
+        db.execute("ALTER TABLE entities DROP types")
+    counts = dict(db.execute(COUNTS).fetchmany(MAX_TYPES + 1))
     if len(counts) > MAX_TYPES:
         raise UserError(f"{source} gives more than {MAX_TYPES:,} types, such as {next(iter(counts))!r}.")
     return counts
@@ -83,5 +94,7 @@ def _fill_given(db: DuckDBPyConnection, settings: DataSettings) -> str:
     db.execute("CREATE TABLE given (name TEXT, type TEXT)")
     for block in (file := RecordFile(Location.of_file(settings.types), wanted)):
         db.from_arrow(block).insert_into("given")
-    db.execute("CREATE OR REPLACE TABLE given AS SELECT DISTINCT * FROM given")
+    db.execute(
+        f"CREATE OR REPLACE TABLE given AS SELECT DISTINCT name, trim(type) AS type FROM ({LISTED}) WHERE type != ''"
+    )
     return str(file.path)

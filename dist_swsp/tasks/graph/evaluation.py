@@ -23,7 +23,7 @@ CHUNK = 8192  # triples that are ranked in one pass over the candidates
 SUPPLIED_TILE = 8192  # supplied negatives that one rank scores at a time
 HITS = (1, 3, 10)
 
-Ranked = Iterator[tuple[Tensor, Tensor]]  # directed relations, and ranks
+Ranked = Iterator[tuple[np.ndarray, Tensor]]  # the samples as `orient` gives them, and their ranks
 
 
 @torch.no_grad()
@@ -49,13 +49,20 @@ def evaluate(
     else:
         ranked = _among_all(model, graph, _chunks(graph, split, chosen, CHUNK, samples, seed), known)
     totals = torch.zeros(dataset.relations, 3 + len(HITS), dtype=torch.float64, device="cpu")  # a GPU adds in any order
-    for directed, ranks in ranked:
-        totals.index_add_(0, directed.cpu() // DIRECTIONS, rank_terms(ranks.cpu(), HITS).T)
+    of_new = torch.zeros_like(totals[0])
+    for oriented, ranks in ranked:
+        terms = rank_terms(ranks.cpu(), HITS).T
+        totals.index_add_(0, torch.from_numpy(oriented[1] // DIRECTIONS), terms)
+        of_new += terms[torch.from_numpy(oriented[::2].max(0) >= dataset.facts.in_train["entities"])].sum(0)
     if not (present := totals[:, 0].nonzero()[:, 0].tolist()):
         raise UserError(f"The {split} split has no triple to rank{' with those relations' * bool(names)}.")
     by_relation = (rank_metrics(row, HITS) for row in totals[present].tolist())
     overall = rank_metrics(totals.sum(0).tolist(), HITS)
-    return Metrics(overall, by_relation=dict(zip(dataset.names("relations", present), by_relation, strict=True)))
+    groups = {"by_relation": dict(zip(dataset.names("relations", present), by_relation, strict=True))}
+    if of_new[0]:
+        sums = {"warm entities": totals.sum(0) - of_new, "new entities": of_new}
+        groups["by_novelty"] = {name: rank_metrics(row.tolist(), HITS) for name, row in sums.items() if row[0]}
+    return Metrics(overall, **groups)
 
 
 def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], known: Sequence[str]) -> Ranked:
@@ -71,7 +78,7 @@ def _among_all(model: SwitchSpaces, graph: Graph, chunks: Iterator[np.ndarray], 
         ranks = ranker.ranks(answers, CandidateFilter(graph, oriented[0], oriented[1], known).mask)
         if graph.types:
             ranks.masked_fill_(to_device(~graph.types.fit(*oriented[1:]), group.device), count)
-        yield relations, ranks
+        yield oriented, ranks
 
 
 def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.ndarray, samples: int | None) -> Ranked:
@@ -92,7 +99,7 @@ def _among_supplied(model: SwitchSpaces, graph: Graph, split: str, chosen: np.nd
         scores = ranker.scores(Bags(to_device(listed, group.device)), sizes_B)
         query = torch.repeat_interleave(sizes_B)
         leads = ((scores - scores[sizes_B.cumsum(0) - sizes_B][query]).sign().double() + 1) / 2  # the answer's is 1/2
-        yield relations, leads.new_full([len(rows)], 0.5).index_add_(0, query, leads)
+        yield oriented, leads.new_full([len(rows)], 0.5).index_add_(0, query, leads)
         if samples and (done := done + len(rows)) >= samples:
             return
 

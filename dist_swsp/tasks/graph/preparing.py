@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from duckdb import DuckDBPyConnection
 
@@ -11,6 +12,7 @@ from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError, suggest
 from dist_swsp.data import records, weights
 from dist_swsp.data.database import count
+from dist_swsp.data.features import preparing as features
 from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading import rdf
 from dist_swsp.data.reading.columns import Columns
@@ -73,6 +75,7 @@ def prepare(job: Preparation) -> Values:
         if data.type_columns and job.added.settings.typed:
             entity_types.type_added(db, job.added)
     db.execute(f"CREATE VIEW mentions AS {_mentions(db)}")
+    described = features.load(job, "entities", "FROM mentions")
     draw = PAIR_DRAW.format(seed=job.settings.seed) if job.splitting else "NULL"
     records.number(db, GraphDataset, "raw", {"entities": "FROM mentions"}, f"{draw} AS pair, max(weight) AS weight")
     _choose_relations(db, data.relations)
@@ -90,7 +93,8 @@ def prepare(job: Preparation) -> Values:
         keep = "" if data.literals else ". data.literals=true keeps the literals"
         facts["skipped"] = [f"Triples left out for a literal or a triple term: {literals:,}{keep}"]
     facts["weighting"] = weights.damp(db)
-    written = records.write(job, GraphDataset, extra=supplied.write(db, job.folder, facts))
+    facts["features"], content = features.write(job, described)
+    written = records.write(job, GraphDataset, extra=chain(supplied.write(db, job.folder, facts), content))
     return (
         written
         | facts

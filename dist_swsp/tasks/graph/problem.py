@@ -41,9 +41,10 @@ class Links(Problem):
     @cached_property
     def sampler(self) -> Sampler | None:
         """The sampler of negatives, or None if they are uniform, which needs no memory for each entity."""
-        if not (types := self.graph.types) and not self.settings.train.popularity:
+        types, skipped = self.graph.types.of_entity if self.graph.types else None, self.never_negative()
+        if types is None and skipped is None and not self.settings.train.popularity:
             return None
-        return Sampler(self.graph.degrees(self.splits), self.settings, types=types.of_entity if types else None)
+        return Sampler(self.graph.degrees(self.splits), self.settings, types=types, skipped=skipped)
 
     def batch(self, samples: Samples, step: int, device: torch.device) -> Batch:
         oriented = np.vstack([orient(samples.records[:, :3], samples.variants), samples.positions])

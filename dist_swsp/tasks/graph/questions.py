@@ -79,7 +79,7 @@ class LinkQuestions(Questions):
 
     def types(self, ids: np.ndarray) -> tuple[list[str], list[int]]:
         types = self.graph.types
-        return (list(self.dataset.facts.types), types.of_entity[ids].tolist()) if types else super().types(ids)
+        return (list(self.dataset.facts.types), types.first[ids].tolist()) if types else super().types(ids)
 
     def relation_labels(self) -> dict[str, str]:
         names = self.dataset.names("relations", range(self.dataset.relations))

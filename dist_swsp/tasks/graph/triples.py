@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from dist_swsp.core.scoring import Mask
 from dist_swsp.data.shards import Records
@@ -51,13 +52,24 @@ class Types:
 
     def __init__(self, dataset: GraphDataset) -> None:
         names = pa.array(list(dataset.facts.types), pa.string())
-        self.of_entity = pc.index_in(dataset.column("entities", "type"), names).to_numpy().astype(np.int16)
+        first = pc.index_in(dataset.column("entities", "type"), names).fill_null(0)
+        self.first = self.of_entity = first.to_numpy().astype(np.int16)
         self.allowed = np.zeros((DIRECTIONS * dataset.relations, len(names)), bool)
         for direction, column in enumerate(("tail_types", "head_types")):
             lists = dataset.column("relations", column)
             relations = DIRECTIONS * pc.list_parent_indices(lists).to_numpy() + direction
             self.allowed[relations, pc.index_in(lists.flatten(), names).to_numpy()] = True
         self.allowed[~self.allowed.any(1)] = True  # train lacks the relation
+        if "types" in pq.read_schema(dataset.vocabulary_file("entities")).names:
+            self._combine(dataset.column("entities", "types"), names)
+
+    def _combine(self, lists: pa.Array, names: pa.Array) -> None:
+        """Treat each combination of types as one type, which may answer a relation if any of its members may."""
+        coded = pc.binary_join(lists, "\0").fill_null("").dictionary_encode()
+        self.of_entity, members = coded.indices.to_numpy(), pc.split_pattern(coded.dictionary, "\0")
+        places = pc.index_in(members.flatten(), names).fill_null(len(names)).to_numpy()
+        allowed = np.pad(self.allowed, ((0, 0), (0, 1)))[:, places]  # the added column is for no type
+        self.allowed = np.logical_or.reduceat(allowed, members.offsets.to_numpy()[:-1], axis=1)
 
     def fit(self, relations: np.ndarray, entities: np.ndarray) -> np.ndarray:
         """Return whether each entity has a type that may answer its own relation."""

@@ -22,7 +22,8 @@ class RecTask(Task):
     usual_file = r"(u\.data|(ratings|interactions)\.(dat|csv|tsv))(\.gz)?"  # as in the folders of MovieLens
     own_settings = (
         *(f"data.{name}" for name in ("min_rating", "date_order", "weight_column")),
-        *(f"data.split={kind}" for kind in ("time", "user_time", "last")),
+        *(f"data.{whose}feature{ending}" for whose in ("", "user_") for ending in ("s", "_columns")),
+        *(f"data.split={kind}" for kind in ("time", "user_time", "last", "items")),
     )
     defaults: ClassVar = {
         "model.score": "distance",

@@ -12,6 +12,7 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.tasks.rec.novelty import Goal, by_novelty
 from dist_swsp.tasks.rec.users import history_of
 
 if TYPE_CHECKING:
@@ -31,12 +32,12 @@ def evaluate(
     excluded = problem.trained if earlier == problem.splits and not unranked else history_of(dataset, earlier, unranked)
     device, history = model.group.device, problem.history_before(split)
 
-    def sums_for(users: np.ndarray) -> Tensor:
+    def sums_for(users: np.ndarray, goal: Goal) -> Tensor:
         totals = torch.zeros(len(METRICS), dtype=torch.float64, device=device)
         for start in range(0, len(users), CHUNK):
             some = users[start : start + CHUNK]
-            sizes, answers = to_device(wanted.sizes(some), device), to_device(wanted.of(some), device)
-            ranks = problem.ranker(model, some, history).ranks_of_several(sizes, answers, excluded.hidden(some))
+            sizes, answers = to_device(goal.wanted.sizes(some), device), to_device(goal.wanted.of(some), device)
+            ranks = problem.ranker(model, some, history).ranks_of_several(sizes, answers, goal.hidden(some))
             totals += metric_sums(ranks, sizes)
         return totals
 
@@ -45,10 +46,14 @@ def evaluate(
         users = np.random.default_rng(keyed.key(problem.settings.seed, "sample")).choice(users, samples, replace=False)
     has_history = history.sizes(users) > 0
     groups = {"users with history": users[has_history], "users without history": users[~has_history]}
-    sums = {name: sums_for(some) for name, some in groups.items() if len(some)}
+    sums = {name: sums_for(some, Goal(wanted, excluded.hidden)) for name, some in groups.items() if len(some)}
     by_history = {name: _means(totals, len(groups[name])) for name, totals in sums.items()}
     overall = _means(torch.stack(list(sums.values())).sum(0), len(users))
-    return Metrics(overall) if has_history.all() else Metrics(overall, by_history=by_history)
+    apart = {} if has_history.all() else {"by_history": by_history}
+    for name, goal in ({} if samples else by_novelty(dataset, wanted, excluded)).items():
+        some = np.flatnonzero(np.diff(goal.wanted.starts))
+        apart.setdefault("by_novelty", {})[name] = _means(sums_for(some, goal), len(some))
+    return Metrics(overall, **apart)
 
 
 def _means(totals: Tensor, users: int) -> dict[str, float]:

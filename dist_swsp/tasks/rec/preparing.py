@@ -11,6 +11,7 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data import records, weights
 from dist_swsp.data.database import count
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.data.features import preparing as features
 from dist_swsp.data.preparation import Preparation
 from dist_swsp.data.reading import times
 from dist_swsp.data.reading.columns import Columns
@@ -66,9 +67,10 @@ def prepare(job: Preparation) -> Values:
         raise UserError(f"data.split={data.split} needs the time of every interaction, and some of the data has none.")
     if job.splitting:
         splitting.split(job, data)
-    elif data.by_time:
+    elif data.by_time or data.split == "items":
         raise UserError(f"The data is split already, so data.split={data.split} cannot apply.")
     ordered = timed and (data.by_time if job.splitting else count(db, splitting.HELD_OUT_LATER))
+    described = [features.load(job, f"{role}s", f'SELECT "{role}" AS name FROM pairs') for role in ("item", "user")]
     records.number(db, RecDataset, "pairs", extra="weight" + ", time" * timed)
     rows = count(db, "SELECT count(*) FROM raw") + (sum(added.sizes.values()) if added else 0)
     facts: Values = {"below_min_rating": below, "duplicates": rows - below - count(db, "SELECT count(*) FROM records")}
@@ -76,7 +78,8 @@ def prepare(job: Preparation) -> Values:
     if data.min_rating is not None:
         facts["low_rated"] = count(db, ADD_LOW_RATED)
     more = [LOW_RATED] * (data.min_rating is not None)
-    return facts | records.write(job, RecDataset, more, idle=[] if ordered else ["time"])
+    facts["features"], content = features.write(job, *described)
+    return facts | records.write(job, RecDataset, more, content, idle=[] if ordered else ["time"])
 
 
 def _read_times(job: Preparation) -> tuple[str, list[str]]:

@@ -22,7 +22,7 @@ from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.evaluation import evaluate
 from dist_swsp.tasks.rec.sampled_bags import SampledBags
-from dist_swsp.tasks.rec.users import history_of, queries_for
+from dist_swsp.tasks.rec.users import history_of, queries_for, with_profiles
 
 
 class Recommendations(Problem):
@@ -42,7 +42,8 @@ class Recommendations(Problem):
     @cached_property
     def sampler(self) -> Sampler:
         """The sampler of negative items."""
-        return Sampler(np.bincount(self.trained.items, minlength=self.candidates), self.settings)
+        counts = np.bincount(self.trained.items, minlength=self.candidates)
+        return Sampler(counts, self.settings, skipped=self.never_negative())
 
     @cached_property
     def bags(self) -> SampledBags:
@@ -58,7 +59,7 @@ class Recommendations(Problem):
         if settings.model.user == "id":
             queries = queries_for(users, history, settings)
         else:
-            queries = self.bags.draw(users, items, samples.positions, step)
+            queries = with_profiles(self.bags.draw(users, items, samples.positions, step), users, history)
         sampler = self.sampler
         drawn = sampler.draw(step)
         targets, negatives, valid = (to_device(part, device) for part in (items, drawn, lacks(history, users, drawn)))
@@ -74,7 +75,7 @@ class Recommendations(Problem):
 
     def ranker(self, model: SwitchSpaces, users: np.ndarray, history: History | None = None) -> Ranker:
         """Return a ranker that scores some users against all items. Their bags come from train, or from `history`."""
-        trained = self.dataset.facts.in_train["items"] if history and history is not self.trained else 0
+        trained = self.dataset.known["items"] if history and history is not self.trained else 0
         queries = Bags.of(queries_for(users, history or self.trained, self.settings, trained), model.group.device)
         return Ranker(model, queries, queries.ids.new_zeros(len(users)), self.candidates)
 

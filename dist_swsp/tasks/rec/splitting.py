@@ -16,6 +16,13 @@ SELECT CASE WHEN draw >= {VALID + TEST:g} OR draw = max(draw) OVER (PARTITION BY
             WHEN draw >= {TEST} THEN 1 ELSE 2 END AS split, * EXCLUDE draw
 FROM (SELECT * EXCLUDE split, md5_number_lower(concat_ws('\t', $seed, "user", item)) / 2 ** 64 AS draw FROM pairs)
 """
+# Whole items are held out, each by its own hash.
+ITEMS = f"""
+CREATE OR REPLACE TABLE pairs AS
+SELECT CASE WHEN draw >= {VALID + TEST:g} THEN 0 WHEN draw >= {TEST} THEN 1 ELSE 2 END AS split, * EXCLUDE draw
+FROM (SELECT * EXCLUDE split, md5_number_lower(concat_ws('\t', $seed, item)) / 2 ** 64 AS draw FROM pairs)
+"""
+KEEP_EARLIER_ITEMS = "UPDATE pairs SET split = 0 WHERE item IN (SELECT item FROM earlier)"
 KEEP_EARLIER = (
     'UPDATE pairs SET split = 0 FROM earlier WHERE pairs."user" = earlier."user" AND pairs.item = earlier.item'
 )
@@ -59,17 +66,19 @@ def split(job: Preparation, data: DataSettings) -> None:
         test="least(1, size - 1)" if data.split == "last" else f"round({TEST} * size)",
         held_out="2" if data.split == "last" else f"round({VALID + TEST:g} * size)",
     )
-    job.db.execute(STABLE if data.split == "stable" else query, {"seed": job.settings.seed})
+    job.db.execute({"stable": STABLE, "items": ITEMS}.get(str(data.split), query), {"seed": job.settings.seed})
     if job.earlier:
         job.db.register("earlier", job.earlier.records(job.db))
         _keep_earlier(job.db, data)
+    if not count(job.db, "SELECT count(*) FROM pairs WHERE split = 0"):
+        raise UserError(f"data.split={data.split} leaves nothing to train on. The data is too small for it.")
 
 
 def _keep_earlier(db: DuckDBPyConnection, data: DataSettings) -> None:
     """Give back to train what a warm start's weights have seen, without breaking the order of a split by time."""
     kind = data.split
     if not data.by_time:
-        db.execute(KEEP_EARLIER)
+        db.execute(KEEP_EARLIER_ITEMS if kind == "items" else KEEP_EARLIER)
         return
     planned = count(db, HELD_OUT)
     db.execute(KEEP_UNTIL_EARLIER.format(within="0" if kind == "time" else '"user"'))

@@ -11,12 +11,16 @@ import numpy as np
 from dist_swsp.config.settings import Settings
 from dist_swsp.core.scoring import Lists
 from dist_swsp.ranking.history import History
+from dist_swsp.tasks.layout import Layout
 from dist_swsp.tasks.rec.dataset import RecDataset
 
 
 def history_of(dataset: RecDataset, splits: Sequence[str], more: Sequence[Path] = ()) -> History:
     """Read each user's items in some splits, and in any `more` shards."""
-    return History([*dataset.shards(splits), *more], dataset.facts.users, dataset.facts.items, dataset.ordered)
+    history = History([*dataset.shards(splits), *more], dataset.facts.users, dataset.facts.items, dataset.ordered)
+    if (matrix := dataset.features("users")) is not None:
+        history.profiles = Layout(dataset, ["items", "items"]).tokens("users", matrix)
+    return history
 
 
 def queries_for(users: np.ndarray, history: History, settings: Settings, trained: int = 0) -> Lists:
@@ -27,7 +31,16 @@ def queries_for(users: np.ndarray, history: History, settings: Settings, trained
     if settings.model.user == "id":
         return Lists(history.n_items + users)
     if 0 < trained < history.n_items:
-        users, history = np.arange(len(users)), history.among(users, trained)
+        return with_profiles(_bags(np.arange(len(users)), history.among(users, trained), settings), users, history)
+    return with_profiles(_bags(users, history, settings), users, history)
+
+
+def with_profiles(bags: Lists, users: np.ndarray, history: History) -> Lists:
+    """Add the users' features to their bags, if they have any."""
+    return bags if history.profiles is None else bags.beside(history.profiles.take(users))
+
+
+def _bags(users: np.ndarray, history: History, settings: Settings) -> Lists:
     sizes, ids = history.sizes(users), history.n_items + history.of(users)
     if history.times is None and history.weights is None:
         return even_bags(ids, sizes, sizes, settings)
