@@ -4,6 +4,7 @@ model:
   spaces: E200
   score: complex
 train:
+  evidence: false
   loss: softmax
   negatives: 256
   focus: 4

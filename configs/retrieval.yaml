@@ -2,3 +2,5 @@
 task: rec
 model:
   spaces: E64*4
+train:
+  evidence: false

@@ -99,13 +99,13 @@ def train(
         return Model(job.train(request, group)[0].path)
 
 
-def load(run: PathLike, labels: Data | None = None) -> Model:
+def load(run: PathLike, labels: Data | None = None, evidence: bool = True) -> Model:
     """Open the trained model in the folder `run`.
 
     `labels` give a text to show beside each name, such as a film's title. They are a mapping, or a file or a table with
-    two columns.
+    two columns. Without `evidence`, only the embeddings answer.
     """
-    return Model(run, labels)
+    return Model(run, labels, evidence)
 
 
 class Model:
@@ -115,9 +115,9 @@ class Model:
     the run's folder, and `settings` holds the settings that it was trained with.
     """
 
-    def __init__(self, run: PathLike, labels: Data | None = None) -> None:
+    def __init__(self, run: PathLike, labels: Data | None = None, evidence: bool = True) -> None:
         self._run = Run(Path(run).absolute())
-        self._questions = self._run.questions(resident=True)
+        self._questions = self._run.questions(resident=True, evidence=evidence)
         self._questions.labels = None if labels is None else _labels(labels, self._run.dataset)
         self._catalogue = cache(partial(Catalogue, self._questions))
         self.path: Path = self._run.path
@@ -128,7 +128,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the run's path and the labels. The process that receives them loads the run itself."""
-        return type(self), (self.path, self._questions.labels)
+        return type(self), (self.path, self._questions.labels, bool(self._questions.evidence))
 
     @property
     def metrics(self) -> dict[str, Any]:

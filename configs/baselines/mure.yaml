@@ -1,4 +1,4 @@
 # MuRE (Balazevic et al. 2019).
 adapt: false
 model: {spaces: E500, score: mur}
-train: {lr: 0.05}
+train: {evidence: false, lr: 0.05}

@@ -1,4 +1,4 @@
 # RotE, as the paper's equation 12 in a flat space.
 adapt: false
 model: {spaces: E500}
-train: {lr: 0.05}
+train: {evidence: false, lr: 0.05}

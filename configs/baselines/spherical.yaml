@@ -1,4 +1,4 @@
 # The paper's spherical model.
 adapt: false
 model: {spaces: D500}
-train: {lr: 0.04}
+train: {evidence: false, lr: 0.04}

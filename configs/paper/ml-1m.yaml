@@ -13,6 +13,7 @@ model:
   curvature: fixed
   initial_curvature: 1
 train:
+  evidence: false
   loss: hinge
   margin: 0.5
   regularization: 0.001  # of its three rates, the best on validation of 100K

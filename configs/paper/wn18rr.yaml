@@ -9,6 +9,7 @@ model:
   gate_layer: conv2d
   initial_curvature: 1
 train:
+  evidence: false
   loss: logistic
   negatives: 50
   batch_size: 500

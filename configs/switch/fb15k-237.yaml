@@ -2,6 +2,7 @@
 adapt: false
 model: {spaces: 'E200*4', score: complex, k: 1, gate_input: relation}
 train:
+  evidence: false
   loss: softmax
   negatives: 512
   popularity: 0.6

@@ -2,6 +2,7 @@
 adapt: false
 model: {spaces: 'P200*4', k: 1, gate_input: relation, initial_curvature: 0.5}
 train:
+  evidence: false
   temperature: 1
   negatives: 256
   popularity: 0.75

@@ -77,9 +77,11 @@ def format_results(title: str, results: Iterable[Mapping[str, Any]]) -> str:
     lines = [title]
     for result in results:
         lines.append(f"{result['score']:10.4f}  {result['name']}" + f"  {result.get('label', '')}".rstrip())
+        lines += [f"{'':12}{reason['text']}" for reason in result.get("evidence", [])]
         if "spaces" in result:
             used = ("{space}_{kind} {score:.4f} (weight {weight:.2f})".format(**space) for space in result["spaces"])
-            lines.append(f"{'':12}{', '.join(used)}, bias {result['bias']:.4f}")
+            own = f"Embeddings {result['embeddings']:.4f}: " if "embeddings" in result else ""
+            lines.append(f"{'':12}{own}{', '.join(used)}, bias {result['bias']:.4f}")
     return "\n".join(lines)
 
 
@@ -91,6 +93,14 @@ def _file_settings(overrides: tuple[str, ...]) -> dict[str, Any]:
         if override.partition("=")[0].removeprefix("data.") not in READING:
             raise UserError(f"{override!r} is not a setting of this command: data.{', data.'.join(READING)}.")
     return settings_from(given(None, overrides).items()).data.model_dump(exclude_unset=True)
+
+
+def wants_evidence(overrides: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
+    """Return the value of `train.evidence` among some settings, and the other settings."""
+    from dist_swsp.config.recipes import given, settings_from
+
+    own = tuple(override for override in overrides if override.startswith("train.evidence="))
+    return settings_from(given(None, own).items()).train.evidence, tuple(o for o in overrides if o not in own)
 
 
 def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: Dataset) -> Labels | None:
@@ -109,7 +119,8 @@ def open_questions(
     """Open a run for queries. The `overrides` say how files of queries and labels are read."""
     from dist_swsp.runs.run import Run
 
-    questions = Run(path).questions(group)
+    evidence, overrides = wants_evidence(overrides)
+    questions = Run(path).questions(group, evidence=evidence)
     questions.reading, questions.labels = (
         _file_settings(overrides),
         read_labels(labels, overrides, questions.dataset),

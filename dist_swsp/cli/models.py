@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from dist_swsp.cli import options
-from dist_swsp.cli.base import echo_once, json_line, main, read_labels
+from dist_swsp.cli.base import echo_once, json_line, main, read_labels, wants_evidence
 from dist_swsp.cli.options import PATH
 from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
@@ -70,6 +70,10 @@ def train(
                 lines.append(_format_metrics(split, metrics[split]))
                 rows = (row for kind in APART for row in metrics.get(kind, {}).get(split, {}).items())
                 lines += [_format_metrics(f"{split}, {name}", row) for name, row in rows]
+                if metrics.get("evidence", {}).get("used"):
+                    lines.append(_format_metrics(f"embeddings alone, {split}", metrics["embeddings"][split]))
+            popular = metrics.get("popularity", {}).items()
+            lines += [_format_metrics(f"popularity alone, {split}", row) for split, row in popular]
             lines.append(f"run: {run.path}")
         echo_once(group, "\n".join(lines))
 
@@ -82,8 +86,16 @@ def train(
 @click.option("--by-relation", is_flag=True, help="Also print each relation's metrics.")
 @options.as_json
 @options.launcher
+@options.overrides
 def evaluate(
-    path: Path, split: str, hide_train_only: bool, relations: Names, by_relation: bool, as_json: bool, timeout: float
+    path: Path,
+    split: str,
+    hide_train_only: bool,
+    relations: Names,
+    by_relation: bool,
+    as_json: bool,
+    timeout: float,
+    overrides: Names,
 ) -> None:
     """Print a run's filtered ranking metrics.
 
@@ -93,7 +105,9 @@ def evaluate(
         from dist_swsp.data.dataset import SPLITS
         from dist_swsp.runs.run import Run
 
-        run = Run(path)
+        run, (weighs, others) = Run(path), wants_evidence(overrides)
+        if others:
+            raise UserError(f"{others[0]!r} is not a setting of this command: train.evidence.")
         if not run.dataset.sizes[split]:
             raise UserError(f"The data of {path} has no {split} {run.dataset.noun}.")
         if split != "train" and not run.dataset.ranked(split):
@@ -104,9 +118,11 @@ def evaluate(
         problem, known = run.problem(), SPLITS[:1] if hide_train_only else SPLITS
         if relations or by_relation:
             problem.measure_only(relations)
-        metrics = problem.evaluate(run.open_model(source, group), split, known=known)
+        evidence = run.open_evidence(split=split) if weighs else None
+        metrics = problem.evaluate(run.open_model(source, group), split, known=known, evidence=evidence)
         groups = {kind: rows for kind, rows in metrics.groups.items() if kind in APART or by_relation}
         named = [(split, metrics), *(row for rows in groups.values() for row in rows.items())]
+        named += [(f"embeddings alone, {split}", metrics.embeddings)] * bool(evidence)
         lines = (_format_metrics(name, row) for name, row in named)
         echo_once(group, json_line(metrics | groups) if as_json else "\n".join(lines))
 

@@ -29,7 +29,7 @@ QUERY_FILE = "A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB
 @click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
 @click.option("--include-known", is_flag=True, help="Also list answers that the data already has.")
-@click.option("--explain", is_flag=True, help="Add the spaces behind each score, with their weights.")
+@click.option("--explain", is_flag=True, help="Add the evidence and the spaces behind each score.")
 @options.labels
 @options.as_json
 @options.launcher
@@ -71,20 +71,23 @@ def predict(
 def score(path: Path, file: Path, as_json: bool, overrides: tuple[str, ...]) -> None:
     """Print the score of each triple, user and item, or text and label in FILE, which is a table as for training."""
     questions, printed = open_questions(path, overrides), False
-    for records, scores, unknown in questions.score(questions.records(file)):
-        rows = zip(records, scores.tolist(), unknown, strict=True)
+    for records, scores, chances, unknown in questions.score(questions.records(file), with_chances=as_json):
+        rows = zip(records, scores.tolist(), chances.tolist(), unknown, strict=True)
         click.echo("\n".join(_format_score(questions.roles, *row, as_json) for row in rows))
         printed = True
     if not printed:
         raise UserError(f"{file} has nothing to score.")
 
 
-def _format_score(roles: Sequence[str], record: Sequence[str], score: float, unknown: list[str], as_json: bool) -> str:
+def _format_score(
+    roles: Sequence[str], record: Sequence[str], score: float, chance: float, unknown: list[str], as_json: bool
+) -> str:
     untrained = math.isnan(score)
     if not as_json:
         return "\t".join(["untrained" if untrained else f"{score:.4f}", *record])
     named = dict(zip(roles, record, strict=True)) | ({"unknown": unknown} if unknown else {})
-    return json_line(named | {"untrained": untrained, "score": None if untrained else score})
+    found = named | {"untrained": untrained, "score": None if untrained else score}
+    return json_line(found if math.isnan(chance) else found | {"probability": chance})
 
 
 def _format_answer(query: str, answer: Mapping[str, Any]) -> str:

@@ -305,7 +305,7 @@ class TrainSettings(Section):
     """Validation during training ranks a fixed random sample of at most this many queries or users."""
     patience: int | None = Field(None, ge=1)
     """Stop after this many validations in a row with no better metric. Unset: 3, and with `decay` clearly worse."""
-    evidence: bool = False
+    evidence: bool = True
     """Whether a gate weighs [counted evidence](evidence.md) beside the embeddings' score."""
     refit: bool = True
     """If a single file was split for you, train the model that answers queries again on all of it."""

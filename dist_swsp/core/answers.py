@@ -15,14 +15,24 @@ class SpaceScore(TypedDict):
     score: float
 
 
+class Reason(TypedDict):
+    """One piece of counted evidence for a result, as a sentence that a person can check."""
+
+    expert: str
+    text: str
+
+
 class Result(TypedDict):
     """One candidate that answers a query."""
 
     name: str
     score: float
+    probability: NotRequired[float]  # if the run is calibrated. docs/evidence.md says of what
     label: NotRequired[str]  # if display labels were given and have it
     line: NotRequired[int]  # of a document, from 1
-    bias: NotRequired[float]  # this and `spaces` explain the score
+    evidence: NotRequired[list[Reason]]  # this and the rest explain the score
+    embeddings: NotRequired[float]  # their own score, which `bias` and `spaces` add up to
+    bias: NotRequired[float]
     spaces: NotRequired[list[SpaceScore]]
 
 

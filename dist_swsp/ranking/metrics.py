@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
 
 class Metrics(dict[str, float]):
@@ -12,19 +11,15 @@ class Metrics(dict[str, float]):
     def __init__(self, overall: dict[str, float], **groups: dict[str, dict[str, float]]) -> None:
         super().__init__(overall)
         self.groups = groups
-
-
-def rank_sums(ranks: Tensor, hits: Sequence[int]) -> Tensor:
-    """Sum `rank_terms` over the queries. Sums from several batches or processes can be added."""
-    return rank_terms(ranks, hits).sum(1)
+        self.embeddings: dict[str, float] = overall  # the same metrics without any evidence
 
 
 def rank_metrics(totals: Sequence[float], hits: Sequence[int]) -> dict[str, float]:
-    """Turn the totals of `rank_sums` into metrics by name."""
+    """Turn the sums of `rank_terms` into metrics by name."""
     (queries, *sums), names = totals, ["mrr", "mean_rank", *(f"hits@{k}" for k in hits)]
     return {name: total / queries for name, total in zip(names, sums, strict=True)} | {"queries": int(queries)}
 
 
-def rank_terms(ranks: Tensor, hits: Sequence[int]) -> Tensor:
+def rank_terms(ranks: np.ndarray, hits: Sequence[int]) -> np.ndarray:
     """Return a column for each query: 1, the reciprocal rank, the rank, and whether it is within each of `hits`."""
-    return torch.stack([torch.ones_like(ranks), 1 / ranks, ranks, *(ranks <= k for k in hits)])
+    return np.stack([np.ones_like(ranks), 1 / ranks, ranks, *(ranks <= k for k in hits)])

@@ -23,6 +23,7 @@ CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the
 MAX_CANDIDATES = 2048  # between ranks, a block of bags is held several times over in each of its spaces
 ROUTED = 2048  # queries that a rank routes at a time
 READY = 2**14  # candidates in a block that is kept ready for a few queries
+FEW_ANSWERS = 2048  # with this many candidates for each answer of a query, scoring only the answers saves a pass
 GPU_SCALE = 4  # a GPU's tiles are this many times as long and as wide, or launches would take all its time
 
 
@@ -85,12 +86,18 @@ class Ranker:
         own = self.scores(self.bags(answers)) if own is None else own
         return self._count(torch.ones_like(answers), answers, own, hidden or self._hide_nothing)
 
-    def ranks_of_several(self, sizes: Tensor, answers: Tensor, hidden: Hidden) -> Tensor:
+    def ranks_of_several(
+        self, sizes: Tensor, answers: Tensor, hidden: Hidden | None, own: Tensor | None = None
+    ) -> Tensor:
         """Return ranks as `ranks` does, where query i has sizes[i] answers, which compete with one another too."""
-        score_A, gather = self._gathering(sizes, answers)
-        for tile, start, scores, _ in self._scores(self._hide_nothing):
-            gather(tile, start, scores)
-        return self._count(sizes, answers, self.group.sum(score_A), hidden)
+        if own is None and FEW_ANSWERS * len(answers) < self.size * self.candidates:
+            own = self.scores(self.bags(answers), sizes)
+        elif own is None:
+            own, gather = self._gathering(sizes, answers)
+            for tile, start, scores, _ in self._scores(self._hide_nothing):
+                gather(tile, start, scores)
+            own = self.group.sum(own)
+        return self._count(sizes, answers, own, hidden or self._hide_nothing)
 
     def best(self, k: int, hidden: Hidden | None = None, also: Pairs | None = None) -> Found:
         """Return each query's `k` best scores and their candidates. If there are too few, the rest score -inf.

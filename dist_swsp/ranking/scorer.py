@@ -51,6 +51,22 @@ class TorchScorer:
         return self.ranker(queries, relations, candidates).best(k, hidden, also)
 
     @torch.no_grad()
+    def ranks(
+        self,
+        queries: Lists,
+        relations: np.ndarray,
+        candidates: int | Lists,
+        answers: Pairs,
+        hidden: Hidden | None,
+        own: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return each answer's rank among the candidates that are not hidden. `own` has their scores, if known."""
+        wanted = np.bincount(answers.queries, minlength=len(queries)), answers.candidates.astype(np.int64)
+        sizes, ids = (to_device(values, self.device) for values in wanted)
+        scores = None if own is None else to_device(own, self.device)
+        return self.ranker(queries, relations, candidates).ranks_of_several(sizes, ids, hidden, scores).cpu().numpy()
+
+    @torch.no_grad()
     def scores(self, queries: Lists, relations: np.ndarray, targets: Lists) -> np.ndarray:
         return self.ranker(queries, relations, 0, SCORE_BLOCK).scores(self._bags(targets)).cpu().numpy()
 

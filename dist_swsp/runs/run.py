@@ -15,6 +15,10 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import LOCK, contents, new_folder, read_versioned, require_free, sync, write_json
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.seen import Seen
+from dist_swsp.evidence import store
+from dist_swsp.evidence.experts import Experts
+from dist_swsp.evidence.shortlist import Evidence
+from dist_swsp.evidence.store import Fitted
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.parallel.group import Group
 from dist_swsp.ranking.scorer import TorchScorer
@@ -27,7 +31,7 @@ from dist_swsp.tasks.registry import problem_for, task_named
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 RESIDENT = 2**28  # the most parameters of a model that is held in memory, where it takes three times their size
 
 
@@ -39,10 +43,11 @@ class Run:
             raise UserError(f"{path} is not a run: it has no settings.json.")
         stored = read_versioned(path / "settings.json", FORMAT)
         self.path, self.dataset = path, open_dataset(path / "data")
-        self.settings = settings_from(flatten(stored["settings"]))
+        self.settings = settings_from([("train.evidence", False), *flatten(stored["settings"])])  # new in format 3
         self.task = task_named(self.settings.task)
         self.autocast: bool = stored["autocast"]  # the one engine setting that changes the result
         self.checkpoints, self.refit, self.metrics = path / "checkpoints", path / "refit", path / "metrics.json"
+        self.evidence, self.gate = path / "evidence", path / "evidence" / "gate"
         self.id: str | None = stored.get("id")  # its checkpoints carry it. Format 1 has none
         self.identity = [self.id, self.dataset.facts.fingerprint]
         if stored.get("data", self.identity[1]) != self.identity[1]:
@@ -77,10 +82,10 @@ class Run:
                     copy = folder / file.relative_to(dataset.path)
                     copy.parent.mkdir(exist_ok=True)
                     sync(shutil.copyfile(file, copy))
-        _write_settings(path, settings, autocast, uuid.uuid4().hex, dataset)
+        write_settings(path, settings, autocast, uuid.uuid4().hex, dataset)
 
     def replace_settings(self, settings: Settings) -> None:
-        _write_settings(self.path, settings, self.autocast, self.id, self.dataset)
+        write_settings(self.path, settings, self.autocast, self.id, self.dataset)
 
     def checkpoint(self, root: Path, step: int) -> Checkpoint:
         """Open one of the run's checkpoints, and refuse one that another run wrote."""
@@ -112,12 +117,38 @@ class Run:
             group.each(lambda: source.load(model.tables, parameters))
         return model
 
-    def questions(self, group: Group | None = None, resident: bool = False) -> Questions:
+    def questions(self, group: Group | None = None, resident: bool = False, evidence: bool = True) -> Questions:
         """Open the model that answers queries. A `resident` one is held in memory if it is small, to answer faster."""
         source = (group := group or Group()).once(self.serving)
         model = self.open_model(source, group, RESIDENT * resident)
         scorer = TorchScorer(model, resident and not model.tables[0].read)
-        return self.task.questions()(self.path, self.settings, self.dataset, scorer, self.trained(source))
+        weighed = self.open_evidence(source.path.parent == self.refit) if evidence else None
+        calibration = (
+            fitted.calibrations.get("gate" if weighed else "embeddings") if (fitted := self.fitted()) else None
+        )
+        parts = scorer, self.trained(source), weighed, calibration
+        return self.task.questions()(self.path, self.settings, self.dataset, *parts)
+
+    @property
+    def experts(self) -> type[Experts] | None:
+        """The class of the run's evidence experts, or None if it has only embeddings."""
+        return self.task.experts(self.dataset) if self.settings.train.evidence else None
+
+    def counts(self, refit: bool) -> Path:
+        """Return the folder of what the experts have counted for the measured or the refitted model."""
+        return self.evidence / ("refit" if refit else "measured")
+
+    def fitted(self) -> Fitted | None:
+        """Return the gate and the probabilities. An unfinished run has none, and nor has one of an older format."""
+        is_due = self.metrics.exists() and "evidence" in self.read_metrics()
+        return Fitted.read(self.gate, self.id) if is_due or self.gate.exists() else None
+
+    def open_evidence(self, refit: bool = False, split: str = "") -> Evidence | None:
+        """Open the evidence of the measured or the refitted model, if it has any, to answer or to measure a split."""
+        fitted, folder = self.fitted(), self.counts(refit)
+        if not (self.experts and fitted and fitted.gate and (folder.exists() or self.metrics.exists())):
+            return None
+        return Evidence(self.experts(store.read(folder, self.id)[0]), fitted.gate, split == fitted.about["fitted_on"])
 
     def measured(self) -> Checkpoint:
         """Return the checkpoint that the metrics describe: the best on validation, or else the last."""
@@ -202,7 +233,7 @@ def earlier_seen(settings: Settings) -> Seen | None:
     return Run(Path(settings.train.warm_start)).seen(refit=False) if settings.train.warm_start else None
 
 
-def _write_settings(path: Path, settings: Settings, autocast: bool, run_id: str | None, dataset: Dataset) -> None:
+def write_settings(path: Path, settings: Settings, autocast: bool, run_id: str | None, dataset: Dataset) -> None:
     about = {"format": FORMAT, "id": run_id, "data": dataset.facts.fingerprint}
     write_json(path / "settings.json", about | {"settings": settings.model_dump(), "autocast": autocast})
 

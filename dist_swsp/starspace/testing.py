@@ -18,7 +18,7 @@ from dist_swsp.data.dataset import joined_texts
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.location import Location
 from dist_swsp.ops import keyed
-from dist_swsp.ranking.metrics import rank_metrics, rank_sums
+from dist_swsp.ranking.metrics import rank_metrics, rank_terms
 from dist_swsp.starspace import models
 from dist_swsp.starspace.flags import READING, SHAPE, Flags, resolve, settings_for
 from dist_swsp.starspace.inputs import files, paths, require_apart
@@ -100,7 +100,7 @@ def test(given: Flags) -> str:
         model_files = flags["model"], flags["model"] + ".tsv"
         inputs = {"testFile": paths(flags, "testFile"), "basedoc": [flags["basedoc"]], "model": model_files}
         require_apart("predictionFile", [flags["predictionFile"]], inputs)
-    candidates, skipped, totals = Candidates(model, flags["basedoc"]), Skipped(), torch.zeros(3 + len(HITS)).double()
+    candidates, skipped, totals = Candidates(model, flags["basedoc"]), Skipped(), np.zeros(3 + len(HITS))
     with ExitStack() as stack:
         if flags["predictionFile"]:
             path = stack.enter_context(new_file(Path(flags["predictionFile"])))
@@ -109,7 +109,9 @@ def test(given: Flags) -> str:
             asked, wanted = model.bags(queries, as_query=True), model.bags(targets, as_query=False)
             ranker, places = model.ranker(asked, candidates.pool), candidates.places(targets)
             own = ranker.scores(Bags.of(wanted, ranker.device))
-            totals += rank_sums(ranker.ranks(to_device(places, ranker.device), own=own).cpu()[usable], HITS)
+            totals += rank_terms(
+                ranker.ranks(to_device(places, ranker.device), own=own).cpu().numpy()[usable], HITS
+            ).sum(1)
             if flags["predictionFile"]:
                 given_labels, everyone = queries.history(model.vocabulary.size), np.arange(len(numbers))
                 hide = flags["excludeLHS"] and not flags["basedoc"]

@@ -1,10 +1,12 @@
 """What a task gives the one model, trainer and ranker: its sizes, its batches and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from dist_swsp.config.settings import Settings
@@ -13,14 +15,19 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.loader import Loader, Samples
 from dist_swsp.data.shards import Records, WeightedRecords
+from dist_swsp.evidence.shortlist import Evidence
 from dist_swsp.model.grown import GrownSpaces
 from dist_swsp.model.losses import can_focus
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.parallel.composition import Composition
 from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.exams import Exam, by_model, by_popularity, graded
 from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.ranking.scorer import TorchScorer
 from dist_swsp.tasks.layout import Layout
+
+BASELINE = 4096  # queries on which the popularity baseline is measured
 
 
 class Problem(ABC):
@@ -30,6 +37,8 @@ class Problem(ABC):
     """
 
     metric = "mrr"  # chooses the best model
+    counts_answers = False  # whether each answer counts the same in the metrics, and not each query
+    gate_queries = 6000  # held-out queries that the evidence gate learns from
     records = Records  # reads the shards
     relation_vocabulary: str | None = None  # names the relations; the model has one for each name and direction
 
@@ -49,13 +58,47 @@ class Problem(ABC):
         """Turn one rank's samples into its share of a training step."""
 
     @abstractmethod
-    def evaluate(
-        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> Metrics:
-        """Measure a split, or a seeded sample of it, hiding the other answers in the `known` splits.
+    def exams(self, split: str, samples: int | None, known: Sequence[str]) -> Iterator[Exam]:
+        """Yield the queries of a split, or a seeded sample of them, hiding the other answers in the `known` splits."""
 
-        All ranks must call it together.
-        """
+    @abstractmethod
+    def means(self, totals: np.ndarray) -> dict[str, float]:
+        """Turn the totals of some exams into metrics by name."""
+
+    def evaluate(
+        self,
+        model: SwitchSpaces,
+        split: str,
+        samples: int | None = None,
+        known: Sequence[str] = SPLITS,
+        evidence: Evidence | None = None,
+    ) -> Metrics:
+        """Measure a model on the `exams`. All ranks must call it together."""
+        results = map(partial(by_model, TorchScorer(model), evidence), self.exams(split, samples, known))
+        embeddings, *combined = graded(results, self.means)
+        for metrics in combined:
+            metrics.embeddings = embeddings
+        return combined[0] if combined else embeddings
+
+    def baseline(self, split: str) -> Metrics | None:
+        """Measure a sample of a split for a model that only knows which answers are popular, if there can be one."""
+        if (counts := self.popularity(split)) is None:
+            return None
+        exams = list(self.exams(split, BASELINE, SPLITS))
+        return graded(map(partial(by_popularity, counts), exams), self.means)[0] if exams else None
+
+    def popularity(self, split: str) -> np.ndarray | None:
+        """Count how often each candidate of a split is an answer in train, or return None if that cannot be done."""
+        return None
+
+    @property
+    def valid_suits_gate(self) -> bool:
+        """Whether the validation split looks like the answers that are really missing."""
+        return self.dataset.measured["valid"] > 0
+
+    def held_out(self, records: pa.Table, size: int) -> np.ndarray:
+        """Mark up to `size` of the shuffled records of a training shard, for the evidence gate to learn from."""
+        return np.arange(len(records)) < min(size, len(records) // 2)
 
     def new_batch(self, samples: Samples, step: int, queries: Bags, **parts: Any) -> Batch:
         """Make a batch, filling in what is the same in every task. Without `relations`, all samples share one."""
@@ -115,6 +158,15 @@ class Problem(ABC):
         things = min(samples * (2 + self.settings.train.history) + self.settings.train.negatives, self.layout.things)
         members = (1 + model.k) * things * listed // self.layout.things
         return 32 * listed + bag_memory(members, model, self.features, model.trunk.width)
+
+
+def leaving_names(records: pa.Table, held: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Unmark the held-out records with a name that no other record has, as its presence would give the answer away."""
+    columns = [(records[column].to_numpy(), vocabulary) for column, vocabulary in dataset.columns.items()]
+    remains = {vocabulary: np.zeros(dataset.counts[vocabulary], bool) for _, vocabulary in columns}
+    for ids, vocabulary in columns:
+        remains[vocabulary][ids[~held]] = True
+    return np.logical_and.reduce([held, *(remains[vocabulary][ids] for ids, vocabulary in columns)])
 
 
 def bag_memory(members: int, model: SwitchSpaces, features: int, width: int) -> int:

@@ -13,6 +13,7 @@ from dist_swsp.data.reading.reader import RecordFile
 lazy from dist_swsp.data.preparation import Preparation
 
 if TYPE_CHECKING:
+    from dist_swsp.evidence.experts import Experts
     from dist_swsp.tasks.problem import Problem
     from dist_swsp.tasks.questions import Questions
 
@@ -41,6 +42,10 @@ class Task(ABC):
     @abstractmethod
     def questions(self) -> type[Questions]:
         """Return the class that asks a trained model by name."""
+
+    def experts(self, dataset: Any) -> type[Experts] | None:
+        """Return the class of the evidence experts that suit a dataset, if there are any."""
+        return None
 
     def columns(self, settings: DataSettings) -> Columns:
         """Return the columns to read from a table."""

@@ -14,12 +14,14 @@ import pyarrow as pa
 from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.core.answers import Answer, as_name, checked_k
 from dist_swsp.core.errors import UserError
-from dist_swsp.core.scoring import Lists, Scorer
+from dist_swsp.core.scoring import Lists, Pairs, Scorer
 from dist_swsp.data.reading.columns import Columns
 from dist_swsp.data.reading.lines import read_lines
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import RecordFile, read_queries
-from dist_swsp.ranking.prediction import Pool, Posed, answer
+from dist_swsp.evidence.calibration import Calibration
+from dist_swsp.evidence.shortlist import Evidence
+from dist_swsp.ranking.prediction import Pool, Posed, Predictor
 from dist_swsp.tasks.labels import Labels
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Targets(NamedTuple):
     bags: Lists
     untrained: np.ndarray
     unknown: np.ndarray  # whether its name is not in the data
+    documents: Any = None  # their cases, if they are free texts
 
 
 class Scored(NamedTuple):
@@ -43,6 +46,7 @@ class Scored(NamedTuple):
 
     records: Sequence[tuple[Any, ...]]
     scores: np.ndarray
+    probabilities: np.ndarray  # NaN if the run is not calibrated, or they were not asked for
     unknown: list[list[str]]  # each record's names that are not in the data
 
 
@@ -55,6 +59,8 @@ class Questions(ABC):
     dataset: Any
     scorer: Scorer
     trained: Mapping[str, int]  # how many names at the start of each vocabulary the model knows
+    evidence: Evidence | None = None
+    calibration: Calibration | None = None
     reading: dict[str, Any] = field(default_factory=dict)  # the user's data.* settings for the files that they ask with
     labels: Labels | None = None
 
@@ -147,7 +153,7 @@ class Questions(ABC):
                 if strict:
                     self._require_known(query)
                 unknown.append(query["unknown"][0])
-            yield from self.labelled(answer(self.scorer, self.spaces, posed, pool, k, include_known, explain))
+            yield from self.labelled(self.predictor(pool.documents).answer(posed, pool, k, include_known, explain))
         if untrained:
             example = (
                 f" Names that are not in the data, such as {unknown[0]!r:.80}, occur in {len(unknown)}."
@@ -155,6 +161,11 @@ class Questions(ABC):
                 else ""
             )
             log.warning("%d of the queries are unknown to the model, and get no results.%s", untrained, example)
+
+    def predictor(self, documents: Any = None) -> Predictor:
+        """Return what answers with names, or with some documents. The evidence serves only the kind that it learned."""
+        evidence = self.evidence if self.evidence and self.evidence.experts.of_documents == bool(documents) else None
+        return Predictor(self.scorer, self.spaces, self.trained[self.kind], self._shown, evidence, self.calibration)
 
     def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
         """Return what the answers are chosen from: all trained names, or those among the `candidates`."""
@@ -169,18 +180,18 @@ class Questions(ABC):
             log.warning("%d of the candidates were never trained, and are left out.", len(listed) - len(among))
         return Pool(Lists(among), lambda found: self._describe(among[found]), among)
 
-    def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]]) -> Iterator[Scored]:
+    def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]], with_chances: bool = False) -> Iterator[Scored]:
         """Score each record's last name as an answer to the rest."""
         unknown = []
-        for scored in map(self._scored, blocks):
+        for scored in (self._scored(block, with_chances) for block in blocks):
             unknown += [names[0] for names in scored.unknown if names]
             yield scored
         if unknown:
             message = "%d of the records have a name that is not in the data, such as %.80r, and get no score."
             log.warning(message, len(unknown), unknown[0])
 
-    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
-        """Return the named answers to some queries, in the form that the model scores."""
+    def targets(self, relations: np.ndarray, names: Sequence[str]) -> Targets:
+        """Return the named answers to queries with these relations, in the form that the model scores."""
         ids, unknown = self.look_up(self.kind, names)
         return Targets(Lists(ids), unknown | (ids >= self.trained[self.kind]), unknown)
 
@@ -224,25 +235,41 @@ class Questions(ABC):
         for block in filter(len, RecordFile(Location.of_file(path), self.columns(self.roles, **reading))):
             yield list(zip(*(block[role].to_pylist() for role in self.roles), strict=True))
 
-    def _scored(self, records: Sequence[tuple[Any, ...]]) -> Scored:
-        for record in records:
+    def _scored(self, records: Sequence[tuple[Any, ...]], with_chances: bool) -> Scored:
+        """Score some records. Those that pose the same query share its work."""
+        places: dict[str, list[int]] = {}
+        for place, record in enumerate(records):
             if not isinstance(record, tuple) or len(record) != len(self.roles) or None in record:
                 raise UserError(f"Each record to score needs a {', a '.join(self.roles)}. This one is {record!r}.")
-        scores, unknown, done = np.empty(len(records), np.float32), [], 0
-        for posed in self.pose([self.query(dict(zip(self.roles[:-1], record, strict=False))) for record in records]):
-            rows = slice(done, done := done + len(posed.asked))
-            targets = self.targets(posed, names := [as_name(record[-1]) for record in records[rows]])
-            found = self.scorer.scores(posed.bags, posed.relations, targets.bags)
-            scores[rows] = np.where(posed.untrained | targets.untrained, np.nan, found)
-            for query, name, missing in zip(posed.asked, names, targets.unknown.tolist(), strict=True):
-                unknown.append(query.get("unknown", []) + [name] * missing)
-        return Scored(records, scores, unknown)
+            places.setdefault(repr(record[:-1]), []).append(place)
+        found, unknown = np.full((2, len(records)), np.nan, np.float32), [list[str]() for _ in records]
+        queries = [self.query(dict(zip(self.roles[:-1], records[some[0]], strict=False))) for some in places.values()]
+        groups = iter(places.values())
+        for posed in self.pose(queries):
+            of_queries = list(islice(groups, len(posed.asked)))
+            rows, query = np.concatenate(of_queries), np.arange(len(of_queries)).repeat(list(map(len, of_queries)))
+            targets = self.targets(posed.relations[query], names := [as_name(records[row][-1]) for row in rows])
+            predictor, valid = self.predictor(targets.documents), ~(posed.untrained[query] | targets.untrained)
+            if targets.documents:
+                both = predictor.scores_of_documents(posed, query, targets.bags, targets.documents)
+                found[:, rows] = np.where(valid, both, np.nan)
+            elif valid.any():
+                pairs = Pairs(query[valid], targets.bags.ids[valid])
+                found[:, rows[valid]] = predictor.scores(posed, pairs, with_chances)
+            for row, number, name, missing in zip(rows, query.tolist(), names, targets.unknown.tolist(), strict=True):
+                unknown[row] = posed.asked[number].get("unknown", []) + [name] * missing
+        return Scored(records, found[0], found[1], unknown)
 
     def _require_known(self, query: dict[str, Any]) -> None:
         """Raise an error for a name that is not in the data, and suggest the nearest names."""
         for part, vocabulary in self.vocabulary_of.items():
             if (given := query.get(part)) is not None:
                 self.dataset.ids(vocabulary, given if isinstance(given, list) else [given])
+
+    def _shown(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
+        """Return the labels of some ids, or else their names."""
+        names, labels = self.dataset.names(vocabulary, ids), self.labels_for(vocabulary)
+        return [label or name for name, label in zip(names, labels.of(names), strict=True)] if labels else names
 
     def _describe(self, ids: np.ndarray) -> list[Any]:
         return [{"name": name} for name in self.dataset.names(self.kind, ids)]

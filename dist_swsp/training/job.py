@@ -16,8 +16,10 @@ import torch
 from dist_swsp.config.engine import EngineSettings
 from dist_swsp.core.storage import write_json
 from dist_swsp.data.dataset import SPLITS
+from dist_swsp.evidence.store import Fitted
 from dist_swsp.parallel.group import Group
 from dist_swsp.runs.run import Run
+from dist_swsp.training import evidence
 from dist_swsp.training.fit import Fit
 from dist_swsp.training.request import Request
 from dist_swsp.training.start import claimed
@@ -54,11 +56,17 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
         progress, model, resumed_from = fit.progress, fit.model, fit.progress.step
         fit.train()
         kept = progress.best_step or progress.step
-        if kept != progress.step:
+
+        def reload() -> None:
             group.each(lambda: run.measured().load(model.tables, fit.learner.replicated()))
-        started = time.perf_counter()
-        measured = {split: fit.problem.evaluate(model, split) for split in SPLITS[1:] if run.dataset.measured[split]}
+
+        if kept != progress.step:
+            reload()
+        evidence.fit(run, model, reload, engine_settings)
+        started, splits = time.perf_counter(), [split for split in SPLITS[1:] if run.dataset.measured[split]]
+        measured = {s: fit.problem.evaluate(model, s, evidence=run.open_evidence(split=s)) for s in splits}
         ranking_seconds = time.perf_counter() - started
+        popular = {split: row for split in splits[-1:] if (row := fit.problem.baseline(split))}
         fit.dashboard.write_metrics("test", measured.get("test", {}), kept)
         report = {
             "loss": progress.loss,
@@ -76,7 +84,9 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
             **fit.dashboard.summary(),
         }
         group.check()
-    found: dict[str, Any] = {"train": report, **measured, "protocol": method}
+    found: dict[str, Any] = {"train": report, **measured, "protocol": method, "popularity": popular}
+    found["embeddings"] = {split: metrics.embeddings for split, metrics in measured.items()}
+    found["evidence"] = Fitted.read(run.gate, run.id).about
     for split, metrics in measured.items():
         for name, rows in metrics.groups.items():
             found.setdefault(name, {})[split] = rows
@@ -84,6 +94,7 @@ def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) ->
 
 
 def _refit(run: Run, group: Group, engine_settings: EngineSettings, best_step: int) -> dict[str, Any]:
+    evidence.count(run, group, refit=True)
     with closing(Fit(run, group, engine_settings, best_step)) as fit, group.interrupts.deferred():
         fit.train()
         group.check()

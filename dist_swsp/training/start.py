@@ -118,11 +118,11 @@ def _reopen(run: Run, settings: Settings) -> None:
     if LENGTH & changes(run.settings, settings).keys() or not (last and last.progress["finished"]):
         outdated = [run.checkpoint(run.refit, step) for step in checkpoint.steps(run.refit)]
         run.metrics.unlink(missing_ok=True)
-        for refitted in outdated:
-            storage.remove_folder(refitted.path)
+        for folder in [refitted.path for refitted in outdated] + [run.evidence] * run.evidence.exists():
+            storage.remove_folder(folder)
     if changes(run.settings, settings):
         run.replace_settings(settings)
-    for folder in run.path, run.checkpoints, run.refit:
+    for folder in run.path, run.checkpoints, run.refit, run.evidence:
         storage.remove_scratch(folder)
     if not run.metrics.exists() or (run.wants_refit() and not run.has_refit()):
         inherit(run)

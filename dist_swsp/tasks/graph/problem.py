@@ -1,10 +1,11 @@
 """Defines the batches and the metrics of link prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from dist_swsp.config.settings import Settings
@@ -13,22 +14,24 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.loader import Samples
 from dist_swsp.data.sampling import Sampler, corrections, uniform_negatives
 from dist_swsp.data.shards import weights_of
+from dist_swsp.evidence.shortlist import Evidence
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
 from dist_swsp.ops.negatives import unequal
 from dist_swsp.ops.runs import sort
-from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.ranking.exams import Exam, graded
+from dist_swsp.ranking.metrics import Metrics, rank_metrics
 from dist_swsp.tasks.graph.dataset import GraphDataset
-from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.graph.evaluation import HITS, chosen_relations, exams, supplied_totals
 from dist_swsp.tasks.graph.triples import Graph, orient
-from dist_swsp.tasks.problem import Problem
+from dist_swsp.tasks.problem import Problem, leaving_names
 
 
 class Links(Problem):
     """Ranks the tails and the heads of triples. Each triple gives one sample in each direction."""
 
     dataset: GraphDataset
-    relation_vocabulary = "relations"
+    relation_vocabulary, counts_answers, gate_queries = "relations", True, 24_000
 
     def __init__(self, settings: Settings, dataset: GraphDataset, splits: Sequence[str]) -> None:
         super().__init__(settings, dataset, splits, ["entities"])
@@ -75,10 +78,38 @@ class Links(Problem):
             irreflexive=queries != targets if settings.train.self_negative else None,
         )
 
+    def exams(self, split: str, samples: int | None, known: Sequence[str]) -> Iterator[Exam]:
+        chosen = chosen_relations(self.dataset, self.measured)
+        return exams(self.graph, split, samples, self.settings.seed, known, chosen)
+
+    def means(self, totals: np.ndarray) -> dict[str, float]:
+        return rank_metrics(totals.tolist(), HITS)
+
     def evaluate(
-        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
+        self,
+        model: SwitchSpaces,
+        split: str,
+        samples: int | None = None,
+        known: Sequence[str] = SPLITS,
+        evidence: Evidence | None = None,
     ) -> Metrics:
-        return evaluate(model, self.graph, split, samples, self.settings.seed, known, self.measured)
+        if split not in self.dataset.facts.supplied:
+            return super().evaluate(model, split, samples, known, evidence)
+        chosen = chosen_relations(self.dataset, self.measured)
+        return graded(supplied_totals(model, self.graph, split, chosen, samples), self.means)[0]
+
+    def popularity(self, split: str) -> np.ndarray | None:
+        return None if split in self.dataset.facts.supplied else self.graph.degrees(SPLITS[:1])
+
+    @property
+    def valid_suits_gate(self) -> bool:
+        """Our own split holds out whole pairs, so it never has an answer that another relation links already."""
+        facts = self.dataset.facts
+        return super().valid_suits_gate and (facts.generated or not facts.split_by_us)
+
+    def held_out(self, records: pa.Table, size: int) -> np.ndarray:
+        is_chosen = chosen_relations(self.dataset, ())[records["relation"].to_numpy()]
+        return leaving_names(records, is_chosen & (is_chosen.cumsum() <= min(size, is_chosen.sum() // 4)), self.dataset)
 
     def measure_only(self, relations: Sequence[str]) -> None:
         self.measured = relations

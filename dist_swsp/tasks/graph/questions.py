@@ -40,8 +40,8 @@ class LinkQuestions(Questions):
     def single(self, **parts: Any) -> list[Any]:
         return super().single(**parts | ({"relation": self.only_relation} if parts.get("relation") is None else {}))
 
-    def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]]) -> Iterator[Scored]:
-        return super().score(list(map(self._with_relation, block)) for block in blocks)
+    def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]], with_chances: bool = False) -> Iterator[Scored]:
+        return super().score((list(map(self._with_relation, block)) for block in blocks), with_chances)
 
     def query(self, parts: dict[str, Any]) -> Any:
         return tuple(map(parts.get, self.roles))
@@ -52,21 +52,20 @@ class LinkQuestions(Questions):
         entities = self._ids(asked, "entities", [query["head"] or query["tail"] or "" for query in asked])
         relations = self._ids(asked, "relations", [query["relation"] for query in asked])
         untrained = np.array(["unknown" in query for query in asked], bool)
-        untrained |= (entities >= self.trained["entities"]) | (relations >= self.trained["relations"])
         directed = DIRECTIONS * relations + backwards
-        if self.graph.types:  # training never compares entities of the wrong type
-            untrained |= ~self.graph.types.fit(directed ^ 1, entities)
+        untrained |= self.graph.untrained(entities, directed, self.trained)
 
         def hidden(rows: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
             splits = () if include_known else SPLITS
             return CandidateFilter(self.graph, entities[rows], directed[rows], splits, among).mask
 
-        yield from [Posed(asked, Lists(entities), directed, untrained, hidden)] * bool(asked)
+        cases = np.stack([entities, directed], axis=1).__getitem__
+        yield from [Posed(asked, Lists(entities), directed, untrained, hidden, cases)] * bool(asked)
 
-    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
-        bags, untrained, unknown = super().targets(posed, names)
+    def targets(self, relations: np.ndarray, names: Sequence[str]) -> Targets:
+        bags, untrained, unknown, _ = super().targets(relations, names)
         if self.graph.types:
-            untrained |= ~self.graph.types.fit(posed.relations, bags.ids)
+            untrained |= ~self.graph.types.fit(relations, bags.ids)
         return Targets(bags, untrained, unknown)
 
     def title(self, answer: Mapping[str, Any]) -> str:

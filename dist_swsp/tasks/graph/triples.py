@@ -1,6 +1,6 @@
 """Holds a graph's triples and types, and finds the candidates that filtered ranking hides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +38,11 @@ class Graph:
             if split not in self.held:
                 self.held[split] = np.concatenate(list(Records(self.dataset.shards([split])).blocks()))
             yield self.held[split]
+
+    def untrained(self, entities: np.ndarray, directed: np.ndarray, trained: Mapping[str, int]) -> np.ndarray:
+        """Mark the queries that training gave no meaning. It never compares entities of the wrong type."""
+        found = (entities >= trained["entities"]) | (directed // DIRECTIONS >= trained["relations"])
+        return found | ~self.types.fit(directed ^ 1, entities) if self.types else found
 
     def degrees(self, splits: Sequence[str]) -> np.ndarray:
         """Count how often each entity is a head or a tail in some splits."""

@@ -1,19 +1,21 @@
 """Computes a recommender's metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dist_swsp.core.batch import to_device
+from dist_swsp.core.scoring import Pairs
 from dist_swsp.data.dataset import SPLITS
-from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.evidence.shortlist import Candidates, Queries
 from dist_swsp.ops import keyed
-from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.ranking.exams import OVERALL, Exam, Totals
+from dist_swsp.tasks.rec.evidence import Baskets
 from dist_swsp.tasks.rec.novelty import Goal, by_novelty
-from dist_swsp.tasks.rec.users import history_of
+from dist_swsp.tasks.rec.users import history_of, queries_for
 
 if TYPE_CHECKING:
     from dist_swsp.tasks.rec.problem import Recommendations
@@ -22,42 +24,43 @@ CHUNK = 8192  # users that are ranked in one pass over the items
 METRICS = "map", "p@5", "p@10", "r@5", "r@10", "ndcg@10"
 
 
-@torch.no_grad()
-def evaluate(
-    problem: Recommendations, model: SwitchSpaces, split: str, samples: int | None, known: Sequence[str]
-) -> Metrics:
-    """Measure the users who have items in the split. Those without any in train are also measured apart."""
+def exams(problem: Recommendations, split: str, samples: int | None, known: Sequence[str]) -> Iterator[Exam]:
+    """Yield the users who have items in the split. Those without any history, and new items, are measured apart too."""
     dataset, earlier = problem.dataset, tuple(name for name in SPLITS[: SPLITS.index(split)] if name in known)
     unranked, wanted = dataset.unranked(split), history_of(dataset, (), dataset.ranked(split))
     excluded = problem.trained if earlier == problem.splits and not unranked else history_of(dataset, earlier, unranked)
-    device, history = model.group.device, problem.history_before(split)
+    history, trained = problem.history_before(split), dataset.known["items"]
 
-    def sums_for(users: np.ndarray, goal: Goal) -> Tensor:
-        totals = torch.zeros(len(METRICS), dtype=torch.float64, device=device)
-        for start in range(0, len(users), CHUNK):
-            some = users[start : start + CHUNK]
-            sizes, answers = to_device(goal.wanted.sizes(some), device), to_device(goal.wanted.of(some), device)
-            ranks = problem.ranker(model, some, history).ranks_of_several(sizes, answers, goal.hidden(some))
-            totals += metric_sums(ranks, sizes)
-        return totals
+    def exams_of(users: np.ndarray, goal: Goal, groups: Sequence[tuple[str, str]]) -> Iterator[Exam]:
+        for some in (users[start : start + CHUNK] for start in range(0, len(users), CHUNK)):
+            bags, sizes = queries_for(some, history, problem.settings, trained), goal.wanted.sizes(some)
+            yield Exam(
+                Queries(bags, 0 * some, partial(Baskets.of, history, some)),
+                Candidates(problem.candidates, trained),
+                Pairs(np.arange(len(some)).repeat(sizes), goal.wanted.of(some)),
+                goal.hidden(some),
+                some >= dataset.known["users"] if bags.offsets is None else bags.lengths == 0,
+                partial(_totals, groups, sizes),
+            )
 
     users = np.flatnonzero(np.diff(wanted.starts))
     if samples and samples < len(users):
         users = np.random.default_rng(keyed.key(problem.settings.seed, "sample")).choice(users, samples, replace=False)
     has_history = history.sizes(users) > 0
-    groups = {"users with history": users[has_history], "users without history": users[~has_history]}
-    sums = {name: sums_for(some, Goal(wanted, excluded.hidden)) for name, some in groups.items() if len(some)}
-    by_history = {name: _means(totals, len(groups[name])) for name, totals in sums.items()}
-    overall = _means(torch.stack(list(sums.values())).sum(0), len(users))
-    apart = {} if has_history.all() else {"by_history": by_history}
+    for name, some in ("users with history", users[has_history]), ("users without history", users[~has_history]):
+        groups = [OVERALL] if has_history.all() else [OVERALL, ("by_history", name)]
+        yield from exams_of(some, Goal(wanted, excluded.hidden), groups)
     for name, goal in ({} if samples else by_novelty(dataset, wanted, excluded)).items():
-        some = np.flatnonzero(np.diff(goal.wanted.starts))
-        apart.setdefault("by_novelty", {})[name] = _means(sums_for(some, goal), len(some))
-    return Metrics(overall, **apart)
+        yield from exams_of(np.flatnonzero(np.diff(goal.wanted.starts)), goal, [("by_novelty", name)])
 
 
-def _means(totals: Tensor, users: int) -> dict[str, float]:
-    return dict(zip(METRICS, (totals / users).tolist(), strict=True)) | {"queries": users}
+def _totals(groups: Sequence[tuple[str, str]], sizes: np.ndarray, ranks: np.ndarray) -> Totals:
+    sums = metric_sums(torch.from_numpy(ranks), torch.from_numpy(sizes)).numpy()
+    return dict.fromkeys(groups, np.append(sums, len(sizes)))
+
+
+def means(totals: np.ndarray) -> dict[str, float]:
+    return dict(zip(METRICS, (totals[:-1] / totals[-1]).tolist(), strict=True)) | {"queries": int(totals[-1])}
 
 
 def metric_sums(ranks: Tensor, sizes: Tensor) -> Tensor:

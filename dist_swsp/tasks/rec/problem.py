@@ -1,10 +1,11 @@
 """Defines the batches and the metrics of recommendation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from dist_swsp.config.settings import Settings
@@ -14,13 +15,12 @@ from dist_swsp.data.loader import Samples
 from dist_swsp.data.sampling import Sampler, corrections
 from dist_swsp.data.shards import weights_of
 from dist_swsp.model.switch import SwitchSpaces
+from dist_swsp.ranking.exams import Exam
 from dist_swsp.ranking.history import History
-from dist_swsp.ranking.metrics import Metrics
 from dist_swsp.ranking.negatives import lacks
-from dist_swsp.ranking.ranker import Ranker
-from dist_swsp.tasks.problem import Problem, bag_memory
+from dist_swsp.tasks.problem import Problem, bag_memory, leaving_names
 from dist_swsp.tasks.rec.dataset import RecDataset
-from dist_swsp.tasks.rec.evaluation import evaluate
+from dist_swsp.tasks.rec.evaluation import exams, means
 from dist_swsp.tasks.rec.sampled_bags import SampledBags
 from dist_swsp.tasks.rec.users import history_of, queries_for, with_profiles
 
@@ -68,16 +68,24 @@ class Recommendations(Problem):
         log_odds = corrections(settings, device, sampler.odds(items), sampler.odds(drawn))
         return self.new_batch(samples, step, Bags.of(queries, device), log_odds=log_odds, **parts)
 
-    def evaluate(
-        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> Metrics:
-        return evaluate(self, model, split, samples, known)
+    def exams(self, split: str, samples: int | None, known: Sequence[str]) -> Iterator[Exam]:
+        return exams(self, split, samples, known)
 
-    def ranker(self, model: SwitchSpaces, users: np.ndarray, history: History | None = None) -> Ranker:
-        """Return a ranker that scores some users against all items. Their bags come from train, or from `history`."""
-        trained = self.dataset.known["items"] if history and history is not self.trained else 0
-        queries = Bags.of(queries_for(users, history or self.trained, self.settings, trained), model.group.device)
-        return Ranker(model, queries, queries.ids.new_zeros(len(users)), self.candidates)
+    def means(self, totals: np.ndarray) -> dict[str, float]:
+        return means(totals)
+
+    def popularity(self, split: str) -> np.ndarray:
+        return np.bincount(self.trained.items, minlength=self.candidates)
+
+    def held_out(self, records: pa.Table, size: int) -> np.ndarray:
+        """Where order is used, they are the latest interactions of some users."""
+        held = super().held_out(records, size)
+        if self.dataset.ordered:
+            users = records["user"].to_numpy()
+            order = np.lexsort([records["time"].to_numpy(), users])
+            stops = np.bincount(users).cumsum()[users[order]]
+            held[order] = stops - np.arange(len(order)) <= np.bincount(users, held)[users[order]]
+        return leaving_names(records, held, self.dataset)
 
     def protocol(self, split: str) -> dict[str, Any]:
         return {"candidates": "all items", "hidden": list(SPLITS[: SPLITS.index(split)])}

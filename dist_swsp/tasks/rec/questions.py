@@ -1,7 +1,7 @@
 """Poses a recommender's queries, which are the names of users or lists of new users' items."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,6 +21,7 @@ from dist_swsp.ranking.history import History
 from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
 from dist_swsp.tasks.rec.dataset import RecDataset
+from dist_swsp.tasks.rec.evidence import Baskets
 from dist_swsp.tasks.rec.users import history_of, queries_for
 
 
@@ -117,7 +118,12 @@ class UserQuestions(Questions):
             bags = queries_for(chunk, known, self.settings, self.trained["items"])
             untrained = chunk >= self.trained["users"] if bags.offsets is None else bags.lengths == 0
             untrained |= np.array(["unknown" in query for query in asked[start : start + CHUNK]])
-            yield Posed(asked[start : start + CHUNK], bags, 0 * chunk, untrained, hiding(hidden, chunk))
+            cases = partial(_baskets, known, chunk)
+            yield Posed(asked[start : start + CHUNK], bags, 0 * chunk, untrained, hiding(hidden, chunk), cases)
+
+
+def _baskets(history: History, users: np.ndarray, rows: np.ndarray) -> Baskets:
+    return Baskets.of(history, users[rows])
 
 
 def _is_item_list(query: Any) -> bool:

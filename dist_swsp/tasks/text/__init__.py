@@ -11,6 +11,8 @@ from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.files import TextFile
 lazy from dist_swsp.data.preparation import Preparation
+lazy from dist_swsp.tasks.text.evidence.documents import DocumentExperts
+lazy from dist_swsp.tasks.text.evidence.labels import LabelExperts
 lazy from dist_swsp.tasks.text.preparing import prepare
 
 # These decide a line's digest, by which a warm start knows what was trained on.
@@ -54,6 +56,14 @@ class TextTask(Task):
         from dist_swsp.tasks.text.problem import Texts
 
         return Texts(settings, dataset, splits)
+
+    def experts(self, dataset: TextDataset) -> Any:
+        data = dataset.settings
+        if dataset.facts.width or data.pairing == "words":
+            return None
+        if data.documents or data.pairing == "keywords":
+            return DocumentExperts
+        return LabelExperts if data.pairing == "input" else None
 
     def questions(self) -> Any:
         from dist_swsp.tasks.text.questions import TextQuestions

@@ -28,7 +28,7 @@ from dist_swsp.tasks.text.examples import SCHEMA, Examples
 from dist_swsp.tasks.text.files import Block, LineFile, TextFile
 from dist_swsp.tasks.text.mistakes import Mistakes
 from dist_swsp.tasks.text.skipping import Skipped
-from dist_swsp.tasks.text.tokens import LABEL, MIXER, NGRAM, WORD, Tokens
+from dist_swsp.tasks.text.tokens import LABEL, MIXER, NGRAM, WORD
 from dist_swsp.tasks.text.vocabulary import KINDS, Vocabulary
 
 FEATURES = 2**18  # in a row group, on average, if lines are long
@@ -115,17 +115,13 @@ def _set_aside(
 def _stored_lines(earlier: TextDataset, replaced: np.ndarray) -> Iterator[tuple[int, Block, np.ndarray]]:
     """Turn an earlier dataset's lines into tokens again, but for those with a digest that the new data has too."""
     vocabulary = Vocabulary.of(earlier)
-    names, where = pa.chunked_array(vocabulary.all_names), partial("{}, stored line {}".format, earlier.path)
+    where = partial("{}, stored line {}".format, earlier.path)
     for split, number in joined_splits(earlier).items():
         for table in chain.from_iterable(
             pq.ParquetFile(shard).iter_batches(ROW_GROUP) for shard in earlier.line_shards([split])
         ):
             lines = Examples.of(pa.table(table).filter(~np.isin(table["digest"], replaced)))
-            ids, index = np.unique(lines.features, return_inverse=True)
-            kinds = np.searchsorted(vocabulary.first, ids, side="right") - 1
-            weights = lines.weights / (1 if vocabulary.factors is None else vocabulary.factors[lines.features])
-            tokens = Tokens(lines.weight, one_array(names.take(ids)), kinds, index, lines.line, lines.bags, weights)
-            yield number, Block(tokens, where), lines.digest
+            yield number, Block(vocabulary.tokens_of(lines, lines.bags >= 0), where), lines.digest
 
 
 def _drawn_splits(digests: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -159,7 +155,7 @@ def _count(
     refits: bool,
     fixed: Vocabulary | None,
 ) -> list[pa.Table]:
-    """Count the names of each kind, in train and in all. Words that train lacks are kept only for a refit."""
+    """Count the names of each kind, in train and in all. Those that train lacks serve a refit, or the evidence."""
     db.execute("CREATE TABLE counts (name TEXT, kind TINYINT, train BIGINT, held BIGINT)")
     for (tokens, *_), _, splits in blocks:
         held = splits[tokens.line] > 0
@@ -168,7 +164,8 @@ def _count(
     found = []
     for kind in LABEL, WORD, NGRAM:
         least = 1 if fixed and kind != NGRAM else settings.min_label_count if kind == LABEL else settings.min_count
-        table = db.sql(NAMES, params={"kind": kind, "least": least, "unseen": refits or kind == LABEL}).to_arrow_table()
+        unseen = refits or kind == LABEL or (kind == WORD and settings.pairing != "words")
+        table = db.sql(NAMES, params={"kind": kind, "least": least, "unseen": unseen}).to_arrow_table()
         if fixed:
             given = pa.table({"name": fixed.names[kind], "place": np.arange(len(fixed.names[kind]))})
             table = table.set_column(0, "name", table["name"].cast(given["name"].type))

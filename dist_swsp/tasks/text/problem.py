@@ -16,16 +16,17 @@ from dist_swsp.data.sampling import Sampler, corrections, count_negatives
 from dist_swsp.model.losses import loss_named
 from dist_swsp.model.switch import SwitchSpaces
 from dist_swsp.ops import keyed
-from dist_swsp.ranking.metrics import Metrics
+from dist_swsp.ranking.exams import Exam
 from dist_swsp.ranking.negatives import lacks
 from dist_swsp.tasks.problem import Problem, bag_memory
 from dist_swsp.tasks.text import pairs
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.drawing import KeyedRandom, digests, draw, with_dropout
-from dist_swsp.tasks.text.evaluation import evaluate
+from dist_swsp.tasks.text.evaluation import exams, means
 from dist_swsp.tasks.text.examples import Examples
 from dist_swsp.tasks.text.pairs import Side
 from dist_swsp.tasks.text.records import ExampleRecords
+from dist_swsp.tasks.text.vocabulary import Vocabulary
 
 
 class Texts(Problem):
@@ -76,10 +77,18 @@ class Texts(Problem):
         log_odds = corrections(self.settings, device, *odds)
         return self.new_batch(samples, step, bags, log_odds=log_odds, weights=weights, **parts)
 
-    def evaluate(
-        self, model: SwitchSpaces, split: str, samples: int | None = None, known: Sequence[str] = SPLITS
-    ) -> Metrics:
-        return evaluate(self, model, split, samples, known)
+    def exams(self, split: str, samples: int | None, known: Sequence[str]) -> Iterator[Exam]:
+        return exams(self, split, samples)
+
+    def means(self, totals: np.ndarray) -> dict[str, float]:
+        return means(totals)
+
+    def popularity(self, split: str) -> np.ndarray | None:
+        return np.array(self.dataset.column(self.data.ranked, "count")) if self.data.single_targets else None
+
+    @cached_property
+    def words(self) -> Vocabulary:
+        return Vocabulary.of(self.dataset)
 
     def protocol(self, split: str) -> dict[str, Any]:
         if self.data.single_targets:

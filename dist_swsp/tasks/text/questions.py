@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ from dist_swsp.ranking.prediction import Pool, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, Targets
 from dist_swsp.tasks.text import asking
 from dist_swsp.tasks.text.dataset import TextDataset
+from dist_swsp.tasks.text.evidence.cases import Cases
 from dist_swsp.tasks.text.examples import Examples
 from dist_swsp.tasks.text.model import Asked, TextModel
 from dist_swsp.tasks.text.pairs import query_shift
+from dist_swsp.tasks.text.tokens import Tokens
 from dist_swsp.tasks.text.vocabulary import Vocabulary
 
 
@@ -44,10 +46,17 @@ class TextQuestions(Questions):
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
         for shown, tokens in self._read(queries, True, self.dataset.facts.width):
-            side, numbers = self.texts.side(self.texts.query(tokens)), np.arange(len(shown))
+            side, numbers = self.texts.side(asked := self.texts.query(tokens)), np.arange(len(shown))
             known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
             bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers)
-            yield Posed([{"text": text} for text in shown], bags, 0 * numbers, side.sizes == 0, hidden)
+            yield Posed(
+                [{"text": text} for text in shown],
+                bags,
+                0 * numbers,
+                side.sizes == 0,
+                hidden,
+                self._cases([asked]).take,
+            )
 
     def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
         if documents is None:
@@ -56,16 +65,24 @@ class TextQuestions(Questions):
             return super().pool(candidates)
         if candidates is not None:
             raise UserError("Give either candidates or documents.")
-        blocks = self._read(documents, as_query=False)
+        blocks = list(self._read(documents, as_query=False))
         found = self.texts.documents((shown, self.texts.side(tokens)) for shown, tokens in blocks)
-        return Pool(found.bags, lambda places: [{"name": found.names[i], "line": found.lines[i]} for i in places])
+        cases = self._cases([tokens for _, tokens in blocks]).take(np.array(found.lines) - 1)
 
-    def targets(self, posed: Posed, names: Sequence[str]) -> Targets:
+        def describe(places: np.ndarray) -> list[Any]:
+            return [{"name": found.names[i], "line": found.lines[i]} for i in places]
+
+        return Pool(found.bags, describe, documents=cases)
+
+    def targets(self, relations: np.ndarray, names: Sequence[str]) -> Targets:
         if self.dataset.settings.single_targets:
-            return super().targets(posed, names)
-        sides = [self.texts.side(tokens) for _, tokens in self._read(names, as_query=False)]
+            return super().targets(relations, names)
+        blocks = [tokens for _, tokens in self._read(names, as_query=False)]
+        sides = list(map(self.texts.side, blocks))
         bags = Lists.joined([self.texts.bags(side, as_query=False) for side in sides])
-        return Targets(bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool))
+        return Targets(
+            bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool), self._cases(blocks)
+        )
 
     def embed(self, texts: Listed, as_query: bool) -> Iterator[np.ndarray]:
         return self.texts.embed(self._read(texts, as_query, self.dataset.facts.width), as_query)
@@ -89,6 +106,13 @@ class TextQuestions(Questions):
     def plotted(self, targets: np.ndarray) -> tuple[str, np.ndarray]:
         kind = self.kind if self.trained[self.kind] else "words"
         return kind, np.arange(self.trained[kind])  # a vocabulary of text has the most frequent first
+
+    def _cases(self, blocks: list[Tokens]) -> Cases:
+        """Join some blocks for the experts. If preparing left rare words out, they do not see those here either."""
+        tokens = reduce(Tokens.followed_by, blocks)
+        if self.evidence and (self.dataset.settings.min_count > 1 or self.dataset.facts.format < 3):
+            tokens = tokens.take(self.dataset.find("words", tokens.names.to_pylist())[tokens.index] >= 0)
+        return Cases(tokens)
 
     def _read(self, texts: Listed, as_query: bool, width: int | None = None) -> Asked:
         data = self.dataset.settings

@@ -45,6 +45,11 @@ class Tokens:
         columns = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("kinds", *_BY_TOKEN))
         return Tokens(self.line_weights, pa.concat_arrays([self.names, other.names]), *columns)
 
+    def followed_by(self, other: Tokens) -> Tokens:
+        """Put the lines of other tokens after these."""
+        both = self + replace(other, line=other.line + len(self))
+        return replace(both, line_weights=np.append(self.line_weights, other.line_weights))
+
     def take(self, chosen: np.ndarray) -> Tokens:
         return replace(self, **{name: getattr(self, name)[chosen] for name in _BY_TOKEN})
 

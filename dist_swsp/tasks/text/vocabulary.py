@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dist_swsp.config.settings import DataSettings
-from dist_swsp.data.dataset import Dataset, concatenated, joined_texts
+from dist_swsp.data.dataset import Dataset, concatenated, joined_texts, one_array
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.examples import Examples
 from dist_swsp.tasks.text.tokens import LABEL, NGRAM, WORD, Tokens
@@ -57,6 +57,14 @@ class Vocabulary:
     def tokens(self) -> pa.Array:
         """Return the labels, with their prefix, and then the words."""
         return concatenated([joined_texts(self.settings.label_prefix, self.all_names[LABEL]), self.all_names[WORD]])
+
+    def tokens_of(self, lines: Examples, chosen: np.ndarray) -> Tokens:
+        """Turn the chosen features of some lines into tokens again."""
+        features = lines.features[chosen]
+        ids, index = np.unique(features, return_inverse=True)
+        kinds, names = np.searchsorted(self.first, ids, side="right") - 1, pa.chunked_array(self.all_names).take(ids)
+        weights = lines.weights[chosen] / (1 if self.factors is None else self.factors[features])
+        return Tokens(lines.weight, one_array(names), kinds, index, lines.line[chosen], lines.bags[chosen], weights)
 
     def encode(self, tokens: Tokens) -> Examples:
         """Turn tokens into feature ids, and drop the unknown ones.

@@ -1,0 +1,70 @@
+"""Stores counts and gates as folders of plain .npy files, with a state.json that has their checksums."""
+
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from dist_swsp.core.errors import UserError
+from dist_swsp.core.storage import new_folder, read_versioned, sync, write_json
+from dist_swsp.evidence.calibration import Calibration
+from dist_swsp.evidence.experts import Arrays
+from dist_swsp.evidence.gate import Gate
+
+FORMAT = 3
+
+
+def write(folder: Path, arrays: Arrays, owner: str | None, about: dict[str, Any] | None = None) -> None:
+    """Write some arrays to a new folder, which appears only when it is complete. `owner` is the id of the run."""
+    with new_folder(folder) as scratch:
+        for name, values in arrays.items():
+            np.save(scratch / f"{name}.npy", values, allow_pickle=False)
+            sync(scratch / f"{name}.npy")
+        checksums = {name: _checksum(scratch / f"{name}.npy") for name in arrays}
+        write_json(scratch / "state.json", {"format": FORMAT, "owner": owner, "crc32": checksums} | (about or {}))
+
+
+def read(folder: Path, owner: str | None) -> tuple[Arrays, dict[str, Any]]:
+    """Map a folder's arrays, and return them with its state. They are checked first, as SciPy checks no bounds."""
+    if not (folder / "state.json").is_file():
+        raise UserError(f"{folder} is missing. Restore it, or use only the embeddings, with train.evidence=false.")
+    state, arrays = read_versioned(folder / "state.json", FORMAT), {}
+    if state["owner"] != owner:
+        raise UserError(f"{folder} was written by another run. Put this run's own back.")
+    for name, expected in state["crc32"].items():
+        path = folder / f"{name}.npy"
+        if not path.is_file() or _checksum(path) != expected:
+            raise UserError(f"{path} is missing or damaged. Restore it.")
+        arrays[name] = np.asarray(np.load(path, mmap_mode="r"))
+    return arrays, state
+
+
+def _checksum(path: Path) -> int:
+    found = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            found = zlib.crc32(block, found)
+    return found
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that is fitted on held-out queries."""
+
+    gate: Gate | None  # None if the evidence does not help
+    calibrations: dict[str, Calibration]  # of the scores of the "embeddings", and of the "gate"
+    about: dict[str, Any]  # for metrics.json
+
+    def write(self, folder: Path, owner: str | None) -> None:
+        gate = self.gate and {"features": self.gate.features, "rising": self.gate.rising}
+        calibrations = {name: asdict(calibration) for name, calibration in self.calibrations.items()}
+        state = {"gate": gate, "calibrations": calibrations, "about": self.about}
+        write(folder, self.gate.arrays if self.gate else {}, owner, state)
+
+    @classmethod
+    def read(cls, folder: Path, owner: str | None) -> Self:
+        arrays, state = read(folder, owner)
+        calibrations = {name: Calibration(**values) for name, values in state["calibrations"].items()}
+        return cls(state["gate"] and Gate(**state["gate"], arrays=arrays), calibrations, state["about"])
