@@ -273,7 +273,7 @@ class TrainSettings(Section):
     """The share that a step leaves out of a text query's features, or of a graph query's coordinates."""
     target_dropout: float = Field(0, ge=0, lt=1)
     """The same for a text's targets and negatives, if they are bags."""
-    own_dropout: float = Field(0.3, ge=0, le=1)
+    own_dropout: float = Field(0.1, ge=0, le=1)
     """The share of the things with features that a step knows by those alone, without their own rows."""
     regularization: float = Field(0, ge=0)
     """Weight of the penalty on the vectors that a sample uses."""

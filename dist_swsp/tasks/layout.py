@@ -9,6 +9,8 @@ lazy from scipy import sparse
 from dist_swsp.core.scoring import Lists
 from dist_swsp.data.dataset import Dataset
 
+WEIGHT = 0.5  # of a thing's features beside its own row. They would otherwise learn faster, and memorise
+
 
 class Layout:
     """First comes a block of rows for each of `vocabularies`, in which a thing has its own row.
@@ -28,7 +30,7 @@ class Layout:
     def tokens(self, vocabulary: str, matrix: sparse.csr_array) -> Lists:
         """Return the rows of a matrix of features as lists of the model's rows."""
         ids = matrix.indices.astype(np.int64) + self.first_tokens[vocabulary]
-        return Lists(ids, matrix.indptr.astype(np.int64), matrix.data)
+        return Lists(ids, matrix.indptr.astype(np.int64), WEIGHT * matrix.data)
 
     def new_things(self, matrix: sparse.csr_array, block: int = 0) -> Lists:
         """Return things that have only features as lists that the model takes, as queries or as candidates."""

@@ -50,7 +50,8 @@ def load(job: Preparation, vocabulary: str, mentions: str) -> Features | None:
     found = cast(Features, earlier)
     if source:
         chosen = getattr(data, setting.removesuffix("s") + "_columns") or []
-        found = _of_file(Location.of_file(source), vocabulary, known, chosen, data.encoding, earlier)
+        path, before_encoding = Location.of_file(source), earlier.encoding if earlier else Encoding()
+        found = _of_file(path, vocabulary, known, chosen, data.encoding, before_encoding, bool(job.added))
         found = _joined(found, earlier) if earlier and job.added else found
     job.db.from_arrow(pa.table({"name": found.names})).create(f"described_{vocabulary}")
     return found
@@ -78,16 +79,18 @@ def write(job: Preparation, *loaded: Features | None) -> tuple[dict[str, Describ
 
 
 def _of_file(
-    path: Location, vocabulary: str, known: pa.Array, chosen: list[str], encoding: str, earlier: Features | None
+    path: Location, vocabulary: str, known: pa.Array, chosen: list[str], encoding: str, before: Encoding, adds: bool
 ) -> Features:
-    """Read a table of features. `chosen` has entries such as `zip:category`."""
+    """Read a table of features. `chosen` has entries such as `zip:category`.
+
+    A table that `adds` to earlier features may have only new names.
+    """
     kinds = {title: kind for title, _, kind in (entry.rpartition(":") for entry in chosen)}
-    before = earlier.encoding if earlier else Encoding()
     titles = [*before.titles, *(title for title in kinds if not title.isdecimal())]
     expected = Expected((ROLES[vocabulary], "features"), (), reading(encoding), titles=titles, known=known)
     key = next((title for title, kind in kinds.items() if kind == "name"), None)
     sheet = read_sheet(path, expected, key, before.key)
-    if not expected.count_known(sheet.names):
+    if not (expected.count_known(sheet.names) or (adds and before.tokens)):
         setting = "user_feature_columns" if vocabulary == "users" else "feature_columns"
         raise UserError(
             f"{path}: none of the names in {shown(sheet.key)}, such as {sheet.names[0].as_py()[:40]!r}, is among the "

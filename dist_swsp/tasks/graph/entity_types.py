@@ -15,11 +15,12 @@ MAX_TYPES = 4096
 
 PREFIXES = "SELECT name, split_part(name, $mark, 1) AS type FROM entities WHERE strpos(name, $mark) > 1"
 NUMBER_WITH_TWO_TYPES = r"""
-SELECT name, min(type), max(type) FROM given WHERE regexp_full_match(name, '\d+') GROUP BY name HAVING count(*) > 1 LIMIT 1
+SELECT name, min(type), max(type) FROM given WHERE regexp_full_match(name, '\d+')
+GROUP BY name HAVING count(*) > 1 LIMIT 1
 """
-UNTYPED = (
-    "SELECT min(name), count(*) FROM (SELECT DISTINCT name FROM mentions) ANTI JOIN given USING (name) HAVING count(*)"
-)
+UNTYPED = """
+SELECT min(name), count(*) FROM (SELECT DISTINCT name FROM mentions) ANTI JOIN given USING (name) HAVING count(*)
+"""
 LISTED = "SELECT name, unnest(string_split(type, '|')) AS type FROM given"
 COUNTS = "SELECT type, count(*) FROM given SEMI JOIN entities USING (name) GROUP BY 1 ORDER BY 1"
 # An entity that has only features may have no type.
