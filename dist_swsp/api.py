@@ -274,11 +274,13 @@ def _readable(data: Data | None) -> Iterator[Any]:
 def _described(**tables: Data | None) -> Iterator[tuple[Override, ...]]:
     """Yield the settings that name some tables of features. One that is in memory becomes a scratch file."""
     with TemporaryDirectory() as scratch:
-        files = {name: table for name, table in tables.items() if table is not None}
-        for name, table in files.items():
-            if not isinstance(table, str | os.PathLike):
+        files = dict[str, PathLike]()
+        for name, table in tables.items():
+            if isinstance(table, str | os.PathLike):
+                files[name] = table
+            elif table is not None:
                 files[name] = Path(scratch, f"{name}.parquet")
-                memory.write(table, files[name])
+                memory.write(table, Path(files[name]))
         yield tuple((f"data.{name}", os.fspath(file)) for name, file in files.items())
 
 

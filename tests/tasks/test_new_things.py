@@ -15,7 +15,7 @@ RNG = np.random.default_rng(0)
 LIKES = [(f"u{u}", f"i{u % 6}-{i}") for u in range(180) for i in RNG.permutation(20)[:10]]
 ITEMS = [("item", "topic", "size"), *((f"i{c}-{i}", f"t{c}", f"s{i % 5}") for c in range(6) for i in range(22))]
 USERS = [("user", "club"), *((f"u{u}", f"c{u % 6}") for u in range(186))]
-QUICK = "train.epochs=12", "train.valid_every=12", "train.evidence=false"
+QUICK = "train.epochs=40", "train.valid_every=40", "train.evidence=false"
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,11 @@ from dist_swsp.config.settings import DataSettings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.reading.location import Location
 
-FORMATS = {".nt": RdfFormat.N_TRIPLES, ".ttl": RdfFormat.TURTLE, ".nq": RdfFormat.N_QUADS}  # by the name's ending
+FORMATS: dict[str, RdfFormat] = {
+    ".nt": RdfFormat.N_TRIPLES,
+    ".ttl": RdfFormat.TURTLE,
+    ".nq": RdfFormat.N_QUADS,
+}  # by the name's ending
 BLOCK = 2**16  # triples
 TRIPLE_TERM = "<<( )>>"  # stands for any triple that RDF 1.2 nests in another
 RANDOM_LABEL = re.compile(r"_:[0-9a-f]{16,32}")  # what the parser calls a blank node that has no label

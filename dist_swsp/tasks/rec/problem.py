@@ -22,7 +22,7 @@ from dist_swsp.tasks.problem import Problem, bag_memory, leaving_names
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.evaluation import exams, means
 from dist_swsp.tasks.rec.sampled_bags import SampledBags
-from dist_swsp.tasks.rec.users import history_of, queries_for, with_profiles
+from dist_swsp.tasks.rec.users import history_of, queries_for
 
 
 class Recommendations(Problem):
@@ -59,7 +59,7 @@ class Recommendations(Problem):
         if settings.model.user == "id":
             queries = queries_for(users, history, settings)
         else:
-            queries = with_profiles(self.bags.draw(users, items, samples.positions, step), users, history)
+            queries = self.bags.draw(users, items, samples.positions, step)
         sampler = self.sampler
         drawn = sampler.draw(step)
         targets, negatives, valid = (to_device(part, device) for part in (items, drawn, lacks(history, users, drawn)))

@@ -1,5 +1,6 @@
 """Draws the bags that stand for users in training, each from a sample of the items that its target may see."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,18 @@ class SampledBags:
         self.longest = min(settings.train.history, int(np.diff(history.starts).max()))
 
     def draw(self, users: Array, targets: Array, positions: Array, step: int) -> Lists:
+        """Return the users' bags. Of those who have features, some get no items, as a new user has none."""
+        bags, profiles = self._of_items(users, targets, positions, step), self.history.profiles
+        if profiles is None or bags.weights is None:
+            return bags
+        own, chances = (
+            profiles.take(users),
+            keyed.fractions(keyed.key(self.settings.seed, "alone", step), positions.copy()),
+        )
+        keeps_items = (chances >= self.settings.train.own_dropout) | (own.lengths == 0)
+        return replace(bags, weights=bags.weights * keeps_items.repeat(bags.lengths)).beside(own)
+
+    def _of_items(self, users: Array, targets: Array, positions: Array, step: int) -> Lists:
         """Cut each user's items into stretches, and draw one item from each to stand for its stretch."""
         history, key = self.history, keyed.key(self.settings.seed, "bags", step)
         if history.times is None and history.weights is None:

@@ -24,19 +24,16 @@ def history_of(dataset: RecDataset, splits: Sequence[str], more: Sequence[Path] 
 
 
 def queries_for(users: np.ndarray, history: History, settings: Settings, trained: int = 0) -> Lists:
-    """Return users as queries: their ids, or bags of their items.
+    """Return users as queries: their ids, or bags of their items and their own features.
 
     If `trained` is given, only that many items at the start of the vocabulary go into the bags.
     """
     if settings.model.user == "id":
         return Lists(history.n_items + users)
     if 0 < trained < history.n_items:
-        return with_profiles(_bags(np.arange(len(users)), history.among(users, trained), settings), users, history)
-    return with_profiles(_bags(users, history, settings), users, history)
-
-
-def with_profiles(bags: Lists, users: np.ndarray, history: History) -> Lists:
-    """Add the users' features to their bags, if they have any."""
+        bags = _bags(np.arange(len(users)), history.among(users, trained), settings)
+    else:
+        bags = _bags(users, history, settings)
     return bags if history.profiles is None else bags.beside(history.profiles.take(users))
 
 
