@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -128,12 +128,26 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the run's path and the labels. The process that receives them loads the run itself."""
+        if self._questions.dataset is not self._run.dataset:
+            raise TypeError("An extended model cannot be pickled. Pickle the model that it came from.")
         return type(self), (self.path, self._questions.labels, bool(self._questions.evidence))
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The run's validation, test and training metrics, as metrics.json holds them."""
         return self._run.read_metrics()
+
+    def extended(self, facts: Data | None = None, features: Data | None = None) -> Self:
+        """Return a model that also knows some things that came after training. This one does not change.
+
+        `facts` are more triples or interactions, and `features` describe new entities or items. Each is a file or a
+        table.
+        """
+        model = object.__new__(type(self))  # `copy` would load the run again, as pickle does
+        vars(model).update(vars(self))
+        with _readable(facts) as records, _readable(features) as descriptions:
+            model._questions = self._questions.extended(records, descriptions)
+        return model
 
     def predict(
         self,
@@ -149,6 +163,8 @@ class Model:
         candidates: Path | Iterable[Name] | None = None,
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
+        facts: Data | None = None,
+        features: Data | None = None,
     ) -> Answer:
         """Return the `k` best answers to one query, as a dict whose "results" have names and scores.
 
@@ -156,11 +172,13 @@ class Model:
         new user. Ask a text model with `text`.
 
         Answers that the data already has are left out unless `include_known` is set. `candidates` limits the answers to
-        some names, and `documents` are texts for a text model to search. `explain` adds the spaces behind each score.
+        some names, and `documents` are texts for a text model to search. `explain` adds the evidence and the spaces
+        behind each score. `facts` and `features` are used for this call, as `extended` describes.
         """
         parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
-        query = self._questions.single(**parts)
-        (found,) = self._answers(query, k, include_known, candidates, documents, explain, strict=True)
+        model = self.extended(facts, features)
+        query = model._questions.single(**parts)
+        (found,) = model._answers(query, k, include_known, candidates, documents, explain, strict=True)
         return found
 
     def predict_many(
@@ -172,6 +190,8 @@ class Model:
         candidates: Path | Iterable[Name] | None = None,
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
+        facts: Data | None = None,
+        features: Data | None = None,
     ) -> Iterator[Answer]:
         """Yield an answer to each query, in order. The options are those of `predict`.
 
@@ -179,7 +199,9 @@ class Model:
         also be a table. If a query has names that are not in the data, its answer lists them as "unknown" and has no
         results.
         """
-        return self._answers(queries, k, include_known, candidates, documents, explain, strict=False)
+        return self.extended(facts, features)._answers(
+            queries, k, include_known, candidates, documents, explain, strict=False
+        )
 
     def explain(
         self, head: Name | None = None, relation: Name | None = None, tail: Name | None = None, **options: Any

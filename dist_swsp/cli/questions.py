@@ -27,6 +27,8 @@ QUERY_FILE = "A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB
 @click.option("--queries", type=PATH, help=QUERY_FILE)
 @click.option("--candidates", type=PATH, help="Answer only with these names, one a line.")
 @click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
+@click.option("--facts", type=PATH, help="More triples or interactions, used for this call without training.")
+@click.option("--features", type=PATH, help="Descriptions of new entities or items, used for this call.")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
 @click.option("--include-known", is_flag=True, help="Also list answers that the data already has.")
 @click.option("--explain", is_flag=True, help="Add the evidence and the spaces behind each score.")
@@ -39,6 +41,8 @@ def predict(
     queries: Path | None,
     candidates: Path | None,
     documents: Path | None,
+    facts: Path | None,
+    features: Path | None,
     k: int,
     include_known: bool,
     explain: bool,
@@ -57,7 +61,7 @@ def predict(
             "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
         )
     with joined(timeout, engine=False) as group:
-        questions = open_questions(path, overrides, labels, group)
+        questions = open_questions(path, overrides, labels, group).extended(facts, features)
         asked, pool = queries or questions.single(**parts), questions.pool(candidates, documents)
         for answer in questions.predict(asked, k, include_known, pool, explain, strict=not queries):
             echo_once(group, json_line(answer) if as_json else _format_answer(questions.title(answer), answer))

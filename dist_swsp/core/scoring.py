@@ -43,6 +43,11 @@ class Lists:
         places = spans(self.offsets[index], lengths)
         return Lists.ragged(self.ids[places], lengths, self.weights[places])
 
+    def scaled(self, factors: np.ndarray) -> Lists:
+        """Multiply the weights of each list by its factor."""
+        weights = (1 if self.weights is None else self.weights) * factors.repeat(self.lengths)
+        return Lists.ragged(self.ids, self.lengths, weights.astype(np.float32))
+
     def beside(self, others: Lists) -> Lists:
         """Return each list joined with the one at the same place in `others`."""
         lengths = self.lengths + others.lengths

@@ -1,8 +1,9 @@
 """A prepared dataset: Parquet shards of ids, vocabularies of names, and the facts in dataset.json."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -115,6 +116,7 @@ class Dataset:
         self.known = self.facts.in_train | described
         self._features: dict[str, tuple[sparse.csr_array, np.ndarray]] = {}
         self._loaded_names: dict[str, pa.Array] = {}
+        self._renamed: dict[str, pa.Array] = {}
         self._divided: dict[str, Path] = {}  # for a split that is ranked only in part, the folder of its two parts
 
     def summary(self) -> str:
@@ -271,8 +273,18 @@ class Dataset:
             raise UserError(f"{name!r} is not among the {vocabulary}.{suggest(name, nearest)}")
         return found
 
+    def renamed(self, vocabulary: str, kept: int, more: pa.Array) -> Self:
+        """Return a view in which a vocabulary has only its first `kept` names, and then some more."""
+        view, names = copy(self), concatenated(list(self.name_blocks(vocabulary)))
+        view._renamed = self._renamed | {vocabulary: concatenated([names[:kept], more])}
+        return view
+
     def name_blocks(self, vocabulary: str, size: int = NAMES) -> Iterator[pa.Array]:
         """Give all names of a vocabulary in order, at most `size` at a time."""
+        if vocabulary in self._renamed:
+            names = self._renamed[vocabulary]
+            yield from (names[start : start + size] for start in range(0, len(names), size))
+            return
         if (count := self.counts[vocabulary]) > NAMES:
             with pq.ParquetFile(self.vocabulary_file(vocabulary), pre_buffer=False) as file:
                 yield from (block["name"] for block in file.iter_batches(size, columns=["name"], use_threads=False))

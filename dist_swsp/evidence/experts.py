@@ -28,6 +28,13 @@ class Findings:
     features: Callable[[Pairs], Columns]  # of any pairs
     reasons: Callable[[int, int, Names], list[Reason]]  # for one query and one candidate
 
+    def __add__(self, other: Findings) -> Findings:
+        return Findings(
+            lambda: [*self.proposed(), *other.proposed()],
+            lambda pairs: self.features(pairs) | other.features(pairs),
+            lambda *pair: self.reasons(*pair) + other.reasons(*pair),
+        )
+
 
 class Experts(ABC):
     """A task's experts, which are counted from the records that a model was trained on.
@@ -37,6 +44,7 @@ class Experts(ABC):
 
     breadth: ClassVar[int] = 40  # how many candidates the embeddings propose
     of_documents: ClassVar[bool] = False  # whether the candidates are free texts, and not names
+    stand_alone: ClassVar[bool] = False  # whether they get a second gate, for queries that have no vector
     rising: ClassVar[tuple[str, ...]] = ()  # the features that may only raise a score
     prior: ClassVar[Mapping[str, float]] = {}  # the weights of some features before the gate has learned
 
@@ -51,6 +59,10 @@ class Experts(ABC):
     @abstractmethod
     def consult(self, cases: Any, documents: Any = None) -> Findings:
         """Look for evidence on some queries. If the candidates are free texts, `documents` are their cases."""
+
+    def lacks_facts(self, candidates: np.ndarray) -> np.ndarray:
+        """Mark the candidates that have only features. Their counts must look like those of one with a single fact."""
+        return np.zeros(len(candidates), bool)
 
     def known(self, cases: Any) -> csr_array | None:
         """Return a matrix [queries, candidates] of the answers that are known already, and so are not proposed."""

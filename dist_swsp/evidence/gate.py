@@ -15,6 +15,7 @@ from dist_swsp.evidence.ragged import Array
 
 FOLDS = 2
 WEIGHTS = "hidden", "shift", "output", "linear", "rising"
+COLD = "cold"  # a column that the experts may add: the share of each score that must do without the embeddings
 FARTHEST = 8  # standard deviations from its mean, at which a feature is cut off
 BLOCK = 2**12  # pairs that are judged at a time, which keeps them in the cache
 
@@ -33,6 +34,7 @@ class Gate:
     features: Sequence[str]
     rising: Sequence[str]
     arrays: Arrays  # the features' `mean` and `spread`, and the WEIGHTS, whose first axis is the fold
+    alone: Gate | None = None  # the same without the embeddings
 
     def inputs(self, columns: Columns) -> tuple[Array, Array]:
         """Return the two kinds of features as `judge` takes them."""
@@ -46,7 +48,10 @@ class Gate:
         features_PF, rising_PU = self.inputs(columns)
         found = np.empty((FOLDS, len(relations_P)), np.float32)
         for fold in range(FOLDS):
-            weights = {name: np.asarray(self.arrays[name][fold]) for name in WEIGHTS}
+            weights = {name: self.arrays[name][fold] for name in WEIGHTS}
             for some in (slice(start, start + BLOCK) for start in range(0, len(relations_P), BLOCK)):
                 found[fold, some] = judge(weights, features_PF[some], rising_PU[some], relations_P[some])
-        return found.mean(0) if folds_P is None else found[1 - folds_P, np.arange(len(folds_P))]
+        scores_P = found.mean(0) if folds_P is None else found[1 - folds_P, np.arange(len(folds_P))]
+        if self.alone and COLD in columns:
+            scores_P += columns[COLD] * (self.alone.scores(columns, relations_P) - scores_P)
+        return scores_P

@@ -71,11 +71,40 @@ def best_within(rows: Array, values: Array, most: int, costs: Array | None = Non
     return keys[expand(starts, stops, most)[1]] & (2**PLACE_BITS - 1)
 
 
+def is_among(keys: Array, wanted: Array) -> Array:
+    """Tell for each of the `wanted` whether some sorted keys have it."""
+    return keys.take(keys.searchsorted(wanted), mode="clip") == wanted if len(keys) else np.zeros(len(wanted), bool)
+
+
 def strongest(matrix: csr_array, most: int, by: Array | None = None) -> csr_array:
     """Keep the `most` largest entries of each row, or those for which `by` is largest."""
-    rows = rows_of(matrix.indptr)
-    kept = np.sort(best_within(rows, np.abs(matrix.data) if by is None else by, most))
-    return only(matrix, kept)
+    sizes = np.diff(matrix.indptr)
+    if not len(long := np.flatnonzero(sizes > most)):
+        return matrix
+    rows, places = expand(matrix.indptr[long], matrix.indptr[long + 1])
+    kept = (sizes <= most).repeat(sizes)
+    kept[places[best_within(rows, np.abs(matrix.data[places]) if by is None else by[places], most)]] = True
+    return only(matrix, np.flatnonzero(kept))
+
+
+def notable(matrix: csr_array, share: float) -> csr_array:
+    """Keep the positive entries that have at least this share of their row's largest. That needs no sort."""
+    sizes = np.diff(matrix.indptr)
+    peaks = np.maximum.reduceat(matrix.data, matrix.indptr[:-1][sizes > 0])
+    return only(matrix, np.flatnonzero(matrix.data > (share * peaks.clip(0)).repeat(sizes[sizes > 0])))
+
+
+def scaled(matrix: csr_array, rows: Array, columns: Array | None = None) -> csr_array:
+    """Multiply each entry by a factor for its row, and by one for its column."""
+    data = matrix.data * rows.astype(np.float32).repeat(np.diff(matrix.indptr))
+    data = data if columns is None else data * columns.astype(np.float32)[matrix.indices]
+    return csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def resized(matrix: csr_array, rows: int, columns: int) -> csr_array:
+    """Add empty rows and columns."""
+    offsets = np.pad(matrix.indptr, (0, rows - matrix.shape[0]), "edge")
+    return csr_array((matrix.data, matrix.indices, offsets), (rows, columns))
 
 
 def only(matrix: csr_array, kept: Array) -> csr_array:

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from dist_swsp.core.scoring import Hidden, Lists, Mask, Pairs, Scorer
 from dist_swsp.evidence.experts import Columns, Experts
 from dist_swsp.evidence.gate import FOLDS, Gate
-from dist_swsp.evidence.ragged import Array, distinct, entries, find, highest, keys_of, pairs_of, rows_of
+from dist_swsp.evidence.ragged import Array, distinct, entries, find, highest, is_among, keys_of, pairs_of, rows_of
 
 CELLS = 2**24  # of a mask that is read at a time
 NO_PAIRS = Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64))
@@ -72,7 +72,7 @@ class Shortlist:
         self.wanted = self._trained(self.known_keys) if wanted is None else keys_of(wanted)
 
         proposed = self._trained(distinct(np.concatenate([keys_of(p) for p in (NO_PAIRS, *self.findings.proposed())])))
-        proposed = np.delete(proposed, find(self.known_keys, proposed)[0])
+        proposed = proposed[~is_among(self.known_keys, proposed)]
         proposed = proposed[~marked(queries.unfit, pairs_of(proposed), len(candidates))]
         also = distinct(np.append(proposed, self.wanted))
         breadth = max(experts.breadth, at_least * (candidates.documents is not None))
@@ -174,8 +174,7 @@ class Judged:
         if np.bincount(queries, minlength=shortlist.size).min() < k:
             top, ids = by_embeddings()
             more = Pairs(np.nonzero(top > -np.inf)[0], ids[top > -np.inf])
-            new = np.ones(len(more.queries), bool)
-            new[find(np.sort(keys_of(Pairs(queries, places))), keys_of(more))[0]] = False
+            new = ~is_among(np.sort(keys_of(Pairs(queries, places))), keys_of(more))
             more, embeddings = Pairs(more.queries[new], more.candidates[new]), top[top > -np.inf][new]
             as_ids = more if among is None else more._replace(candidates=among[more.candidates])
             queries, places = np.append(queries, more.queries), np.append(places, more.candidates)
@@ -187,10 +186,10 @@ class Judged:
         shortlist, wanted = self.shortlist, pairs_of(self.shortlist.wanted)
         shown = np.flatnonzero(~marked(hidden, shortlist.pairs, len(shortlist.candidates)))
         rivals = Pairs(*(side[shown] for side in shortlist.pairs))
-        is_rival = np.isin(shortlist.wanted, shortlist.keys[shown])  # so that it ties with itself
+        is_rival = is_among(shortlist.keys[shown], shortlist.wanted)  # so that it ties with itself
         ahead = _ahead(rivals.queries, self.listed[shown], wanted.queries, self.scores(wanted, shortlist.of_wanted))
         behind = _ahead(rivals.queries, -shortlist.embeddings[shown], wanted.queries, -shortlist.of_wanted)
-        by_gate = np.isin(shortlist.wanted, np.append(shortlist.keys, shortlist.known_keys))
+        by_gate = is_among(shortlist.keys, shortlist.wanted) | is_among(shortlist.known_keys, shortlist.wanted)
         return np.where(by_gate, 1 + ahead - is_rival / 2, by_embeddings + behind)
 
     def _by_gate(self, pairs: Pairs, embeddings: Array) -> Array:

@@ -58,13 +58,16 @@ class Fitted:
     about: dict[str, Any]  # for metrics.json
 
     def write(self, folder: Path, owner: str | None) -> None:
-        gate = self.gate and {"features": self.gate.features, "rising": self.gate.rising}
+        gates = {name: gate for name, gate in (("gate", self.gate), ("alone", self.gate and self.gate.alone)) if gate}
+        arrays = {f"{name}.{key}": values for name, gate in gates.items() for key, values in gate.arrays.items()}
+        inputs = {name: [gate.features, gate.rising] for name, gate in gates.items()}
         calibrations = {name: asdict(calibration) for name, calibration in self.calibrations.items()}
-        state = {"gate": gate, "calibrations": calibrations, "about": self.about}
-        write(folder, self.gate.arrays if self.gate else {}, owner, state)
+        write(folder, arrays, owner, {"gates": inputs, "calibrations": calibrations, "about": self.about})
 
     @classmethod
     def read(cls, folder: Path, owner: str | None) -> Self:
-        arrays, state = read(folder, owner)
-        calibrations = {name: Calibration(**values) for name, values in state["calibrations"].items()}
-        return cls(state["gate"] and Gate(**state["gate"], arrays=arrays), calibrations, state["about"])
+        (arrays, state), gate = read(folder, owner), None
+        for name, (features, rising) in reversed(state["gates"].items()):
+            own = {key.removeprefix(f"{name}."): values for key, values in arrays.items() if key.startswith(name)}
+            gate = Gate(features, rising, own, gate)
+        return cls(gate, {name: Calibration(**some) for name, some in state["calibrations"].items()}, state["about"])

@@ -17,6 +17,7 @@ from dist_swsp.core.scoring import Found, Hidden, Mask, Pairs
 from dist_swsp.model.gate import Routing
 from dist_swsp.model.switch import Candidates, SwitchSpaces
 from dist_swsp.ops.counting import count_ahead, keep_best
+from dist_swsp.ops.runs import sort
 
 QUERIES = 512  # in a tile, which with its temporaries should stay in the CPU's cache
 CANDIDATES = 1024  # in a tile; fewer queries get proportionally more, up to the next limit
@@ -126,14 +127,17 @@ class Ranker:
 
     def _gathering(self, sizes: Tensor, answers: Tensor) -> tuple[Tensor, Callable[[int, int, Tensor], None]]:
         """Return zeros for the answers' scores, and a function that fills in those that one of our tiles has."""
-        score_A, by_tile = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._by_tile(sizes)
-        column_A = self._columns(answers)
+        score_A, column_A = torch.zeros(len(answers), dtype=torch.float32, device=self.device), self._columns(answers)
+        starts, by_tile = torch.arange(0, self.largest_share + self.block, self.block, device=self.device), []
+        for places, query in self._by_tile(sizes):
+            by_column = sort(column_A[places] + 1)
+            bounds = torch.searchsorted(by_column.keys, starts + 1).tolist()
+            by_tile.append((places[by_column.order], query[by_column.order], bounds))
 
         def gather(tile: int, start: int, scores: Tensor) -> None:
-            places, query = by_tile[tile]
-            column = column_A[places] - start
-            found = scores[query, column.clamp(0, scores.shape[1] - 1)]
-            score_A[places] = torch.where((column >= 0) & (column < scores.shape[1]), found, score_A[places])
+            places, query, bounds = by_tile[tile]
+            some = slice(bounds[start // self.block], bounds[start // self.block + 1])
+            score_A[places[some]] = scores[query[some], column_A[places[some]] - start]
 
         return score_A, gather
 

@@ -9,6 +9,7 @@ from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.reading.columns import Columns
+from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import RecordFile
 lazy from dist_swsp.data.preparation import Preparation
 
@@ -46,6 +47,10 @@ class Task(ABC):
     def experts(self, dataset: Any) -> type[Experts] | None:
         """Return the class of the evidence experts that suit a dataset, if there are any."""
         return None
+
+    def extended(self, questions: Any, facts: Location | None, features: Location | None) -> Questions:
+        """Return a model's questions with the records and the descriptions of some files added."""
+        raise UserError(f"{questions.path} was trained on {questions.dataset.noun}, and takes no facts or features.")
 
     def columns(self, settings: DataSettings) -> Columns:
         """Return the columns to read from a table."""

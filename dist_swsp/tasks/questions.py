@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -23,6 +24,8 @@ from dist_swsp.evidence.calibration import Calibration
 from dist_swsp.evidence.shortlist import Evidence
 from dist_swsp.ranking.prediction import Pool, Posed, Predictor
 from dist_swsp.tasks.labels import Labels
+lazy from dist_swsp.data.sources import Source
+lazy from dist_swsp.tasks.registry import task_named
 
 log = logging.getLogger(__name__)
 
@@ -162,6 +165,11 @@ class Questions(ABC):
             )
             log.warning("%d of the queries are unknown to the model, and get no results.%s", untrained, example)
 
+    def extended(self, facts: Source | None, features: Source | None) -> Questions:
+        """Return the same questions with some files of records and descriptions added, without any training."""
+        files = [None if path is None else Location.of_file(path) for path in (facts, features)]
+        return task_named(self.settings.task).extended(self, *files) if any(files) else self
+
     def predictor(self, documents: Any = None) -> Predictor:
         """Return what answers with names, or with some documents. The evidence serves only the kind that it learned."""
         evidence = self.evidence if self.evidence and self.evidence.experts.of_documents == bool(documents) else None
@@ -266,8 +274,14 @@ class Questions(ABC):
             if (given := query.get(part)) is not None:
                 self.dataset.ids(vocabulary, given if isinstance(given, list) else [given])
 
+    @cached_property
+    def _tokens(self) -> list[str]:
+        return self.dataset.encoding(self.kind).tokens
+
     def _shown(self, vocabulary: str, ids: Sequence[int]) -> list[str]:
         """Return the labels of some ids, or else their names."""
+        if vocabulary == "features":
+            return [self._tokens[token] for token in ids]
         names, labels = self.dataset.names(vocabulary, ids), self.labels_for(vocabulary)
         return [label or name for name, label in zip(names, labels.of(names), strict=True)] if labels else names
 

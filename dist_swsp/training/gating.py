@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from dist_swsp.core.scoring import Pairs, Scorer
 from dist_swsp.evidence.calibration import RIVALS, Calibration
 from dist_swsp.evidence.experts import Columns, Experts
 from dist_swsp.evidence.gate import FOLDS, Gate, judge
-from dist_swsp.evidence.ragged import Array, distinct, keys_of, pairs_of
+from dist_swsp.evidence.ragged import Array, distinct, is_among, keys_of, pairs_of
 from dist_swsp.evidence.shortlist import Shortlist, leading, marked
 from dist_swsp.evidence.store import Fitted
 from dist_swsp.ranking.exams import Exam
 
 FEWEST, FEWEST_FOR_GATE = 10, 50  # queries with an answer in their shortlist
+CALIBRATED = 6000  # queries, at most
 HIDDEN = 24
 PAIRS = 2**13  # in a step, on average
 PASSES, STEPS = 12, range(60, 201)  # over the queries, within these numbers of steps
@@ -41,6 +41,14 @@ class Sheet:
     answers: Array  # also those that are not in the shortlist
     has_rivals: bool
 
+    def apart(self, kinds: Array) -> Sheet:
+        """Make two queries of each, so that a candidate competes only with those of its own kind, True or False."""
+        order = (2 * self.pairs.queries + kinds).argsort(kind="stable")
+        pairs = Pairs((2 * self.pairs.queries + kinds)[order], self.pairs.candidates[order])
+        by_query = (values.repeat(2) for values in (self.relations, self.folds, self.sizes, self.answers))
+        columns = {name: values[order] for name, values in self.columns.items()}
+        return Sheet(pairs, self.right[order], self.embeddings[order], columns, *by_query, self.has_rivals)
+
 
 def sheet_of(scorer: Scorer, experts: Experts | None, exams: Iterable[Exam]) -> Sheet:
     """Make the shortlists of some exams, without the queries that `predict` would not answer.
@@ -55,7 +63,7 @@ def sheet_of(scorer: Scorer, experts: Experts | None, exams: Iterable[Exam]) -> 
             keys, embeddings = shortlist.keys, shortlist.embeddings
         else:
             keys, embeddings = _by_embeddings(scorer, exam)
-        pairs, right = pairs_of(keys), np.isin(keys, answers)
+        pairs, right = pairs_of(keys), is_among(np.sort(answers), keys)
         kept = (right | ~marked(exam.hidden, pairs, len(exam.candidates))) & ~exam.untrained[pairs.queries]
         pairs, embeddings = Pairs(pairs.queries[kept], pairs.candidates[kept]), embeddings[kept]
         if experts:
@@ -82,28 +90,43 @@ def _by_embeddings(scorer: Scorer, exam: Exam) -> tuple[Array, Array]:
 
 
 def fitted(sheet: Sheet, experts: Experts | None, relations: int, by_answer: bool, seed: int) -> Fitted:
-    """Fit the gate, and keep it if it ranks better than the embeddings where it has not seen the queries.
-
-    Each answer counts the same if `by_answer`, and otherwise each query.
-    """
-    answerable = distinct(sheet.pairs.queries[sheet.right])
-    weights = np.ones(len(sheet.answers)) if by_answer else 1 / sheet.answers.clip(1)
-    scores, about, gate = {"embeddings": sheet.embeddings}, {"queries": int(np.count_nonzero(sheet.answers))}, None
+    """Fit the gate and the probabilities. Each answer counts the same if `by_answer`, and otherwise each query."""
+    gate, answerable = None, distinct(sheet.pairs.queries[sheet.right])
     if experts and len(answerable) >= FEWEST_FOR_GATE and len(set(sheet.folds[answerable])) == FOLDS:
-        gate = _gate(sheet, experts, relations, weights, seed)
-        rows = sheet.pairs.queries
-        scores["gate"] = gate.scores(sheet.columns, sheet.relations[rows], sheet.folds[rows])
-    lists = {name: _rivals(sheet, values) for name, values in scores.items()}
-    if gate:
-        alone, combined = (_reciprocal_ranks(right) @ weights for _, right in lists.values())
-        gate = gate if combined > alone else None
-    calibrations = {}
-    for name, (rivals, right) in islice(lists.items(), (len(answerable) >= FEWEST) + bool(gate)):
-        asked = rivals[:, 0] > -np.inf
-        calibrations[name] = Calibration.fit(
-            rivals[asked], right[asked], sheet.sizes[asked], int(sheet.answers.sum()), sheet.has_rivals
-        )
-    return Fitted(gate, calibrations, about | {"used": bool(gate)})
+        # A split may hold out all facts of some things. The gate must not learn that having none makes an answer.
+        is_new = experts.lacks_facts(sheet.pairs.candidates)
+        gate = _helpful_gate(sheet.apart(is_new) if is_new.any() else sheet, experts, relations, by_answer, seed)
+    scores = {"embeddings": sheet.embeddings} | ({"gate": _crossed(gate, sheet)} if gate else {})
+    calibrations = {name: _calibration(sheet, values) for name, values in scores.items() if len(answerable) >= FEWEST}
+    return Fitted(gate, calibrations, {"queries": int(np.count_nonzero(sheet.answers)), "used": bool(gate)})
+
+
+def _helpful_gate(sheet: Sheet, experts: Experts, relations: int, by_answer: bool, seed: int) -> Gate | None:
+    """Fit the gate, and return it if it ranks better than the embeddings where it has not seen the queries."""
+    weights = np.ones(len(sheet.answers)) if by_answer else 1 / sheet.answers.clip(1)
+    gate = _gate(sheet, experts, relations, weights, seed)
+    alone, combined = (
+        _reciprocal_ranks(_rivals(sheet, s)[1]) @ weights for s in (sheet.embeddings, _crossed(gate, sheet))
+    )
+    if combined <= alone:
+        return None
+    counted = replace(
+        sheet, columns={n: values for n, values in sheet.columns.items() if not n.startswith("embeddings")}
+    )
+    return replace(gate, alone=_gate(counted, experts, relations, weights, seed)) if experts.stand_alone else gate
+
+
+def _crossed(gate: Gate, sheet: Sheet) -> Array:
+    return gate.scores(sheet.columns, sheet.relations[sheet.pairs.queries], sheet.folds[sheet.pairs.queries])
+
+
+def _calibration(sheet: Sheet, scores: Array) -> Calibration:
+    rivals, right = _rivals(sheet, scores)
+    asked = np.flatnonzero(rivals[:, 0] > -np.inf)
+    asked = asked[:: -(-len(asked) // CALIBRATED)]
+    return Calibration.fit(
+        rivals[asked], right[asked], sheet.sizes[asked], int(sheet.answers[asked].sum()), sheet.has_rivals
+    )
 
 
 def _rivals(sheet: Sheet, scores: Array) -> tuple[Array, Array]:

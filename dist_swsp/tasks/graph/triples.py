@@ -1,6 +1,7 @@
 """Holds a graph's triples and types, and finds the candidates that filtered ranking hides."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 
 import numpy as np
 import pyarrow as pa
@@ -28,9 +29,25 @@ class Graph:
     def __init__(self, dataset: GraphDataset) -> None:
         self.dataset, self.held = dataset, dict[str, np.ndarray]()
         self.types = Types(dataset) if dataset.facts.types else None
+        self.more: tuple[int, np.ndarray] | None = None  # the first id of the entities that were added, and triples
+        self.unknowable = np.zeros(0, np.int64)  # added entities that the model can say nothing about
+
+    def with_more(self, dataset: GraphDataset, first: int, triples: np.ndarray) -> Graph:
+        """Return a graph with some more training triples, whose entities from the id `first` on are new."""
+        graph = copy(self)
+        graph.dataset, graph.more = dataset, (first, triples)
+        graph.types = self.types and self.types.with_untyped(first, dataset.entities)
+        return graph
 
     def blocks(self, splits: Sequence[str]) -> Iterator[np.ndarray]:
-        """Yield the triples of some splits in blocks. Small splits stay in memory for the next call."""
+        """Yield the triples of some splits in blocks."""
+        for triples in self._stored(splits):
+            yield triples[triples[:, ::2].max(1) < self.more[0]] if self.more else triples
+        if self.more and "train" in splits:
+            yield self.more[1]
+
+    def _stored(self, splits: Sequence[str]) -> Iterator[np.ndarray]:
+        """Small splits stay in memory for the next call."""
         for split in filter(self.dataset.sizes.get, splits):
             if self.dataset.sizes[split] > HELD:
                 yield from Records(self.dataset.shards([split])).blocks()
@@ -42,6 +59,7 @@ class Graph:
     def untrained(self, entities: np.ndarray, directed: np.ndarray, trained: Mapping[str, int]) -> np.ndarray:
         """Mark the queries that training gave no meaning. It never compares entities of the wrong type."""
         found = (entities >= trained["entities"]) | (directed // DIRECTIONS >= trained["relations"])
+        found |= np.isin(entities, self.unknowable)
         return found | ~self.types.fit(directed ^ 1, entities) if self.types else found
 
     def degrees(self, splits: Sequence[str]) -> np.ndarray:
@@ -75,6 +93,13 @@ class Types:
         places = pc.index_in(members.flatten(), names).fill_null(len(names)).to_numpy()
         allowed = np.pad(self.allowed, ((0, 0), (0, 1)))[:, places]  # the added column is for no type
         self.allowed = np.logical_or.reduceat(allowed, members.offsets.to_numpy()[:-1], axis=1)
+
+    def with_untyped(self, first: int, entities: int) -> Types:
+        """Return the same types, where the entities from the id `first` on may answer any relation."""
+        types, anything = copy(self), self.allowed.shape[1]
+        types.allowed = np.pad(self.allowed, ((0, 0), (0, 1)), constant_values=True)
+        types.of_entity = np.pad(self.of_entity[:first], (0, entities - first), constant_values=anything)
+        return types
 
     def fit(self, relations: np.ndarray, entities: np.ndarray) -> np.ndarray:
         """Return whether each entity has a type that may answer its own relation."""

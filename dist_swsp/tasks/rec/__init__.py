@@ -14,6 +14,7 @@ from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rules import default_focus, default_optimizer
 lazy from dist_swsp.data.preparation import Preparation
+lazy from dist_swsp.tasks.rec.arrivals import extended
 lazy from dist_swsp.tasks.rec.evidence import RecExperts
 lazy from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 
@@ -86,6 +87,9 @@ class RecTask(Task):
 
     def experts(self, dataset: RecDataset) -> Any:
         return RecExperts
+
+    def extended(self, questions: Any, facts: Any, features: Any) -> Any:
+        return extended(questions, facts, features)
 
     def inspect(self, dataset: RecDataset, seed: int) -> tuple[Values, str]:
         from dist_swsp.data.inspection import describe, examine, train_sample

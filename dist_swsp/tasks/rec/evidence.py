@@ -10,14 +10,16 @@ from dist_swsp.core.answers import Reason
 from dist_swsp.core.scoring import Pairs
 from dist_swsp.data.preparation import ROW_GROUP, SHARD
 from dist_swsp.data.shards import Records
+from dist_swsp.evidence.content import Content
 from dist_swsp.evidence.experts import Arrays, Columns, Experts, Findings, Names, Share, restored, stored
-from dist_swsp.evidence.ragged import Array, Tally, only, strongest
+from dist_swsp.evidence.ragged import Array, Tally, notable, scaled, strongest
 from dist_swsp.ranking.history import History
 from dist_swsp.tasks.rec import similarity
 from dist_swsp.tasks.rec.dataset import RecDataset
 
 INTERACTIONS = 2**26  # that are counted. The shards are shuffled, so these are a random sample
 PROPOSED, TALLIED = 40, 250  # items for each user by each expert
+FAINT = 0.03  # a score below this share of a user's best is taken for 0
 SIMILAR, FOLLOWED = 60, 30  # the users whose items count, and the items from which a second hop is made
 FADING, LATEST = 0.6, 12  # an item's share in what comes next falls so with each later one, and only the latest count
 RECENT = 0.1  # the share of the interactions that says what is popular now
@@ -50,7 +52,8 @@ class RecExperts(Experts):
     def __init__(self, arrays: Arrays) -> None:
         super().__init__(arrays)
         names = (name.removesuffix(".shape") for name in arrays if name.endswith(".shape"))
-        self.matrices = {name: restored(name, arrays) for name in names}
+        self.matrices = {name: restored(name, arrays) for name in names if not name.startswith("content")}
+        self.content = Content.of(arrays)
 
     @staticmethod
     def count(dataset: RecDataset, splits: Sequence[str], share: Share) -> Arrays:
@@ -58,7 +61,7 @@ class RecExperts(Experts):
         history = History(shards, dataset.facts.users, dataset.facts.items, dataset.ordered)
         log = Baskets.of(history, np.arange(dataset.facts.users)).items
         arrays = {"popularity": np.bincount(log.indices, minlength=log.shape[1]).astype(np.float32)}
-        held = similarity.scaled(log, np.ones(log.shape[0]), arrays["popularity"].clip(1) ** -0.2)
+        held = scaled(log, np.ones(log.shape[0]), arrays["popularity"].clip(1) ** -0.2)
         matrices = {"together": similarity.together(log, share), "holders": similarity.holders(log)}
         matrices["held"] = similarity.thinned(held, similarity.BASKET)
         if (regression := share(similarity.regression, [log])[0]) is not None:
@@ -68,7 +71,11 @@ class RecExperts(Experts):
             times, items = records.values("time"), records.read(0, len(records))[:, 1]
             recent = items if times is None else items[times >= np.quantile(times, 1 - RECENT)]
             arrays["recent"] = np.bincount(recent, minlength=log.shape[1]).astype(np.float32)
+        arrays |= Content.count(dataset.features("items"), arrays["popularity"] > 0)
         return arrays | {key: values for named in matrices.items() for key, values in stored(*named).items()}
+
+    def lacks_facts(self, candidates: Array) -> Array:
+        return self.arrays["popularity"][candidates] == 0
 
     def known(self, cases: Baskets) -> csr_array:
         return cases.items
@@ -79,11 +86,11 @@ class RecExperts(Experts):
         sources, ruled_out = {"together": owned}, cases.items * np.float32(1e30)
 
         def new(scores: csr_array) -> csr_array:
-            scores = scores - ruled_out
-            return strongest(only(scores, np.flatnonzero(scores.data > 0)), TALLIED)
+            return strongest(notable(scores - ruled_out, FAINT), TALLIED)
 
         found = {"together": new(owned @ matrices["together"])}
-        found["similar users"] = new(strongest(owned @ matrices["holders"], SIMILAR).power(2) @ matrices["held"])
+        similar = strongest(notable(owned @ matrices["holders"], 3 * FAINT), SIMILAR)
+        found["similar users"] = new(similar.power(2) @ matrices["held"])
         if "regression" in matrices:
             found["regression"] = new(owned @ matrices["regression"])
         else:
@@ -105,7 +112,9 @@ class RecExperts(Experts):
                 "their popularity": (usual.sum(1) / sizes.clip(1))[pairs.queries],
             }
             columns |= {
-                n: np.log1p(self.arrays[n][pairs.candidates]) for n in ("popularity", "recent") if n in self.arrays
+                n: np.log(self.arrays[n][pairs.candidates].clip(1))
+                for n in ("popularity", "recent")
+                if n in self.arrays
             }
             for name, tally in tallies.items():
                 shares, peaks = tally.strengths(pairs, users)
@@ -128,4 +137,5 @@ class RecExperts(Experts):
                 {"expert": "popularity", "text": f"Users who have it: {self.arrays['popularity'][item]:,.0f}."},
             ]
 
-        return Findings(lambda: [tally.best(PROPOSED) for tally in tallies.values()], features, reasons)
+        findings = Findings(lambda: [tally.best(PROPOSED) for tally in tallies.values()], features, reasons)
+        return findings + self.content.consult(owned, TALLIED // 4) if self.content else findings

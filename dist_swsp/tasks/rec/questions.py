@@ -108,7 +108,7 @@ class UserQuestions(Questions):
         mark_unknown(asked, owners, names, unknown)
         sizes = np.bincount(owners[~unknown], minlength=len(lists))
         times = np.flatnonzero(~unknown) if self.dataset.ordered else None
-        known = History.of_lists(sizes, ids[~unknown], self.dataset.facts.items, times=times)
+        known = History.of_lists(sizes, ids[~unknown], self.known.n_items, times=times)
         return self._posed(asked, users, known, known)
 
     def _posed(self, asked: Sequence[Any], users: np.ndarray, known: History, hidden: History) -> Iterator[Posed]:

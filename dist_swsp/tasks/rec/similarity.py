@@ -6,7 +6,7 @@ lazy from scipy import linalg
 
 from dist_swsp.evidence.cooccurrence import product, thinned
 from dist_swsp.evidence.experts import Share
-from dist_swsp.evidence.ragged import Array, rows_of, strongest
+from dist_swsp.evidence.ragged import Array, rows_of, scaled, strongest
 from dist_swsp.ranking.history import History
 
 BASKET = 512  # items of one user that are counted together
@@ -20,16 +20,13 @@ HEAD, COVERED, PREDICTORS = (
 REACH, FADING, BACKWARDS = 10, 0.75, 0.6  # pairs so far apart count, less with each step, and less in reverse
 
 
-def scaled(matrix: csr_array, rows: Array, columns: Array) -> csr_array:
-    """Multiply each entry by a factor for its row and one for its column."""
-    factors = rows.astype(np.float32).repeat(np.diff(matrix.indptr)) * columns.astype(np.float32)[matrix.indices]
-    return csr_array((matrix.data * factors, matrix.indices, matrix.indptr), matrix.shape)
+def together(log: csr_array, share: Share, more: Array | int = 0) -> csr_array:
+    """Count the users that two items share. Popular items and busy users count for less.
 
-
-def together(log: csr_array, share: Share) -> csr_array:
-    """Count the users that two items share. Popular items and busy users count for less."""
+    If the log has only some of the users, `more` counts each item's others.
+    """
     log = thinned(log, BASKET)
-    of_users, of_items = (log.sum(axis).clip(1) for axis in (1, 0))
+    of_users, of_items = log.sum(1).clip(1), (log.sum(0) + more).clip(1)
     from_items = scaled(log, of_users**-0.6, of_items**-0.6).T.tocsr()
     to_items = scaled(log, np.ones_like(of_users), of_items**-0.4)
     return product(from_items, to_items, lambda block, _: strongest(block, NEIGHBOURS), share)

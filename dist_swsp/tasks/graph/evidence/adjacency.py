@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dist_swsp.evidence.experts import Arrays
-from dist_swsp.evidence.ragged import Array, expand, find, firsts
+from dist_swsp.evidence.ragged import Array, distinct, expand, find, firsts, is_among
 from dist_swsp.tasks.graph.dataset import DIRECTIONS
 
 
@@ -42,6 +42,20 @@ class Adjacency:
     def degrees(self, entities: Array) -> Array:
         return self.first_member[self.first_group[entities + 1]] - self.first_member[self.first_group[entities]]
 
+    def triples(self) -> Array:
+        """Return all triples."""
+        groups = np.flatnonzero(self.keys % DIRECTIONS == 0)
+        rows, tails = self.members_of(groups)
+        heads, directed = np.divmod(self.keys[groups[rows]], self.relations)
+        return np.stack([heads, directed // DIRECTIONS, tails], axis=1).astype(np.int32)
+
+    def has(self, triples: Array) -> Array:
+        """Tell which of some triples are among these."""
+        found, (present, groups) = np.zeros(len(triples), bool), self.find(triples[:, 0], DIRECTIONS * triples[:, 1])
+        rows, tails = self.members_of(each := distinct(groups))
+        found[present] = is_among(each[rows] << 32 | tails, groups << 32 | triples[present, 2])
+        return found
+
     def matrix(self) -> csr_array:
         """Return a matrix [groups, entities] with a 1 for each member."""
         ones = np.ones(len(self.members), np.float32)
@@ -53,7 +67,7 @@ def count(triples: Array, entities: int, relations: int) -> dict[str, Array]:
     keys, relations = triples[:, ::2].astype(np.int64), DIRECTIONS * relations
     keys *= relations
     keys += DIRECTIONS * triples[:, 1:2] + np.arange(DIRECTIONS, dtype=np.int32)
-    keys, members = keys.ravel(), triples[:, ::-2].ravel()
+    keys, members = keys.ravel(), triples[:, ::-2].astype(np.int32).ravel()
     if entities**2 * relations < 2**63:  # a plain sort is several times faster
         keys *= entities
         keys += members

@@ -36,13 +36,14 @@ class Constants:
         self.graph, self.effects, self.causes = graph, restored("effects", arrays), restored("causes", arrays)
         self.effect_keys = arrays["effect_keys"]  # each rule's cause, and the relation of the queries that it answers
 
-    def of_queries(self, entities: Array, relations: Array) -> Applied:
-        """Apply the rules that lead from a fact about a query's entity to an answer."""
+    def of_queries(self, entities: Array, relations: Array, facts: Adjacency) -> Applied:
+        """Apply the rules that lead from a fact about a query's entity to an answer. Some `facts` may be new."""
         graph = self.graph
-        first, last = (graph.first_member[graph.first_group[entities + end]] for end in (0, 1))
+        first, last = (facts.first_member[facts.first_group[entities + end]] for end in (0, 1))
         queries, edges = expand(first, last, FACTS, entities)
-        by = graph.keys[graph.first_member.searchsorted(edges.astype(np.int32), "right") - 1] % graph.relations
-        causes = graph.find(graph.members[edges].astype(np.int64), by ^ 1)[1]
+        by = facts.keys[facts.first_member.searchsorted(edges.astype(np.int32), "right") - 1] % graph.relations
+        counted, causes = graph.find(facts.members[edges].astype(np.int64), by ^ 1)
+        queries = queries[counted]
         keys = causes * graph.relations + relations[queries]
         fact, rules = expand(self.effect_keys.searchsorted(keys), self.effect_keys.searchsorted(keys, "right"))
         candidates, hits = graph.keys[self.effects.indices[rules]] // graph.relations, self.effects.data[rules]

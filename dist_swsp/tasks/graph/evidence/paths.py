@@ -29,6 +29,7 @@ SAMPLED, WIDTH = 3, 48  # the members of a group that it visits, and the walks t
 
 # A query follows its most promising rules.
 MEMBERS, BEAM, ENDS = 64, 64, 256
+STROLL = 4  # steps along any relations
 
 
 class Walks(NamedTuple):
@@ -95,6 +96,23 @@ class Paths:
         """Return the directed relations of a walk's code."""
         earlier, last = divmod(code, self.graph.relations + 1)
         return [*self.relations_of(earlier), last - 1] if code else []
+
+
+def nearby(graph: Adjacency, entities: Array) -> tuple[Array, Array, Array]:
+    """Walk from some entities along any relations. Return each walk's query, its end, and the root of its chance.
+
+    Walks of one step are left out, as they would tell whether two entities are linked already.
+    """
+    walks, chances, found = _from(entities), np.ones(len(entities), np.float32), []
+    for _ in range(STROLL):
+        best = best_within(walks.queries, chances, WIDTH)
+        walks, chances = walks.take(best), chances[best] / graph.degrees(walks.trail[-1][best]).clip(1)
+        rows, groups, codes = walks.turns(graph)
+        walks, turn = walks.stepped(graph, rows, groups, 0 * codes, MEMBERS // 8)
+        chances = chances[rows[turn]].astype(np.float32)
+        found.append((walks.queries, walks.trail[-1], np.sqrt(chances)))
+    queries, ends, roots = map(np.concatenate, zip(*found[1:], strict=True))
+    return queries, ends, roots
 
 
 def count(graph: Adjacency, share: Share) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from dist_swsp.core.answers import Reason
 from dist_swsp.core.scoring import Pairs
 from dist_swsp.evidence.cooccurrence import product
 from dist_swsp.evidence.experts import Arrays, Columns, Experts, Findings, Names, Share, alone
-from dist_swsp.evidence.ragged import Array, Tally, distinct, entries, find, only, strongest
+from dist_swsp.evidence.ragged import Array, Tally, distinct, entries, find, is_among, only, strongest
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.evidence.cases import Cases, training_lines
 from dist_swsp.tasks.text.evidence.terms import KINDS, WORDS, Rarity, among, terms_of
@@ -41,7 +41,7 @@ class DocumentExperts(Experts):
     def consult(self, cases: Cases, documents: Any = None) -> Findings:
         weighed, (terms, by_term) = self.rarity.weighed(cases.terms), self.index(documents)
         is_telling = weighed.indices % len(KINDS) == WORDS
-        is_telling |= ~np.isin(weighed.indices, self.common)
+        is_telling |= ~is_among(self.common, weighed.indices)
         of_kinds = (np.flatnonzero(is_telling & (weighed.indices % len(KINDS) == kind)) for kind in KINDS)
         texts = [among(strongest(only(weighed, kept), HEAVIEST), terms) for kept in of_kinds]
 

@@ -1,0 +1,41 @@
+"""Counts how often an entity that has one directed relation has another, which says what kind of thing it is."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dist_swsp.core.scoring import Pairs
+from dist_swsp.evidence.cooccurrence import product, thinned
+from dist_swsp.evidence.experts import Arrays, Columns, Share, restored, stored
+from dist_swsp.evidence.ragged import Array, Tally, firsts, highest, scaled, strongest
+from dist_swsp.tasks.graph.evidence.adjacency import Adjacency
+
+BASKET, KEPT, READ = 64, 256, 8  # relations: of an entity that are counted, kept for each, and read of a candidate
+PRIOR = 3
+
+
+class Roles:
+    def __init__(self, arrays: Arrays) -> None:
+        self.shares = Tally.of(restored("roles", arrays).copy())
+
+    def features(self, graph: Adjacency, roles: Array, entities: Array) -> Columns:
+        """Tell how well some directed relations suit their entities, by the others that those have."""
+        keys = entities * graph.relations + roles
+        order = keys.argsort()
+        starts = firsts(keys[order])
+        roles, entities = roles[order[starts]], entities[order[starts]]
+        rows, groups = graph.groups_of(entities, READ, entities)
+        others = graph.keys[groups] % graph.relations
+        rows, others = rows[others != roles[rows]], others[others != roles[rows]]
+        shares, counts = self.shares.at(Pairs(others, roles[rows]))[0], np.bincount(rows, minlength=len(roles))
+        best, mean = highest(rows, shares, len(roles)), np.bincount(rows, shares, len(roles)) / counts.clip(1)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(starts)).repeat(np.diff(starts, append=len(order)))
+        return {"role, best": np.sqrt(best)[places], "role, mean": np.log(mean + 0.01)[places]}
+
+
+def count(graph: Adjacency, share: Share) -> dict[str, Array]:
+    """Return the arrays of `Roles`."""
+    roles = np.ones(len(graph.keys), np.float32), (graph.keys % graph.relations).astype(np.int32), graph.first_group
+    baskets = thinned(csr_array(roles, (graph.entities, graph.relations)), BASKET)
+    from_roles = scaled(baskets.T.tocsr(), 1 / (baskets.sum(0) + PRIOR))
+    return stored("roles", product(from_roles, baskets, lambda block, _: strongest(block, KEPT), share))
