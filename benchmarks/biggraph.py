@@ -13,8 +13,6 @@ from common import TUNED_ALLOCATOR, measured
 
 from dist_swsp.parallel.group import Group
 from dist_swsp.tasks.defaults import load_settings
-from dist_swsp.tasks.graph.evaluation import evaluate
-from dist_swsp.tasks.graph.triples import Graph
 from dist_swsp.tasks.registry import problem_for
 
 RECIPE = load_settings(Path("complex"))
@@ -64,7 +62,7 @@ class BigGraph:
         # Its own timing of each epoch's training, which leaves out loading and the checkpoint.
         seconds = median(map(float, re.findall(r"Processed \d+ edges in ([\d.]+) s", done.output)))
         model = self._model(dataset)
-        mrrs = (evaluate(model, Graph(dataset), split)["mrr"] for split in ("valid", "test"))
+        mrrs = (problem_for(RECIPE, dataset).evaluate(model, split)["mrr"] for split in ("valid", "test"))
         return Result(2 * dataset.sizes["train"] / seconds, self.converting + done.seconds, done.peak, *mrrs)
 
     def _model(self, dataset):

@@ -54,6 +54,8 @@ def measured(*command, **environment):
 
 
 def train_command(ranks, out, *options):
+    """Return a command that trains only the embeddings, unless the options have train.evidence=true."""
+    options = "train.evidence=false", *options
     launcher = [BIN / "deepspeed", "--num_gpus", ranks, ROOT / "launch/train.py"]
     return list(map(str, [*(launcher if ranks > 1 else [BIN / "swsp", "train"]), "--out", out, *options]))
 

@@ -22,8 +22,6 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.launch import joined
 from dist_swsp.tasks.datasets import resolve, task_of
 from dist_swsp.tasks.defaults import load_settings
-from dist_swsp.tasks.graph.evaluation import evaluate
-from dist_swsp.tasks.graph.triples import Graph
 from dist_swsp.tasks.registry import problem_for
 from dist_swsp.training.learner import Learner
 from dist_swsp.training.objective import objective
@@ -169,7 +167,8 @@ def benchmark(dataset, group, sizes, steps):
         print(size, rates, file=sys.stderr)
         rows.append({"Samples/s at a batch of": f"{size:,}"} | {name: f"{found:,.0f}" for name, found in rates.items()})
     print_table(rows)
-    seconds = [timed(lambda: evaluate(learner.model, Graph(dataset), "test"), device)[0] for _ in range(2)]
+    problem = problem_for(settings, dataset)
+    seconds = [timed(lambda: problem.evaluate(learner.model, "test"), device)[0] for _ in range(2)]
     print(f"\nRanking the test split takes {seconds[-1]:.3f} s.")
 
 

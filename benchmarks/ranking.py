@@ -16,8 +16,6 @@ from common import BIN, hardware, measured, print_table
 
 from dist_swsp.parallel.launch import joined
 from dist_swsp.runs.run import Run
-from dist_swsp.tasks.graph.evaluation import evaluate
-from dist_swsp.tasks.graph.triples import Graph
 
 REPEATS = 5
 MARK = "Timings: "  # starts the line in which a job reports
@@ -31,7 +29,7 @@ def timings(paths, split, group):
     for _ in range(REPEATS):
         for run, model, times in zip(runs, models, found, strict=True):
             clock, cpu = time.perf_counter_ns(), time.process_time_ns()
-            queries = evaluate(model, Graph(run.dataset), split)["queries"]
+            queries = run.problem().evaluate(model, split)["queries"]
             clock, cpu = group.max(time.perf_counter_ns() - clock, time.process_time_ns() - cpu)
             times["clock"].append(clock / 1e3 / queries)
             times["cpu"].append(cpu / 1e3 / queries)

@@ -19,9 +19,10 @@ from threadpoolctl import threadpool_limits
 
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.parallel.group import Group
+from dist_swsp.ranking.scorer import TorchScorer
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.rec.evaluation import METRICS, metric_sums
-from dist_swsp.tasks.rec.users import history_of
+from dist_swsp.tasks.rec.users import history_of, queries_for
 
 
 def matrix(history):
@@ -85,12 +86,12 @@ def serving(run, model, history):
     users, seen = np.arange(len(history.starts) - 1), matrix(history)
     active = model.k * model.spaces[0].dim
 
-    @torch.no_grad()
     def ours():
-        return run.problem().ranker(model, users).best(10, history.hidden(users))
+        bags = queries_for(users, history, run.settings)
+        return TorchScorer(model).best(bags, 0 * users, history.n_items, 10, history.hidden(users))
 
     systems = {
-        "Ours, ms": ours,
+        "Our embeddings, ms": ours,
         f"implicit at {active} factors, ms": partial(fit_als(seen, active, 10, 1, 1).recommend, users, seen, N=10),
     }
     times = {name: [] for name in systems}
@@ -105,12 +106,12 @@ def serving(run, model, history):
 
 def main(scratch, data, *options):
     print(hardware())
-    metrics, done = train(1, scratch / "run", "--task", "rec", "--data", data, *options)
+    metrics, done = train(1, scratch / "run", "--task", "rec", "--data", data, "train.evidence=true", *options)
     run = Run(scratch / "run")
     model = run.problem().new_model(Group())
     model.allocate()
     run.measured().load(model.tables, dict(model.named_parameters()))
-    train_only = run.problem().evaluate(model, "test", known=["train"])
+    train_only = run.problem().evaluate(model, "test", known=["train"], evidence=run.open_evidence())
     histories = [history_of(run.dataset, [split]) for split in SPLITS]
     splits = list(map(matrix, histories))
     print(run.dataset.summary())

@@ -73,7 +73,7 @@ class Sweep:
         if self.axis == "spaces":
             spaces = list(islice(cycle(spaces), value))
         signature = ",".join(str(space) + f":{space.score}" * (space.score != model.score) for space in spaces)
-        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false"]
+        overrides = [*self.overrides, f"model.spaces={signature}", "train.refit=false", "train.evidence=false"]
         repeated = model.model_copy(update={"spaces": ",".join([model.spaces] * (1 + (model.k or 1)))})
         if self.axis != "spaces" or not repeated.can_grow:
             overrides.append("adapt=false")

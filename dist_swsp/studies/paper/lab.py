@@ -63,7 +63,7 @@ class Lab:
     def results(self, dataset: str, recipe: str, *changes: str) -> list[Result]:
         """Return the results of a recipe with some `changes`, one for each seed. All ranks must call it together."""
         budget = [f"train.epochs={self.epochs[dataset]}"] if dataset in self.epochs else []
-        overrides = *changes, *budget, "train.refit=false", *self.overrides
+        overrides = *changes, *budget, "train.refit=false", "train.evidence=false", *self.overrides
         return [self._result(dataset, Path(recipe), (*overrides, f"seed={seed}")) for seed in range(self.seeds)]
 
     def _result(self, dataset: str, recipe: Path, overrides: tuple[str, ...]) -> Result:
