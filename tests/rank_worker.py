@@ -20,8 +20,8 @@ from dist_swsp.parallel import outboxes, room
 from dist_swsp.parallel.launch import joined
 from dist_swsp.runs import checkpoint
 from dist_swsp.tasks.datasets import open_dataset
-from dist_swsp.tasks.graph.evaluation import evaluate
-from dist_swsp.tasks.graph.triples import Graph
+from dist_swsp.tasks.defaults import load_settings
+from dist_swsp.tasks.registry import problem_for
 from dist_swsp.training import recording
 from dist_swsp.training.learner import Learner
 
@@ -148,7 +148,7 @@ def memory(group, dataset, folder):
     model = learner.model
     learner.backward(random_batch(rank=group.rank, ranks=group.size, entities=dataset.entities))
     learner.update(1, 1.0)
-    evaluate(model, Graph(dataset), "test", samples=6)
+    problem_for(load_settings(), dataset).evaluate(model, "test", samples=6)
     checkpoint.save(folder, model.tables, learner.replicated(), {}, group)
     checkpoint.Checkpoint(folder).load(model.tables, learner.replicated())
     group.each(lambda: None)
@@ -169,7 +169,8 @@ def main(out, small, large):
         }
         for name in "five spaces", "two spaces":
             model = learner_for(group, SCENARIOS[name], entities=small.entities, relations=2 * small.relations).model
-            result[name]["metrics"] = [dict(evaluate(model, Graph(small), "test", samples)) for samples in (None, 2)]
+            problem = problem_for(load_settings(), small)
+            result[name]["metrics"] = [dict(problem.evaluate(model, "test", samples)) for samples in (None, 2)]
             checkpoint.save(out / name, model.tables, dict(model.named_parameters()), {}, group)
         result["memory"] = memory(group, large, out / "large")
         torch.save(result, out / f"{group.rank}.pt")

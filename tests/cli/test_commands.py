@@ -74,4 +74,5 @@ def test_a_damaged_checkpoint_is_named(trained, tmp_path):
 def test_standard_output_holds_only_results(tmp_path):
     command = [sys.executable, "-m", "dist_swsp", "train", "--out", tmp_path / "run", *SMALL, "train.max_steps=2"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert [line.split(":")[0] for line in done.stdout.splitlines()] == ["valid", "test", "run"]
+    titles = ["valid", "embeddings alone, valid", "test", "embeddings alone, test", "popularity alone, test", "run"]
+    assert [line.split(":")[0] for line in done.stdout.splitlines()] == titles

@@ -10,9 +10,10 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.ranking import ranker
 from dist_swsp.runs.run import Run
 from dist_swsp.tasks.datasets import open_dataset
+from dist_swsp.tasks.defaults import load_settings
 from dist_swsp.tasks.graph import evaluation
 from dist_swsp.tasks.graph import triples as graph
-from dist_swsp.tasks.graph.evaluation import evaluate
+from dist_swsp.tasks.registry import problem_for
 
 
 @torch.no_grad()
@@ -25,8 +26,13 @@ def model_for(dataset, *overrides):
     return build("model.spaces=P4,D4,E4", *overrides, entities=dataset.entities, relations=2 * dataset.relations)[0]
 
 
+def evaluate(model, dataset):
+    return problem_for(load_settings(), dataset).evaluate(model, "test")
+
+
 def server_for(dataset, folder):
-    swsp("train", "--data", dataset.path, "--out", folder / "run", "model.spaces=P4,D4,E4", "train.max_steps=9")
+    settings = "model.spaces=P4,D4,E4", "train.max_steps=9", "train.evidence=false"
+    swsp("train", "--data", dataset.path, "--out", folder / "run", *settings)
     return Run(folder / "run").questions()
 
 
@@ -71,7 +77,7 @@ def test_metrics_match_pykeen(dense, small_tiles, ties):
     if ties:
         for name, values in weights(model).items():
             values.copy_((3 * values).round() if name.endswith("entities.bias") else 0 * values)
-    found = evaluate(model, graph.Graph(dense), "test")
+    found = evaluate(model, dense)
     assert found.pop("queries") == 2 * dense.sizes["test"]
     assert found == pytest.approx(pykeen_metrics(model, dense), rel=1e-5)
 
@@ -88,7 +94,7 @@ def test_equal_scores_give_the_middle_rank(chain):
     model = model_for(chain)
     for values in weights(model).values():
         values.zero_()
-    assert evaluate(model, graph.Graph(chain), "test")["mean_rank"] == (5 + 1) / 2
+    assert evaluate(model, chain)["mean_rank"] == (5 + 1) / 2
 
 
 def test_only_answers_in_the_asked_direction_are_hidden(chain, tmp_path):
@@ -123,4 +129,4 @@ def test_a_nan_is_an_error_and_never_a_metric(dense, name, k):
     model = model_for(dense, f"model.k={k}")
     weights(model)[name][:4] = torch.nan
     with pytest.raises(UserError, match="NaN"):
-        evaluate(model, graph.Graph(dense), "test")
+        evaluate(model, dense)

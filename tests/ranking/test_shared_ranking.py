@@ -16,7 +16,7 @@ from dist_swsp.parallel.group import Group
 from dist_swsp.parallel.launch import joined
 from dist_swsp.ranking import ranker
 from dist_swsp.ranking.history import History
-from dist_swsp.ranking.prediction import Pool, Posed, answer, hiding
+from dist_swsp.ranking.prediction import Pool, Posed, Predictor, hiding
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.ranking.scorer import TorchScorer
 
@@ -45,7 +45,8 @@ def results(name, group):
 
     def predicted(candidates, k=10, asked=posed, resident=False, **options):
         pool = Pool(candidates, lambda places: [{"name": int(place)} for place in places], **options)
-        answers = answer(TorchScorer(model, resident), model.spaces, asked, pool, k, include_known=False)
+        predictor = Predictor(TorchScorer(model, resident), model.spaces, FEATURES, names=None)
+        answers = predictor.answer(asked, pool, k, include_known=False, explain=False)
         found = [result for one in answers for result in one["results"]]
         return torch.tensor([one["name"] for one in found]), torch.tensor([one["score"] for one in found])
 

@@ -9,19 +9,19 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-import torch
 from helpers import swsp, write_lines
 
 import dist_swsp
 from dist_swsp.core.batch import Bags, to_device
-from dist_swsp.core.scoring import Lists
+from dist_swsp.core.scoring import Lists, Pairs
 from dist_swsp.data import records
 from dist_swsp.data.dataset import SPLITS, Dataset, Facts
 from dist_swsp.data.sampling import uniform_negatives
 from dist_swsp.data.shards import Records
-from dist_swsp.ranking.metrics import Metrics, rank_metrics, rank_sums
+from dist_swsp.evidence.shortlist import Candidates, Queries
+from dist_swsp.ranking.exams import OVERALL, Exam
+from dist_swsp.ranking.metrics import rank_metrics, rank_terms
 from dist_swsp.ranking.prediction import Posed
-from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.tasks.problem import Problem
 from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.questions import Questions
@@ -64,14 +64,20 @@ class SpellingProblem(Problem):
         targets, negatives, valid = (to_device(part, device) for part in (words, drawn, words[:, None] != drawn))
         return self.new_batch(samples, step, queries, targets=Bags(targets), negatives=Bags(negatives), valid=valid)
 
-    @torch.no_grad()
-    def evaluate(self, model, split, samples=None, known=SPLITS):
-        device = model.group.device
+    def exams(self, split, samples, known):
         typos, words = np.concatenate(list(Records(self.dataset.ranked(split)).blocks()))[:samples].T
-        queries = Bags.of(self.dataset.queries(self.dataset.names("typos", typos)), device)
-        relations = queries.ids.new_zeros(len(queries))  # this task has only one
-        ranks = Ranker(model, queries, relations, self.candidates).ranks(to_device(words.copy(), device))
-        return Metrics(rank_metrics(rank_sums(ranks, HITS).tolist(), HITS))
+        bags = self.dataset.queries(self.dataset.names("typos", typos))
+        yield Exam(
+            Queries(bags, relations=np.zeros(len(bags), np.int64), cases=list),  # only evidence experts need cases
+            Candidates(self.candidates, trained=self.dataset.known["words"]),
+            answers=Pairs(np.arange(len(words)), words),
+            hidden=None,
+            untrained=bags.lengths == 0,
+            totals=lambda ranks: {OVERALL: rank_terms(ranks, HITS).sum(1)},
+        )
+
+    def means(self, totals):
+        return rank_metrics(totals.tolist(), HITS)
 
 
 class SpellingQuestions(Questions):

@@ -15,7 +15,8 @@ from dist_swsp.tasks.graph import synthetic
 from dist_swsp.training import start
 from dist_swsp.training.learner import Learner
 
-RECIPE = [*SMALL, "train.epochs=2", "train.batch_size=512"]  # 15 steps an epoch, each epoch validated
+# It has 15 steps an epoch, and each epoch is validated. tests/evidence resumes the work on the evidence.
+RECIPE = [*SMALL, "train.epochs=2", "train.batch_size=512", "train.evidence=false"]
 
 
 def resume(out, *arguments, fails=False):
@@ -68,9 +69,9 @@ def signal_in(monkeypatch):
     [
         (Learner, "update", 7, signal.SIGTERM, 7),
         (Learner, "update", 15, signal.SIGINT, 15),
-        (Ranker, "ranks", 1, signal.SIGINT, 15),
-        (Ranker, "ranks", 2, signal.SIGTERM, 30),
-        (Ranker, "ranks", 4, signal.SIGTERM, 30),
+        (Ranker, "ranks_of_several", 1, signal.SIGINT, 15),
+        (Ranker, "ranks_of_several", 2, signal.SIGTERM, 30),
+        (Ranker, "ranks_of_several", 5, signal.SIGTERM, 30),
     ],
     ids=["in a step", "before validation", "in validation", "in the last validation", "in the test"],
 )
