@@ -1,6 +1,8 @@
 """Stores counts and gates as folders of plain .npy files, with a state.json that has their checksums."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -31,14 +33,25 @@ def read(folder: Path, owner: str | None) -> tuple[Arrays, dict[str, Any]]:
     if not (folder / "state.json").is_file():
         raise UserError(f"{folder} is missing. Restore it, or use only the embeddings, with train.evidence=false.")
     state, arrays = read_versioned(folder / "state.json", FORMAT), {}
-    if state["owner"] != owner:
+    with _parsing(folder):
+        writer, checksums = state["owner"], dict(state["crc32"])
+    if writer != owner:
         raise UserError(f"{folder} was written by another run. Put this run's own back.")
-    for name, expected in state["crc32"].items():
+    for name, expected in checksums.items():
         path = folder / f"{name}.npy"
         if not path.is_file() or _checksum(path) != expected:
             raise UserError(f"{path} is missing or damaged. Restore it.")
         arrays[name] = np.asarray(np.load(path, mmap_mode="r"))
     return arrays, state
+
+
+@contextmanager
+def _parsing(folder: Path) -> Iterator[None]:
+    """Turn a state that lacks something into a message."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{folder / 'state.json'} is damaged ({error!r}). Restore it.") from None
 
 
 def _checksum(path: Path) -> int:
@@ -67,7 +80,9 @@ class Fitted:
     @classmethod
     def read(cls, folder: Path, owner: str | None) -> Self:
         (arrays, state), gate = read(folder, owner), None
-        for name, (features, rising) in reversed(state["gates"].items()):
-            own = {key.removeprefix(f"{name}."): values for key, values in arrays.items() if key.startswith(name)}
-            gate = Gate(features, rising, own, gate)
-        return cls(gate, {name: Calibration(**some) for name, some in state["calibrations"].items()}, state["about"])
+        with _parsing(folder):
+            for name, (features, rising) in reversed(state["gates"].items()):
+                own = {key.removeprefix(f"{name}."): values for key, values in arrays.items() if key.startswith(name)}
+                gate = Gate(features, rising, own, gate)
+            calibrations = {name: Calibration(**some) for name, some in state["calibrations"].items()}
+            return cls(gate, calibrations, state["about"])

@@ -44,6 +44,7 @@ def fit(run: Run, model: SwitchSpaces, reload: Callable[[], object], engine: Eng
         found = found or Fitted(None, {}, {"queries": 0, "used": False})
         about = found.about | {"fitted_on": split, "seconds": time.perf_counter() - started}
         group.once(lambda: replace(found, about=about).write(run.gate, run.id))
+        group.check()
     count(run, group, refit=False)
     group.once(lambda: _tidy(run))
 

@@ -6,7 +6,8 @@ import logging
 import resource
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from dist_swsp.core.storage import write_json
 from dist_swsp.data.dataset import SPLITS
 from dist_swsp.evidence.store import Fitted
 from dist_swsp.parallel.group import Group
+from dist_swsp.parallel.interrupts import Stopped
 from dist_swsp.runs.run import Run
 from dist_swsp.training import evidence
 from dist_swsp.training.fit import Fit
@@ -30,7 +32,7 @@ log = logging.getLogger(__name__)
 @torch.inference_mode(False)  # whatever mode a Python caller is in
 def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
     """Train, measure and store a model, and return the run and its metrics. All ranks must call it together."""
-    with claimed(request, group) as run:
+    with claimed(request, group) as run, _advising(run):
         metrics = group.once(lambda: json.loads(run.metrics.read_bytes()) if run.metrics.exists() else None)
         if metrics:
             log.info("%s is already trained and measured.", run.path)
@@ -45,6 +47,17 @@ def train(request: Request, group: Group) -> tuple[Run, dict[str, Any]]:
         if run.settings.train.freeze and "refit" not in metrics and any(split in metrics for split in SPLITS[1:]):
             log.info("Without a refit, the frozen rows are those of the earlier run's measured model.")
         return run, metrics
+
+
+@contextmanager
+def _advising(run: Run) -> Iterator[None]:
+    """Say how to continue if the job is stopped between its fits, as a fit itself does."""
+    try:
+        yield
+    except Stopped as stop:
+        if "--resume" in stop.message:
+            raise
+        raise Stopped(stop.number, f"The model is saved; add --resume --out {run.path} to continue.") from None
 
 
 def _fit_and_measure(run: Run, group: Group, engine_settings: EngineSettings) -> dict[str, Any]:

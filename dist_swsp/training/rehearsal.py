@@ -43,7 +43,7 @@ def rehearsed(run: Run, group: Group, engine: EngineSettings) -> Iterator[tuple[
         try:
             fit.train()
         except Stopped as stop:
-            raise Stopped(stop.number, f"The model is saved; add --resume --out {run.path} to continue.") from None
+            raise Stopped(stop.number) from None  # its advice would be to resume the rehearsal's own folder
         yield rehearsal, fit.model
 
 
