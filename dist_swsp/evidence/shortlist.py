@@ -163,8 +163,10 @@ class Judged:
         If the candidates are `among` some sorted ids, they are numbered by their places there.
         """
         shortlist = self.shortlist
-        keys = np.append(shortlist.keys, shortlist.wanted)
-        scores = np.append(self.listed, self.scores(pairs_of(shortlist.wanted), shortlist.of_wanted))
+        is_known = is_among(shortlist.known_keys, shortlist.wanted)  # any other may be in the shortlist already
+        known = shortlist.wanted[is_known]
+        keys = np.append(shortlist.keys, known)
+        scores = np.append(self.listed, self.scores(pairs_of(known), shortlist.of_wanted[is_known]))
         (queries, places), count = pairs_of(keys), len(shortlist.candidates if among is None else among)
         if among is not None:
             present, places = find(among, places)
