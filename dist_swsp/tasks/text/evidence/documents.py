@@ -46,7 +46,9 @@ class DocumentExperts(Experts):
         texts = [among(strongest(only(weighed, kept), HEAVIEST), terms) for kept in of_kinds]
 
         def proposed() -> list[Pairs]:
-            return [entries(product(texts[WORDS], by_term, lambda block, _: strongest(block, PROPOSED), alone))]
+            return [
+                entries(product(some, by_term, lambda block, _: strongest(block, PROPOSED), alone)) for some in texts
+            ]
 
         def features(pairs: Pairs) -> Columns:
             asked = csr_array((np.ones(len(pairs.queries), bool), pairs), (weighed.shape[0], by_term.shape[1]))
