@@ -123,9 +123,8 @@ class Run:
         model = self.open_model(source, group, RESIDENT * resident)
         scorer = TorchScorer(model, resident and not model.tables[0].read)
         weighed = self.open_evidence(source.path.parent == self.refit) if evidence else None
-        calibration = (
-            fitted.calibrations.get("gate" if weighed else "embeddings") if (fitted := self.fitted()) else None
-        )
+        fitted = self.fitted() if evidence or self.gate.exists() else None  # the embeddings can do without it
+        calibration = fitted.calibrations.get("gate" if weighed else "embeddings") if fitted else None
         parts = scorer, self.trained(source), weighed, calibration
         return self.task.questions()(self.path, self.settings, self.dataset, *parts)
 
