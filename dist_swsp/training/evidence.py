@@ -29,7 +29,8 @@ def fit(run: Run, model: SwitchSpaces, reload: Callable[[], object], engine: Eng
     group, started = model.group, time.perf_counter()
     if not group.once(run.gate.exists):
         found, split = None, "valid"
-        if run.experts and not run.problem().valid_suits_gate and rehearsal.slice_size(run):
+        needs_slice = run.experts and not run.problem().valid_suits_gate
+        if needs_slice and group.once(lambda: rehearsal.is_possible(run), patient=True):
             log.info("Rehearsing without a slice of train, from which the gate will learn to weigh the evidence.")
             for table in model.tables:
                 table.arrays.clear()
@@ -46,7 +47,7 @@ def fit(run: Run, model: SwitchSpaces, reload: Callable[[], object], engine: Eng
         group.once(lambda: replace(found, about=about).write(run.gate, run.id))
         group.check()
     count(run, group, refit=False)
-    group.once(lambda: _tidy(run))
+    group.once(lambda: _tidy(run), patient=True)
 
 
 def count(run: Run, group: Group, refit: bool) -> None:

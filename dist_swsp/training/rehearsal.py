@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dist_swsp.config.engine import EngineSettings
@@ -26,10 +27,15 @@ FEWEST = 20  # records in a slice that is worth a rehearsal
 LENGTH, SAMPLES = 0.25, 500_000  # a rehearsal takes this share of the run's steps, or this many samples if that is more
 
 
-def slice_size(run: Run) -> int:
-    """Count the records to hold out, or return 0 if there are too few."""
-    size = min(int(SHARE * run.dataset.sizes["train"]), RECORDS)
-    return size if size >= FEWEST else 0
+def is_possible(run: Run) -> bool:
+    """Tell whether enough records can be held out."""
+    return bool(np.count_nonzero(_sliced(run)[1]) >= FEWEST)
+
+
+def _sliced(run: Run) -> tuple[pa.Table, np.ndarray]:
+    """Return the first shard of train, and a mask of its records that are held out."""
+    table = pq.ParquetFile(run.dataset.shards(["train"])[0], page_checksum_verification=True).read()
+    return table, run.problem().held_out(table, min(int(SHARE * run.dataset.sizes["train"]), RECORDS))
 
 
 @contextmanager
@@ -63,12 +69,10 @@ def _create(run: Run, folder: Path) -> None:
                 link.hardlink_to(file)
             except OSError:
                 shutil.copyfile(file, link)
-        table, group_size = pq.ParquetFile(first).read(), pq.read_metadata(first).row_group(0).num_rows
-        held = run.problem().held_out(table, slice_size(run))
+        (table, held), group_size = _sliced(run), pq.read_metadata(first).row_group(0).num_rows
         for split, rows in ("train", ~held), (SLICE, held):
             (scratch / "data" / split).mkdir(exist_ok=True)
-            if rows.any():
-                pq.write_table(table.filter(rows), scratch / "data" / split / first.name, group_size)
+            pq.write_table(table.filter(rows), scratch / "data" / split / first.name, group_size)
         count = int(np.count_nonzero(held))
         sizes = {"train": dataset.sizes["train"] - count, "valid": 0, SLICE: count}
         facts = dataset.facts.model_dump() | {"splits": sizes, "measured": {}, "supplied": []}
