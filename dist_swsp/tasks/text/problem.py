@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from dist_swsp.config.settings import Settings
@@ -85,6 +86,15 @@ class Texts(Problem):
 
     def popularity(self, split: str) -> np.ndarray | None:
         return np.array(self.dataset.column(self.data.ranked, "count")) if self.data.single_targets else None
+
+    def held_out(self, records: pa.Table, size: int) -> np.ndarray:
+        """A line stays if no other has its label, as that label's presence would give the answer away."""
+        held = super().held_out(records, size)
+        if self.data.pairing == "input" and self.data.single_targets:
+            lines = Examples.of(records)
+            line, labels = lines.line[lines.bags > 0], lines.features[lines.bags > 0]
+            held[line[~np.isin(labels, labels[~held[line]])]] = False
+        return held
 
     @cached_property
     def words(self) -> Vocabulary:
