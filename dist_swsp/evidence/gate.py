@@ -38,7 +38,9 @@ class Gate:
 
     def inputs(self, columns: Columns) -> tuple[Array, Array]:
         """Return the two kinds of features as `judge` takes them."""
-        features_PF = np.array([columns[name] for name in self.features], np.float32).T
+        # A refit's graph may be too dense for the longest paths that the gate knows. They then get their mean.
+        usual = dict(zip(self.features, self.arrays["mean"], strict=True)) | columns
+        features_PF = np.array(np.broadcast_arrays(*(usual[name] for name in self.features)), np.float32).T
         rising_UP = np.array([columns[name] for name in self.rising], np.float32).reshape(-1, len(features_PF) or 1)
         features_PF = ((features_PF - self.arrays["mean"]) / self.arrays["spread"]).clip(-FARTHEST, FARTHEST)
         return features_PF, rising_UP.T
