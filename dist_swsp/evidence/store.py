@@ -24,7 +24,7 @@ def write(folder: Path, arrays: Arrays, owner: str | None, about: dict[str, Any]
         for name, values in arrays.items():
             np.save(scratch / f"{name}.npy", values, allow_pickle=False)
             sync(scratch / f"{name}.npy")
-        checksums = {name: _checksum(scratch / f"{name}.npy") for name in arrays}
+        checksums = {name: checksum(scratch / f"{name}.npy") for name in arrays}
         write_json(scratch / "state.json", {"format": FORMAT, "owner": owner, "crc32": checksums} | (about or {}))
 
 
@@ -39,7 +39,7 @@ def read(folder: Path, owner: str | None) -> tuple[Arrays, dict[str, Any]]:
         raise UserError(f"{folder} was written by another run. Put this run's own back.")
     for name, expected in checksums.items():
         path = folder / f"{name}.npy"
-        if not path.is_file() or _checksum(path) != expected:
+        if not path.is_file() or checksum(path) != expected:
             raise UserError(f"{path} is missing or damaged. Restore it.")
         arrays[name] = np.asarray(np.load(path, mmap_mode="r"))
     return arrays, state
@@ -54,7 +54,8 @@ def _parsing(folder: Path) -> Iterator[None]:
         raise UserError(f"{folder / 'state.json'} is damaged ({error!r}). Restore it.") from None
 
 
-def _checksum(path: Path) -> int:
+def checksum(path: Path) -> int:
+    """Return the CRC-32 of a file."""
     found = 0
     with path.open("rb") as file:
         while block := file.read(2**20):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 
-import psutil
+lazy import psutil
 
 from dist_swsp.core.errors import UserError
 

@@ -8,7 +8,6 @@ from scipy.sparse import csr_array
 
 from dist_swsp.core.answers import Reason
 from dist_swsp.core.scoring import Pairs
-from dist_swsp.data.preparation import ROW_GROUP, SHARD
 from dist_swsp.data.shards import Records
 from dist_swsp.evidence.content import Content
 from dist_swsp.evidence.experts import Arrays, Columns, Experts, Findings, Names, Share, restored, stored
@@ -16,6 +15,7 @@ from dist_swsp.evidence.ragged import Array, Tally, notable, scaled, strongest
 from dist_swsp.ranking.history import History
 from dist_swsp.tasks.rec import similarity
 from dist_swsp.tasks.rec.dataset import RecDataset
+lazy from dist_swsp.data.preparation import ROW_GROUP, SHARD
 
 INTERACTIONS = 2**26  # that are counted. The shards are shuffled, so these are a random sample
 PROPOSED, TALLIED = 40, 250  # items for each user by each expert

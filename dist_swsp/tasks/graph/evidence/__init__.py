@@ -8,7 +8,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dist_swsp.core.scoring import Pairs
-from dist_swsp.data.preparation import ROW_GROUP
 from dist_swsp.data.shards import Records
 from dist_swsp.evidence.content import Content
 from dist_swsp.evidence.experts import Arrays, Columns, Experts, Findings, Share
@@ -21,6 +20,7 @@ from dist_swsp.tasks.graph.evidence.constants import Constants
 from dist_swsp.tasks.graph.evidence.paths import Paths
 from dist_swsp.tasks.graph.evidence.reasons import Reasons
 from dist_swsp.tasks.graph.evidence.roles import Roles
+lazy from dist_swsp.data.preparation import ROW_GROUP
 
 PROPOSED = 15  # by each expert
 TRIPLES = 2**27  # that are counted. The shards are shuffled, so these are a random sample
