@@ -23,11 +23,11 @@ from dist_swsp.data.reading import memory
 from dist_swsp.data.reading.location import Location
 from dist_swsp.serving.catalogue import Catalogue
 from dist_swsp.serving.neighbours import neighbours
+from dist_swsp.serving.opening import open_stored
 from dist_swsp.tasks.labels import Labels
 from dist_swsp.tasks.questions import Listed
 lazy from dist_swsp.parallel.interrupts import handlers_restored
 lazy from dist_swsp.parallel.launch import joined_by_script
-lazy from dist_swsp.runs.run import Run
 lazy from dist_swsp.serving.export import export
 lazy from dist_swsp.training.preparing import prepare_dataset
 
@@ -36,7 +36,7 @@ log = logging.getLogger("dist_swsp")
 PathLike = str | os.PathLike[str]
 Data = PathLike | Dataset | Any  # also a pandas or Arrow table, or a dict of those for train, valid and test
 Name = str | int
-Format = Literal["parquet", "tsv", "word2vec", "projector"]
+Format = Literal["parquet", "tsv", "word2vec", "projector", "bundle"]
 
 
 def prepare(
@@ -100,7 +100,7 @@ def train(
 
 
 def load(run: PathLike, labels: Data | None = None, evidence: bool = True) -> Model:
-    """Open the trained model in the folder `run`.
+    """Open the trained model in the folder `run`, which may also be a bundle.
 
     `labels` give a text to show beside each name, such as a film's title. They are a mapping, or a file or a table with
     two columns. Without `evidence`, only the embeddings answer.
@@ -116,7 +116,7 @@ class Model:
     """
 
     def __init__(self, run: PathLike, labels: Data | None = None, evidence: bool = True) -> None:
-        self._run = Run(Path(run).absolute())
+        self._run = open_stored(Path(run).absolute())
         self._questions = self._run.questions(resident=True, evidence=evidence)
         self._questions.labels = None if labels is None else _labels(labels, self._run.dataset)
         self._catalogue = cache(partial(Catalogue, self._questions))
@@ -253,15 +253,22 @@ class Model:
         return np.concatenate(blocks) if blocks else np.zeros((0, width), np.float32)
 
     def export(
-        self, out: PathLike, format: Format | None = None, of: str | None = None, retrieval: bool = False
+        self,
+        out: PathLike,
+        format: Format | None = None,
+        of: str | None = None,
+        retrieval: bool = False,
+        quantise: bool = False,
     ) -> str:
         """Write all names of one kind and their vectors to `out`, and return a description of the coordinates.
 
         `format` is "parquet", "tsv", "word2vec" or "projector", and by default follows the ending of `out`. `of`
         chooses the kind of name, as in `neighbours`. With `retrieval`, a recommender writes vectors whose inner
         products are its scores.
+
+        The format "bundle" writes the whole model, for `load` to open without torch. `quantise` makes that smaller.
         """
-        return export(self._catalogue(of), format, Path(out), retrieval)
+        return export(self._questions, Path(out), format, of, retrieval, quantise)
 
     def report(self, out: PathLike = "report.html") -> None:
         """Write a self-contained HTML page with the run's metrics, learning curves, routing and example answers."""

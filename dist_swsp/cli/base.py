@@ -7,6 +7,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,8 @@ import click
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.interrupts import Interrupts
+from dist_swsp.parallel.launch import joined
+from dist_swsp.serving.opening import is_bundle, open_stored
 
 if TYPE_CHECKING:
     from dist_swsp.data.dataset import Dataset
@@ -42,6 +46,13 @@ class Command(click.Command):
             raise
         except OSError as error:
             raise UserError(str(error)) from None
+        except ModuleNotFoundError as error:
+            if find_spec("torch"):
+                raise
+            lacking = (
+                f"This needs {error.name}, and only the part of dist-swsp that answers from a bundle is installed."
+            )
+            raise UserError(f"{lacking} `pip install .` installs all of it.") from None
 
 
 def _skip_last_collection() -> None:
@@ -56,14 +67,23 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="dist-swsp")
+@click.version_option(package_name="dist_swsp")
 def main() -> None:
     """Train and query Switch Spaces embeddings."""
 
 
+def group_for(path: Path, timeout: float) -> AbstractContextManager[Any]:
+    """Join the ranks that answer with a run. One process answers with a bundle, and its group is None."""
+    if not is_bundle(path):
+        return joined(timeout, engine=False)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise UserError(f"{path} is a bundle, which one process answers with. Run the command without a launcher.")
+    return nullcontext()
+
+
 def echo_once(group: Any, text: str) -> None:
     """Print on rank 0 only."""
-    if group.rank == 0:
+    if not group or group.rank == 0:
         click.echo(text)
 
 
@@ -116,11 +136,9 @@ def read_labels(path: Path | None, overrides: tuple[str, ...], dataset: Dataset)
 def open_questions(
     path: Path, overrides: tuple[str, ...] = (), labels: Path | None = None, group: Any = None
 ) -> Questions:
-    """Open a run for queries. The `overrides` say how files of queries and labels are read."""
-    from dist_swsp.runs.run import Run
-
+    """Open a run or a bundle for queries. The `overrides` say how files of queries and labels are read."""
     evidence, overrides = wants_evidence(overrides)
-    questions = Run(path).questions(group, evidence=evidence)
+    questions = open_stored(path).questions(group, evidence=evidence)
     questions.reading, questions.labels = (
         _file_settings(overrides),
         read_labels(labels, overrides, questions.dataset),

@@ -8,10 +8,9 @@ from typing import Any
 import click
 
 from dist_swsp.cli import options
-from dist_swsp.cli.base import echo_once, format_results, json_line, main, open_questions
+from dist_swsp.cli.base import echo_once, format_results, group_for, json_line, main, open_questions
 from dist_swsp.cli.options import PATH
 from dist_swsp.core.errors import UserError
-from dist_swsp.parallel.launch import joined
 
 QUERY_FILE = "A file of users, of texts, or of head<TAB>relation<TAB>? and ?<TAB>relation<TAB>tail."
 
@@ -60,7 +59,7 @@ def predict(
         raise click.UsageError(
             "Give --head and --relation, or --relation and --tail, or --user, --item, --text or --queries."
         )
-    with joined(timeout, engine=False) as group:
+    with group_for(path, timeout) as group:
         questions = open_questions(path, overrides, labels, group).extended(facts, features)
         asked, pool = queries or questions.single(**parts), questions.pool(candidates, documents)
         for answer in questions.predict(asked, k, include_known, pool, explain, strict=not queries):

@@ -11,7 +11,7 @@ from dist_swsp.cli.options import PATH
 
 log = logging.getLogger(__name__)
 
-FORMATS = "parquet", "tsv", "word2vec", "projector"
+FORMATS = "parquet", "tsv", "word2vec", "projector", "bundle"
 kind_option = click.option("--of", "kind", help="entities, items or words, which are the defaults; or users or labels.")
 
 
@@ -37,15 +37,15 @@ def neighbors(
 @main.command()
 @options.run
 @click.option("--format", "form", type=click.Choice(FORMATS), help="Default: by the ending of --out.")
-@click.option("--out", type=PATH, required=True, help="A new file, or for the projector a new folder.")
+@click.option("--out", type=PATH, required=True, help="A new file, or a new folder for the projector or a bundle.")
 @kind_option
 @click.option("--retrieval", is_flag=True, help="Vectors of users or items whose inner products are the scores.")
-def export(path: Path, form: str | None, out: Path, kind: str | None, retrieval: bool) -> None:
-    """Write a run's vectors with their names."""
+@click.option("--quantise", "--quantize", is_flag=True, help="Make a bundle smaller, and a little less exact.")
+def export(path: Path, form: str | None, out: Path, kind: str | None, retrieval: bool, quantise: bool) -> None:
+    """Write a run's vectors with their names, or a bundle that answers queries without torch."""
     from dist_swsp.serving import export
-    from dist_swsp.serving.catalogue import Catalogue
 
-    log.info("Wrote %s", export.export(Catalogue(open_questions(path), kind), form, out, retrieval))
+    log.info("Wrote %s", export.export(open_questions(path), out, form, kind, retrieval, quantise))
 
 
 @main.command()

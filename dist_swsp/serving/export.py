@@ -13,7 +13,10 @@ from dist_swsp.core.errors import UserError
 from dist_swsp.core.storage import new_file, new_folder, require_free
 from dist_swsp.data.database import database, parquet
 from dist_swsp.serving.catalogue import Catalogue
+from dist_swsp.serving.opening import open_run
+from dist_swsp.tasks.questions import Questions
 lazy from dist_swsp.serving import retrieval
+lazy from dist_swsp.serving.bundling import write_bundle
 
 BREAKS, SPACES = r"[\t\n\r]", r"[ \t\n\r]"
 CLASHES = """
@@ -24,10 +27,22 @@ PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "names
 Blocks = Iterable[tuple[pa.Array, np.ndarray]]
 
 
-def export(catalogue: Catalogue, form: str | None, out: Path, for_retrieval: bool) -> str:
-    """Write the catalogue's names and vectors to `out`, and return a description of the coordinates."""
-    if (form := form or out.suffix[1:]) not in WRITERS:
-        raise UserError(f"Choose a --format: {', '.join(WRITERS)}.")
+def export(
+    questions: Questions, out: Path, form: str | None, kind: str | None, for_retrieval: bool, quantised: bool
+) -> str:
+    """Write a bundle, or one kind of names with their vectors, and return a description of what was written."""
+    if (form := form or out.suffix[1:]) == "bundle":
+        if kind or for_retrieval:
+            raise UserError("A bundle holds the whole model, so it takes neither --of nor --retrieval.")
+        return write_bundle(open_run(questions.path, "exporting one"), out, quantised)
+    if form not in WRITERS:
+        raise UserError(f"Choose a --format: {', '.join(WRITERS)}, bundle.")
+    if quantised:
+        raise UserError("--quantise goes with --format bundle.")
+    return _export_vectors(Catalogue(questions, kind), form, out, for_retrieval)
+
+
+def _export_vectors(catalogue: Catalogue, form: str, out: Path, for_retrieval: bool) -> str:
     questions = catalogue.questions
     exact = questions.retrieves and retrieval.is_exact(questions.settings.model)
     if for_retrieval and not questions.retrieves:

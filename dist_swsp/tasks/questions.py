@@ -91,6 +91,10 @@ class Questions(ABC):
         """Return the heading that `swsp predict` prints above an answer."""
         return f"For {answer[self.roles[0]]}"
 
+    def needed_records(self) -> dict[Path, tuple[str, ...]]:
+        """List the shards that answering reads, each with the columns that it reads. A bundle holds no others."""
+        return dict.fromkeys(self.dataset.shards(), tuple(self.dataset.columns))
+
     def vector_bags(self, kind: str, ids: np.ndarray) -> Lists:
         """Return the bags whose vectors are those of some names in one of the `vector_kinds`."""
         return Lists(ids)

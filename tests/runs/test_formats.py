@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, metrics, swsp
 
 
-@pytest.fixture(params=sorted((ROOT / "tests/stored").glob("*.zip")), ids=lambda path: path.stem)
+@pytest.fixture(params=sorted((ROOT / "tests/stored").glob("format-*.zip")), ids=lambda path: path.stem)
 def stored(request, tmp_path):
     """A run of each task, each with the `answer.json` that it gave to its `question.txt`, and a StarSpace model."""
     shutil.unpack_archive(request.param, tmp_path)

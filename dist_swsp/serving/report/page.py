@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dist_swsp.config.recipes import by_key
 from dist_swsp.core.storage import new_file, require_own
 from dist_swsp.data.dataset import Dataset
-from dist_swsp.runs.run import Run
+from dist_swsp.serving.opening import open_run
 from dist_swsp.serving.report import curves, views
 from dist_swsp.tasks.labels import Labels
 
@@ -39,7 +39,7 @@ def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
 
 
 def _describe_run(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
-    run = Run(path)
+    run = open_run(path, "a report")
     metrics, series, questions = run.read_metrics(), curves.read(run), run.questions()
     split = "test" if "test" in metrics else "valid"
     questions.labels = labels_for(run.dataset)

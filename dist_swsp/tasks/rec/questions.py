@@ -56,6 +56,10 @@ class UserQuestions(Questions):
     def title(self, answer: Mapping[str, Any]) -> str:
         return f"For {answer['user'] or ', '.join(answer['items'])}"
 
+    def needed_records(self) -> dict[Path, tuple[str, ...]]:
+        columns = *self.dataset.columns, "weight", *["time"] * self.dataset.ordered
+        return dict.fromkeys([*self.dataset.shards(), *self.dataset.low_rated()], columns)
+
     def vector_bags(self, kind: str, ids: np.ndarray) -> Lists:
         if kind == "users":
             return queries_for(ids, self.known, self.settings, self.trained["items"])

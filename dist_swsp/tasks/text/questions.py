@@ -90,6 +90,9 @@ class TextQuestions(Questions):
     def title(self, answer: Mapping[str, Any]) -> str:
         return f"For {answer['text'][:100]!r}"
 
+    def needed_records(self) -> dict[Path, tuple[str, ...]]:
+        return {}
+
     def vector_bags(self, kind: str, ids: np.ndarray) -> Lists:
         first = self.dataset.facts.labels + query_shift(self.settings.model, self.dataset.all_names)
         return super().vector_bags(kind, ids + first * (kind == "words"))
