@@ -1,6 +1,6 @@
 """Defines the `swsp` command. Each subcommand imports the heavy libraries itself, after checking its arguments."""
 
-from dist_swsp.cli import serve, starspace, vectors  # noqa: F401  importing a module adds its commands to `main`
+from dist_swsp.cli import serve, starspace, triples, vectors  # noqa: F401  importing a module adds its commands to `main`
 from dist_swsp.cli.base import main
 from dist_swsp.cli.datasets import prepare
 from dist_swsp.cli.models import evaluate, train

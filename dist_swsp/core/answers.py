@@ -52,6 +52,17 @@ class Answer(TypedDict):
     results: list[Result]
 
 
+class Triple(TypedDict):
+    """A fact that a graph may lack."""
+
+    head: str
+    relation: str
+    tail: str
+    score: float
+    probability: NotRequired[float]
+    evidence: NotRequired[list[Reason]]
+
+
 def as_name(given: Any) -> str:
     """Return a name or a text as a string. An integer is accepted too."""
     if not isinstance(given, str | Integral):

@@ -31,6 +31,12 @@ class Calibration:
         default_factory=list
     )  # of the best candidates: count, mean probability, share right
 
+    alone: Calibration | None = None  # the same without rivals, for whole triples
+
+    def __post_init__(self) -> None:
+        if isinstance(self.alone, dict):  # as it is stored
+            object.__setattr__(self, "alone", Calibration(**self.alone))
+
     def probabilities(self, scores_QK: Array, rivals_QR: Array, sizes_Q: Array) -> Array:
         """Return the probabilities of some scores. `sizes_Q` counts the features of each query."""
         return _sigmoid(self._terms(scores_QK, rivals_QR, sizes_Q) @ np.array(self.weights))

@@ -102,12 +102,17 @@ class Predictor:
                     self._give_reasons(judged, number, pool, ids[number, :count], results)
                 yield cast(Answer, posed.asked[query] | {"untrained": bool(posed.untrained[query]), "results": results})
 
+    def best(self, posed: Posed, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores and the ids of the `k` best new answers to each of a chunk of queries."""
+        rows, pool = np.arange(len(posed.bags)), Pool(self.trained, list)
+        return self._best(posed, rows, pool, k, False, self._judged(posed, rows, pool, NO_PAIRS))
+
     def scores(self, posed: Posed, pairs: Pairs, with_chances: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores of pairs of a query and a trained name, and their probabilities or else NaN."""
         scores, chances = np.full((2, len(pairs.queries)), np.nan, np.float32)
         pool = Pool(self.trained, list)
-        for start in range(0, len(posed.asked), CHUNK):
-            rows = np.arange(start, min(start + CHUNK, len(posed.asked)))
+        for start in range(0, len(posed.bags), CHUNK):
+            rows = np.arange(start, min(start + CHUNK, len(posed.bags)))
             some = slice(*pairs.queries.searchsorted([start, start + CHUNK]))
             wanted = Pairs(pairs.queries[some] - start, pairs.candidates[some])
             if judged := self._judged(posed, rows, pool, wanted):

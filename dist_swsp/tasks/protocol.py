@@ -52,6 +52,10 @@ class Task(ABC):
         """Return a model's questions with the records and the descriptions of some files added."""
         raise UserError(f"{questions.path} was trained on {questions.dataset.noun}, and takes no facts or features.")
 
+    def completion(self, questions: Any) -> Any:
+        """Return what finds and judges a model's missing facts."""
+        raise UserError(f"{questions.path} was trained on {questions.dataset.noun}, and only a graph has triples.")
+
     def columns(self, settings: DataSettings) -> Columns:
         """Return the columns to read from a table."""
         return Columns(tuple(self.dataset.columns), (), settings)

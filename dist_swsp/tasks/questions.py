@@ -174,6 +174,10 @@ class Questions(ABC):
         files = [None if path is None else Location.of_file(path) for path in (facts, features)]
         return task_named(self.settings.task).extended(self, *files) if any(files) else self
 
+    def completion(self) -> Any:
+        """Return what finds and judges missing triples."""
+        return task_named(self.settings.task).completion(self)
+
     def predictor(self, documents: Any = None) -> Predictor:
         """Return what answers with names, or with some documents. The evidence serves only the kind that it learned."""
         evidence = self.evidence if self.evidence and self.evidence.experts.of_documents == bool(documents) else None

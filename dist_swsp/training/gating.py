@@ -24,6 +24,7 @@ PAIRS = 2**13  # in a step, on average
 PASSES, STEPS = 12, range(60, 201)  # over the queries, within these numbers of steps
 RATE = 0.02
 SHARED_DECAY, RELATION_DECAY = 10.0, 5.0  # against the loss of all queries, so they matter less with more of those
+POINTWISE, RARE = 0.3, -5.0  # the weight of a logistic loss, which makes queries' scores comparable, and its first bias
 ABSENT = -50.0  # the score of padding, relative to the best
 
 
@@ -45,9 +46,11 @@ class Sheet:
         """Make two queries of each, so that a candidate competes only with those of its own kind, True or False."""
         order = (2 * self.pairs.queries + kinds).argsort(kind="stable")
         pairs = Pairs((2 * self.pairs.queries + kinds)[order], self.pairs.candidates[order])
-        by_query = (values.repeat(2) for values in (self.relations, self.folds, self.sizes, self.answers))
+        relations, folds, sizes, answers = (v.repeat(2) for v in (self.relations, self.folds, self.sizes, self.answers))
         columns = {name: values[order] for name, values in self.columns.items()}
-        return Sheet(pairs, self.right[order], self.embeddings[order], columns, *by_query, self.has_rivals)
+        return Sheet(
+            pairs, self.right[order], self.embeddings[order], columns, relations, folds, sizes, answers, self.has_rivals
+        )
 
 
 def sheet_of(scorer: Scorer, experts: Experts | None, exams: Iterable[Exam]) -> Sheet:
@@ -98,6 +101,11 @@ def fitted(sheet: Sheet, experts: Experts | None, relations: int, by_answer: boo
         gate = _helpful_gate(sheet.apart(is_new) if is_new.any() else sheet, experts, relations, by_answer, seed)
     scores = {"embeddings": sheet.embeddings} | ({"gate": _crossed(gate, sheet)} if gate else {})
     calibrations = {name: _calibration(sheet, values) for name, values in scores.items() if len(answerable) >= FEWEST}
+    if by_answer:  # for triples, which belong to two queries and are compared across them
+        apart = replace(sheet, has_rivals=False)
+        calibrations = {
+            name: replace(one, alone=_calibration(apart, scores[name])) for name, one in calibrations.items()
+        }
     return Fitted(gate, calibrations, {"queries": int(np.count_nonzero(sheet.answers)), "used": bool(gate)})
 
 
@@ -176,8 +184,8 @@ def _batches(
 def _fit(
     batches: list[list[Tensor]], prior: Tensor, relations: int, hidden: int, rising: int, random: np.random.Generator
 ) -> dict[str, Array]:
-    """Fit one gate, so that each answer beats the wrong candidates of its query."""
-    shapes = {"output": [hidden], "bias": [hidden], "shift": [relations, hidden], "rising": [rising]}
+    """Fit one gate, so that each answer beats the wrong candidates of its query, and less so those of others."""
+    shapes = {"output": [hidden], "bias": [hidden], "shift": [relations, hidden], "rising": [rising], "level": []}
     shapes |= {"shared": [len(prior)], "linear": [relations, len(prior)]}
     learned = {name: prior.new_zeros(shape) for name, shape in shapes.items()}
     learned["hidden"] = torch.from_numpy(random.normal(0, len(prior) ** -0.5, (len(prior), hidden))).float()
@@ -205,11 +213,15 @@ def _fit(
     for step, number in enumerate(order[:steps]):
         *inputs, is_wrong, right = batches[number]
         scores = judge(weights(), *inputs)
+        odds = scores + RARE + 4 * learned["level"]
+        alone = (right * F.softplus(-odds)).sum() + (right.amax(1) * (is_wrong * F.softplus(odds)).sum(1)).sum()
         scores = (scores - scores.detach().amax(1, keepdim=True)).clamp_min(ABSENT)
         rivals = scores.masked_fill(~is_wrong, ABSENT).logsumexp(1, keepdim=True)
         optimizer.zero_grad()
-        (scale * (right * F.softplus(rivals - scores)).sum()).backward()
+        (scale * ((right * F.softplus(rivals - scores)).sum() + POINTWISE * alone)).backward()
         for group in optimizer.param_groups:
             group["lr"] = RATE * (1 - step / steps)
         optimizer.step()
-    return {name: values.detach().numpy() for name, values in weights().items() if name not in ("bias", "shared")}
+    return {
+        name: values.detach().numpy() for name, values in weights().items() if name not in ("bias", "shared", "level")
+    }

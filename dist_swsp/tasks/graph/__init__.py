@@ -12,6 +12,7 @@ from dist_swsp.tasks.graph.defaults import repeats, spaces_for, training_for
 from dist_swsp.tasks.protocol import Task
 lazy from dist_swsp.data.preparation import Preparation
 lazy from dist_swsp.tasks.graph.arrivals import extended
+lazy from dist_swsp.tasks.graph.completion import Completion
 lazy from dist_swsp.tasks.graph.evidence import GraphExperts
 lazy from dist_swsp.tasks.graph.preparing import graph_columns, prepare
 lazy from dist_swsp.tasks.graph.synthetic import Generated
@@ -61,6 +62,9 @@ class GraphTask(Task):
 
     def extended(self, questions: Any, facts: Any, features: Any) -> Any:
         return extended(questions, facts, features)
+
+    def completion(self, questions: Any) -> Any:
+        return Completion(questions)
 
     def inspect(self, dataset: GraphDataset, seed: int) -> tuple[Values, str]:
         from dist_swsp.tasks.graph.inspection import inspect

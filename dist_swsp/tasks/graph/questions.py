@@ -1,6 +1,7 @@
 """Poses a graph's queries, which are triples with None for the head or for the tail."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -51,16 +52,21 @@ class LinkQuestions(Questions):
         backwards = np.array([query["head"] is None for query in asked], bool)
         entities = self._ids(asked, "entities", [query["head"] or query["tail"] or "" for query in asked])
         relations = self._ids(asked, "relations", [query["relation"] for query in asked])
-        untrained = np.array(["unknown" in query for query in asked], bool)
-        directed = DIRECTIONS * relations + backwards
-        untrained |= self.graph.untrained(entities, directed, self.trained)
+        posed = self.posed(entities, DIRECTIONS * relations + backwards)
+        untrained = posed.untrained | np.array(["unknown" in query for query in asked], bool)
+        yield from [replace(posed, asked=asked, untrained=untrained)] * bool(asked)
+
+    def posed(self, entities: np.ndarray, directed: np.ndarray) -> Posed:
+        """Pose queries by their ids."""
 
         def hidden(rows: np.ndarray, include_known: bool, among: np.ndarray | None) -> Hidden:
             splits = () if include_known else SPLITS
             return CandidateFilter(self.graph, entities[rows], directed[rows], splits, among).mask
 
         cases = np.stack([entities, directed], axis=1).__getitem__
-        yield from [Posed(asked, Lists(entities), directed, untrained, hidden, cases)] * bool(asked)
+        return Posed(
+            (), Lists(entities), directed, self.graph.untrained(entities, directed, self.trained), hidden, cases
+        )
 
     def targets(self, relations: np.ndarray, names: Sequence[str]) -> Targets:
         bags, untrained, unknown, _ = super().targets(relations, names)

@@ -46,8 +46,11 @@ def regression(log: csr_array) -> csr_array | None:
     if counts[head].sum() < COVERED * log.nnz:
         return None
     of_head = thinned(log[:, head], 4 * BASKET)
-    gram = (of_head.T @ of_head).toarray()
-    gram[np.diag_indices(len(head))] += 100 + 10 * np.sqrt(gram.diagonal())
+    sizes = of_head.sum(1).clip(1)
+    gram = (
+        scaled(of_head, sizes**-0.5 * sizes.sum() / np.sqrt(sizes).sum()).T @ of_head
+    ).toarray()  # busy users count less
+    gram[np.diag_indices(len(head))] += 50 + 25 * np.sqrt(gram.diagonal())
     inverse = linalg.inv(gram, assume_a="pos")
     weights = -inverse / inverse.diagonal()
     np.fill_diagonal(weights, 0)

@@ -22,6 +22,7 @@ from dist_swsp.tasks.graph.evidence.reasons import Reasons
 from dist_swsp.tasks.graph.evidence.roles import Roles
 lazy from dist_swsp.data.preparation import ROW_GROUP
 
+PROMISING, BLEND = 0.1, 4  # the confidence from which a rule counts in a survey, and how little further rules add
 PROPOSED = 15  # by each expert
 TRIPLES = 2**27  # that are counted. The shards are shuffled, so these are a random sample
 
@@ -96,6 +97,19 @@ class GraphExperts(Experts):
             return findings
         own_rows = np.ones(len(cases), np.float32), entities, np.arange(len(cases) + 1)
         return findings + self.content.consult(csr_array(own_rows, (len(cases), self.graph.entities)), PROPOSED)
+
+    def promise(self, cases: Array) -> Array:
+        """Tell how strongly the rules point to any one new answer of each query. It is far cheaper than answering."""
+        entities, relations = cases.T
+        own = self.constants.of_queries(entities, relations, self.graph)
+        found = [
+            (walks.queries, walks.trail[-1], self.paths.confidence[rules])
+            for walks, rules in self.paths.follow(*cases.T)
+        ]
+        queries, ends, confidence = map(np.concatenate, zip(*found, (*own[:2], own.confidence), strict=True))
+        strong = confidence > PROMISING
+        tally = _tally(queries[strong], ends[strong], confidence[strong]).without(entries(self.known(cases)))
+        return Tally(tally.keys, [tally.columns[0] * (1 + np.log1p(tally.columns[1]) / BLEND)]).peaks(len(cases))
 
     def _counts(self, entities: Array, relations: Array, pairs: Pairs) -> Columns:
         graph, (queries, candidates) = self.graph, pairs

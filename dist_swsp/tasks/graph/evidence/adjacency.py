@@ -75,7 +75,7 @@ def count(triples: Array, entities: int, relations: int) -> dict[str, Array]:
         members = (keys % entities).astype(np.int32)
         keys //= entities
     else:
-        order = np.lexsort([members, keys])
+        order = np.lexsort((members, keys))
         keys, members = keys[order], members[order]
     starts = firsts(keys)
     return {

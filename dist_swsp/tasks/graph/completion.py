@@ -1,0 +1,180 @@
+"""Judges whole triples: the likeliest missing ones of a graph, and the relations that may join two entities.
+
+A triple's score is the mean of its scores as the answer to a tail query and to a head query.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from dist_swsp.core.answers import Triple, as_name, checked_k
+from dist_swsp.core.errors import UserError
+from dist_swsp.core.scoring import Pairs
+from dist_swsp.data.dataset import SPLITS
+from dist_swsp.data.reading.location import Location
+from dist_swsp.data.reading.reader import RecordFile
+from dist_swsp.evidence.calibration import Calibration
+from dist_swsp.evidence.ragged import Array, distinct, is_among
+from dist_swsp.ranking.prediction import CHUNK
+from dist_swsp.tasks.graph.dataset import DIRECTIONS
+from dist_swsp.tasks.graph.evidence import GraphExperts
+from dist_swsp.tasks.graph.questions import LinkQuestions
+from dist_swsp.tasks.graph.triples import orient
+
+SURVEYED = 2**18  # queries that the rules are applied to. A larger graph's are sampled
+ASKED, ANSWERS = 6000, 8  # queries that are then answered in full, at least, and the answers that are kept of each
+MOST = 10**6  # triples that can be asked for
+
+type Named = Sequence[Sequence[Any]]  # triples of names
+
+
+@dataclass(frozen=True)
+class Completion:
+    questions: LinkQuestions
+
+    def missing(self, k: int, relations: Sequence[Any] = (), explain: bool = True) -> list[Triple]:
+        """Return the `k` likeliest triples that the data lacks, of some relations or of all."""
+        if (k := checked_k(k)) > MOST:
+            raise UserError(f"At most {MOST:,} missing triples can be listed.")
+        questions, found, scores = self.questions, [], []
+        cases = self._promising(self._queries(relations), max(ASKED, 2 * k))
+        for some in np.array_split(cases, -(-len(cases) // CHUNK)):
+            top, ids = questions.predictor().best(questions.posed(*some.T), max(ANSWERS, 4 * k // len(cases)))
+            query, place = np.nonzero(top > -np.inf)
+            found.append(_as_triples(*some[query].T, ids[query, place]))
+            scores.append(top[query, place])
+        best = np.argsort(-np.concatenate(scores), stable=True)[: max(ASKED // 2, 4 * k)]
+        return self._best(np.unique(np.concatenate(found)[best], axis=0), k, explain)
+
+    def between(self, head: Any, tail: Any, k: int, include_known: bool = False, explain: bool = True) -> list[Triple]:
+        """Return the `k` likeliest triples from one entity to another."""
+        questions = self.questions
+        ends = questions.dataset.ids("entities", [as_name(head), as_name(tail)])
+        relations = np.arange(questions.trained["relations"])
+        for triples in questions.graph.blocks(() if include_known else SPLITS):
+            relations = np.setdiff1d(relations, triples[(triples[:, ::2] == ends).all(1), 1])
+        return self._best(np.stack(np.broadcast_arrays(ends[0], relations, ends[1]), axis=1), checked_k(k), explain)
+
+    def verify(self, triples: Named, examples: Location | None, threshold: float | None = None) -> list[dict[str, Any]]:
+        """Say of each triple whether it is "true", by a threshold on its probability, or None if it is untrained.
+
+        A file of `examples`, which marks some triples as false, gives the probabilities in place of held-out data.
+        """
+        calibration = self._calibrated_on(examples) if examples else self.calibration
+        if not calibration:
+            raise UserError(f"{self.questions.path} has no probabilities. Give some true and false examples.")
+        scores, least = self._scores_by_name(triples), calibration.threshold if threshold is None else threshold
+        found = []
+        for triple, score, chance in zip(
+            triples, scores.tolist(), _probabilities(calibration, np.nan_to_num(scores)).tolist(), strict=True
+        ):
+            verdict = [None] * 3 if math.isnan(score) else [score, chance, chance >= least]
+            found.append(
+                dict(zip([*self.questions.roles, "score", "probability", "true"], [*triple, *verdict], strict=True))
+            )
+        return found
+
+    def scores(self, triples: Array) -> Array:
+        """Return the score of each of some triples of ids, or NaN where training gave it no meaning."""
+        entities, relations, answers = np.hstack([orient(triples, direction) for direction in range(DIRECTIONS)])
+        cases, query = np.unique(np.stack([entities, relations], axis=1), axis=0, return_inverse=True)
+        posed, scores = self.questions.posed(*cases.T), np.full(len(query), np.nan, np.float32)
+        usable = np.flatnonzero(np.tile(~posed.untrained[query].reshape(DIRECTIONS, -1).any(0), DIRECTIONS))
+        if len(usable := usable[query[usable].argsort(kind="stable")]):
+            scores[usable] = self.questions.predictor().scores(posed, Pairs(query[usable], answers[usable]), False)[0]
+        return scores.reshape(DIRECTIONS, -1).mean(0)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self.questions.calibration and self.questions.calibration.alone
+
+    def _scores_by_name(self, triples: Named) -> Array:
+        dataset, scores = self.questions.dataset, np.full(len(triples), np.nan, np.float32)
+        names = ([as_name(triple[place]) for triple in triples] for place in range(3))
+        ids = np.stack(list(map(dataset.find, dataset.columns.values(), names, strict=True)), axis=1)
+        if (known := (ids >= 0).all(1)).any():
+            scores[known] = self.scores(ids[known])
+        return scores
+
+    def _calibrated_on(self, path: Location) -> Calibration:
+        """Fit to a file of triples. The true ones are those that training would keep."""
+        questions, examples = self.questions, [triple for block in self.questions.records(path) for triple in block]
+        kept = RecordFile(path, replace(questions.columns(questions.roles), training=True))
+        true = {
+            triple for block in kept for triple in zip(*block.select(questions.roles).to_pydict().values(), strict=True)
+        }
+        scores, is_true = self._scores_by_name(examples), np.array([triple in true for triple in examples], bool)
+        scores, is_true = scores[~np.isnan(scores), None], is_true[~np.isnan(scores), None]
+        if is_true.all() or not is_true.any():
+            raise UserError(
+                f"{path} needs both true and false triples that the model knows, with a column that says which."
+            )
+        return replace(Calibration.fit(scores, is_true, np.ones(len(scores)), int(is_true.sum()), False), threshold=0.5)
+
+    def _queries(self, relations: Sequence[Any]) -> Array:
+        """Return the queries (entity, directed relation) that have answers already, or else a sample of them.
+
+        If relations are named, they are also asked of the entities that lack them.
+        """
+        dataset, trained, random = self.questions.dataset, self.questions.trained, np.random.default_rng(0)
+        chosen, keys = dataset.ids("relations", list(map(as_name, relations))), [np.zeros(0, np.int64)]
+        width = DIRECTIONS * dataset.relations
+        for triples in self.questions.graph.blocks(SPLITS):
+            triples = triples[np.isin(triples[:, 1], chosen)] if len(chosen) else triples
+            entities, directed, _ = np.hstack([orient(triples, direction) for direction in range(DIRECTIONS)])
+            keys.append(entities * width + directed)
+            if sum(map(len, keys)) > 16 * SURVEYED:  # the shards are shuffled
+                break
+        keys = [random.permutation(distinct(np.concatenate(keys)))]
+        for directed in (DIRECTIONS * chosen[:, None] + np.arange(DIRECTIONS)).ravel():
+            others = random.permutation(trained["entities"])[:SURVEYED] * width + directed
+            keys.append(others[~is_among(np.sort(keys[0]), others)])
+        cases = np.stack(np.divmod(np.concatenate(keys)[:SURVEYED], width), axis=1)
+        if not len(cases := cases[~self.questions.graph.untrained(*cases.T, trained)]):
+            raise UserError("The model was trained on none of those relations.")
+        return cases
+
+    def _promising(self, cases: Array, most: int) -> Array:
+        """Choose the queries for which the evidence has the strongest new answers. Without any, the first are taken."""
+        if not self.questions.evidence or len(cases) <= most:
+            return cases[:most]
+        experts = cast(GraphExperts, self.questions.evidence.experts)
+        promise = np.concatenate(list(map(experts.promise, np.array_split(cases, -(-len(cases) // CHUNK)))))
+        return cases[np.argsort(-promise, stable=True)[:most]]
+
+    def _best(self, triples: Array, k: int, explain: bool) -> list[Triple]:
+        scores = self.scores(triples) if len(triples) else np.zeros(0, np.float32)
+        best = np.argsort(-scores, stable=True)[: min(k, np.count_nonzero(~np.isnan(scores)))]
+        dataset, triples, scores = self.questions.dataset, triples[best], scores[best]
+        columns: dict[str, Any] = {
+            role: dataset.names(vocabulary, ids)
+            for (role, vocabulary), ids in zip(dataset.columns.items(), triples.T, strict=True)
+        }
+        columns["score"] = scores.tolist()
+        if self.calibration:
+            columns["probability"] = _probabilities(self.calibration, scores).tolist()
+        if explain and self.questions.evidence:
+            columns["evidence"] = list(self._reasons(triples))
+        return [cast(Triple, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+
+    def _reasons(self, triples: Array) -> Iterator[Any]:
+        predictor = self.questions.predictor()
+        for start in range(0, len(triples), CHUNK):
+            assert predictor.evidence
+            entities, relations, answers = orient(triples[start : start + CHUNK], 0)
+            findings = predictor.evidence.experts.consult(np.stack([entities, relations], axis=1))
+            yield from (findings.reasons(*pair, predictor.names) for pair in enumerate(answers.tolist()))
+
+
+def _probabilities(calibration: Calibration, scores: Array) -> Array:
+    return calibration.probabilities(scores[:, None], scores, np.ones(1))[:, 0]
+
+
+def _as_triples(entities: Array, directed: Array, answers: Array) -> Array:
+    relations, is_backwards = np.divmod(directed, DIRECTIONS)
+    return np.stack(
+        [np.where(is_backwards, answers, entities), relations, np.where(is_backwards, entities, answers)], 1
+    )
