@@ -15,6 +15,7 @@ from dist_swsp.evidence.store import Fitted, checksum
 from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.questions import Questions
 from dist_swsp.tasks.registry import task_named
+lazy from dist_swsp.data.seen import Seen
 
 FORMAT = 1
 MANIFEST = "bundle.json"
@@ -42,6 +43,10 @@ class Bundle:
         calibration = fitted.calibrations.get("gate" if weighed else "embeddings") if fitted else None
         parts = BundleScorer(self.path / EMBEDDINGS), self.trained, weighed, calibration
         return self.task.questions()(self.path, self.settings, self.dataset, *parts)
+
+    def seen_in_training(self) -> Seen | None:
+        """Return the records that the model was trained on in its own run, or None if the bundle holds none."""
+        return Seen(self.dataset, tuple(self.splits)) if self._files_in(f"{DATA}/train") else None
 
     def read_metrics(self) -> dict[str, Any]:
         """Return the metrics of the run that it was exported from."""

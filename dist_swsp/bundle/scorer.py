@@ -44,9 +44,7 @@ class BundleScorer:
         found = Found(none.scores, none.ids, np.zeros(len(also.queries), np.float32))
         if not count:
             return found
-        pairs = min(PAIRS, NUMBERS // self.embeddings.pair_width)
-        width = min(_side(pairs // min(max(len(queries), 1), QUERIES)), count)
-        tiles = list(self._tiles(queries, relations, _side(pairs // width)))
+        tiles, width = self._tiling(queries, relations, count)
         leaders = [Leaders(len(some), min(k, count)) for some, _ in tiles]
         wanted = _Wanted(also, [some for some, _ in tiles])
         for ids, block in self._blocks(candidates, width):
@@ -62,6 +60,30 @@ class BundleScorer:
         for (some, _), best in zip(tiles, leaders, strict=True):
             found.scores[some, :count], found.ids[some, :count] = best.scores, best.ids
         return found
+
+    def ranks(
+        self,
+        queries: Lists,
+        relations: np.ndarray,
+        candidates: int | Lists,
+        answers: Pairs,
+        hidden: Hidden | None,
+        own: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return each answer's rank among the candidates that are not hidden. `own` has their scores, if known."""
+        bars = self.best(queries, relations, candidates, 0, also=answers).also if own is None else own
+        tiles, width = self._tiling(queries, relations, candidates if isinstance(candidates, int) else len(candidates))
+        wanted, ranks = _Wanted(answers, [some for some, _ in tiles]), np.ones(len(bars))
+        for ids, block in self._blocks(candidates, width):
+            mask = hidden and hidden(ids)
+            for (some, tile), (places, rows, answer_ids) in zip(tiles, wanted.by_tile, strict=True):
+                scores_BC = tile.compare(block)
+                if mask:
+                    np.copyto(scores_BC, -np.inf, where=mask.rows[mask.index[some]])
+                leads_AC = np.sign(scores_BC[rows] - bars[places, None])
+                leads_AC[answer_ids[:, None] == np.arange(ids.start, ids.stop)] = -1
+                ranks[places] += (leads_AC.sum(1) + len(ids)) / 2  # a tie counts half
+        return ranks
 
     def scores(self, queries: Lists, relations: np.ndarray, targets: Lists) -> np.ndarray:
         """Score each query against its own target."""
@@ -98,6 +120,12 @@ class BundleScorer:
                 candidates = across(space.vectors.pooled(others.take(np.arange(ids.start, ids.stop))))
                 total[:, ids.start : ids.stop] += program.run({"candidate": candidates}, "closeness")[0]
         return total / len(self.embeddings.spaces)
+
+    def _tiling(self, queries: Lists, relations: np.ndarray, count: int) -> tuple[list[tuple[np.ndarray, Tile]], int]:
+        """Return the tiles of some queries, and how many of `count` candidates a block should have."""
+        pairs = min(PAIRS, NUMBERS // self.embeddings.pair_width)
+        width = min(_side(pairs // min(max(len(queries), 1), QUERIES)), count)
+        return list(self._tiles(queries, relations, _side(pairs // width))), width
 
     def _tiles(self, queries: Lists, relations: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Tile]]:
         """Yield the places of some queries with their tile.

@@ -50,7 +50,7 @@ def write_embeddings(model: SwitchSpaces, folder: Path, quantised: bool = False)
         raise UserError("A bundle is exported by one process. Run the command without a launcher.")
     if model.router.by_pair:
         raise UserError("A bundle cannot hold a model with model.gate_input=pair. Query the run itself.")
-    sources = _sources(model)
+    sources = sources_of(model)
     manifest, used = _manifest(model, sources)
     smallest = SMALLEST * sum(math.prod(sources[name].shape) for name in used)
     folder.mkdir(parents=True, exist_ok=True)
@@ -98,7 +98,7 @@ def _manifest(model: SwitchSpaces, sources: dict[str, Source]) -> tuple[dict[str
     return manifest, used
 
 
-def _sources(model: SwitchSpaces) -> dict[str, Source]:
+def sources_of(model: SwitchSpaces) -> dict[str, Source]:
     """List the model's tables as a bundle stores them."""
     trunk, found = model.trunk.table, {}
     if model.settings.biases:

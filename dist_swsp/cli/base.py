@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
@@ -20,7 +21,10 @@ from dist_swsp.parallel.launch import joined
 from dist_swsp.serving.opening import is_bundle, open_stored
 
 if TYPE_CHECKING:
+    from dist_swsp.bundle.folder import Bundle
     from dist_swsp.data.dataset import Dataset
+    from dist_swsp.runs.run import Run
+    from dist_swsp.serving.tables import Rows
     from dist_swsp.tasks.labels import Labels
     from dist_swsp.tasks.questions import Questions
 
@@ -87,16 +91,25 @@ def echo_once(group: Any, text: str) -> None:
         click.echo(text)
 
 
+def write_once(group: Any, table: Rows, out: Path) -> None:
+    """Write a table on rank 0. The other ranks help to make its rows."""
+    if group and group.rank:
+        deque(table.rows, maxlen=0)
+    else:
+        table.write(out)
+
+
 def json_line(answer: Mapping[str, Any]) -> str:
     """Format an answer as JSON that every reader takes for one line."""
     return json.dumps(answer, ensure_ascii=False).translate(BREAKS)
 
 
-def format_results(title: str, results: Iterable[Mapping[str, Any]]) -> str:
+def format_results(title: str, results: Iterable[Mapping[str, Any]], with_chances: bool = False) -> str:
     """Format a title and then each result's score, name and label, with its explanation if it has one."""
     lines = [title]
     for result in results:
-        lines.append(f"{result['score']:10.4f}  {result['name']}" + f"  {result.get('label', '')}".rstrip())
+        chance = f"{result['probability']:8.1%}" if with_chances and "probability" in result else ""
+        lines.append(f"{result['score']:10.4f}{chance}  {result['name']}" + f"  {result.get('label', '')}".rstrip())
         lines += [f"{'':12}{reason['text']}" for reason in result.get("evidence", [])]
         if "spaces" in result:
             used = ("{space}_{kind} {score:.4f} (weight {weight:.2f})".format(**space) for space in result["spaces"])
@@ -137,8 +150,13 @@ def open_questions(
     path: Path, overrides: tuple[str, ...] = (), labels: Path | None = None, group: Any = None
 ) -> Questions:
     """Open a run or a bundle for queries. The `overrides` say how files of queries and labels are read."""
+    return ask(open_stored(path), overrides, labels, group)
+
+
+def ask(stored: Run | Bundle, overrides: tuple[str, ...], labels: Path | None = None, group: Any = None) -> Questions:
+    """Do the same for a run or a bundle that is already open."""
     evidence, overrides = wants_evidence(overrides)
-    questions = open_stored(path).questions(group, evidence=evidence)
+    questions = stored.questions(group, evidence=evidence)
     questions.reading, questions.labels = (
         _file_settings(overrides),
         read_labels(labels, overrides, questions.dataset),

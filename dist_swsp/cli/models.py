@@ -1,20 +1,16 @@
-"""Defines the commands that train a model, measure it and report on it."""
+"""Defines the commands that train a model and report on it."""
 
 import re
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import click
 
 from dist_swsp.cli import options
-from dist_swsp.cli.base import echo_once, json_line, main, read_labels, wants_evidence
+from dist_swsp.cli.base import echo_once, main, read_labels
+from dist_swsp.cli.evaluation import APART, format_metrics
 from dist_swsp.cli.options import PATH
-from dist_swsp.core.errors import UserError
 from dist_swsp.parallel.launch import joined
-
-Names = tuple[str, ...]
-APART = "by_history", "by_novelty"  # the groups of queries whose metrics are always shown
 
 
 @main.command()
@@ -67,69 +63,15 @@ def train(
             run, metrics = job.train(request, group)
             lines = []
             for split in filter(metrics.get, ("valid", "test")):
-                lines.append(_format_metrics(split, metrics[split]))
+                lines.append(format_metrics(split, metrics[split]))
                 rows = (row for kind in APART for row in metrics.get(kind, {}).get(split, {}).items())
-                lines += [_format_metrics(f"{split}, {name}", row) for name, row in rows]
+                lines += [format_metrics(f"{split}, {name}", row) for name, row in rows]
                 if metrics.get("evidence", {}).get("used"):
-                    lines.append(_format_metrics(f"embeddings alone, {split}", metrics["embeddings"][split]))
+                    lines.append(format_metrics(f"embeddings alone, {split}", metrics["embeddings"][split]))
             popular = metrics.get("popularity", {}).items()
-            lines += [_format_metrics(f"popularity alone, {split}", row) for split, row in popular]
+            lines += [format_metrics(f"popularity alone, {split}", row) for split, row in popular]
             lines.append(f"run: {run.path}")
         echo_once(group, "\n".join(lines))
-
-
-@main.command("eval")
-@options.run
-@click.option("--split", type=click.Choice(["train", "valid", "test"]), default="test", show_default=True)
-@click.option("--hide-train-only", is_flag=True, help="Leave the other held-out answers among the rivals.")
-@click.option("--relation", "relations", multiple=True, help="Rank only this relation's triples. Repeat it for each.")
-@click.option("--by-relation", is_flag=True, help="Also print each relation's metrics.")
-@options.as_json
-@options.launcher
-@options.overrides
-def evaluate(
-    path: Path,
-    split: str,
-    hide_train_only: bool,
-    relations: Names,
-    by_relation: bool,
-    as_json: bool,
-    timeout: float,
-    overrides: Names,
-) -> None:
-    """Print a run's filtered ranking metrics.
-
-    They are those of the best model on validation, never of one refitted on held-out data.
-    """
-    with joined(timeout, engine=False) as group:
-        from dist_swsp.data.dataset import SPLITS
-        from dist_swsp.runs.run import Run
-
-        run, (weighs, others) = Run(path), wants_evidence(overrides)
-        if others:
-            raise UserError(f"{others[0]!r} is not a setting of this command: train.evidence.")
-        if not run.dataset.sizes[split]:
-            raise UserError(f"The data of {path} has no {split} {run.dataset.noun}.")
-        if split != "train" and not run.dataset.ranked(split):
-            raise UserError(f"The model that {path} started from may have seen all of the {split} {run.dataset.noun}.")
-        source = group.once(run.measured)
-        run.warn_if_unfinished(source)
-        source.verify(group)
-        problem, known = run.problem(), SPLITS[:1] if hide_train_only else SPLITS
-        if relations or by_relation:
-            problem.measure_only(relations)
-        evidence = run.open_evidence(split=split) if weighs else None
-        metrics = problem.evaluate(run.open_model(source, group), split, known=known, evidence=evidence)
-        groups = {kind: rows for kind, rows in metrics.groups.items() if kind in APART or by_relation}
-        named = [(split, metrics), *(row for rows in groups.values() for row in rows.items())]
-        named += [(f"embeddings alone, {split}", metrics.embeddings)] * bool(evidence)
-        lines = (_format_metrics(name, row) for name, row in named)
-        echo_once(group, json_line(metrics | groups) if as_json else "\n".join(lines))
-
-
-def _format_metrics(split: str, metrics: Mapping[str, float]) -> str:
-    figures = (f"{name} {value:.4f}" for name, value in metrics.items() if name != "queries")
-    return f"{split}: {', '.join(figures)} ({metrics['queries']:,} queries)"
 
 
 @main.command()

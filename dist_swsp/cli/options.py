@@ -1,15 +1,31 @@
 """Defines the options and arguments that several commands share."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from typing import Any
+lazy import shutil
+lazy from tempfile import TemporaryDirectory
 
 import click
 
 from dist_swsp.parallel.launch import TIMEOUT
 
-PATH = click.Path(path_type=Path)
+
+class Input(click.Path):
+    """The path of a file to read. `-` stands for standard input, which is first copied to a scratch file."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value != "-" or not ctx:
+            return super().convert(value, param, ctx)
+        path = Path(ctx.with_resource(TemporaryDirectory()), "standard input")
+        with path.open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        return path
+
+
+PATH, INPUT = click.Path(path_type=Path), Input(path_type=Path)
 TASKS = "kg: links in a graph (the default). rec: items for users. text: labels or documents for texts."
 WAITING = "Seconds that a rank waits for a silent one before it ends the job."
 
@@ -17,6 +33,7 @@ run = click.argument("path", metavar="RUN", type=PATH)
 recipe = click.option("--config", type=PATH, help="A YAML recipe, or a shipped one's name, such as wn18rr.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one line for each result.")
 labels = click.option("--labels", type=PATH, help="A table of names and the text to show beside them.")
+table = click.option("--out", type=PATH, help="Write a table to this new .csv or .parquet file, and print nothing.")
 overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 
 Handler = Callable[..., None]

@@ -7,51 +7,78 @@ import click
 
 from dist_swsp.cli import options
 from dist_swsp.cli.base import format_results, json_line, main, open_questions
-from dist_swsp.cli.options import PATH
+from dist_swsp.cli.options import INPUT, PATH
+lazy from dist_swsp.serving import tables
+lazy from dist_swsp.serving.catalogue import Catalogue
+lazy from dist_swsp.serving.neighbours import neighbours_of
 
 log = logging.getLogger(__name__)
 
 FORMATS = "parquet", "tsv", "word2vec", "projector", "bundle"
-kind_option = click.option("--of", "kind", help="entities, items or words, which are the defaults; or users or labels.")
 
 
 @main.command()
 @options.run
-@click.argument("name")
+@click.argument("arguments", metavar="[NAME] [KEY=VALUE]...", nargs=-1)
+@click.option("--all", "of_all", is_flag=True, help="Find the neighbours of every name.")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True)
-@kind_option
+@click.option("--of", "kind", help="entities, items or words, which are the defaults; or users or labels.")
 @options.labels
 @options.as_json
-@options.overrides
+@options.table
 def neighbors(
-    path: Path, name: str, k: int, kind: str | None, labels: Path | None, as_json: bool, overrides: tuple[str, ...]
+    path: Path,
+    arguments: tuple[str, ...],
+    of_all: bool,
+    k: int,
+    kind: str | None,
+    labels: Path | None,
+    as_json: bool,
+    out: Path | None,
 ) -> None:
     """Print the names nearest to NAME in the model's geometry."""
-    from dist_swsp.serving.catalogue import Catalogue
-    from dist_swsp.serving.neighbours import neighbours
-
-    results = neighbours(Catalogue(open_questions(path, overrides, labels), kind), name, k)
-    click.echo(json_line({"name": name, "results": results}) if as_json else format_results(f"Near {name}", results))
+    if not (of_all or arguments):
+        raise click.UsageError("Give a NAME, or --all.")
+    names, overrides = (None, arguments) if of_all else (arguments[:1], arguments[1:])
+    questions = open_questions(path, overrides, labels)
+    found = neighbours_of(Catalogue(questions, kind), names, k)
+    if out:
+        return tables.of_neighbours(questions, found).write(out)
+    for one in found:
+        click.echo(json_line(one) if as_json else format_results(f"Near {one['name']}", one["results"]))
 
 
 @main.command()
 @options.run
 @click.option("--format", "form", type=click.Choice(FORMATS), help="Default: by the ending of --out.")
 @click.option("--out", type=PATH, required=True, help="A new file, or a new folder for the projector or a bundle.")
-@kind_option
+@click.option("--of", "kind", help="entities, items or words, which are the defaults; or users, labels or relations.")
 @click.option("--retrieval", is_flag=True, help="Vectors of users or items whose inner products are the scores.")
 @click.option("--quantise", "--quantize", is_flag=True, help="Make a bundle smaller, and a little less exact.")
-def export(path: Path, form: str | None, out: Path, kind: str | None, retrieval: bool, quantise: bool) -> None:
+@options.labels
+@options.overrides
+def export(
+    path: Path,
+    form: str | None,
+    out: Path,
+    kind: str | None,
+    retrieval: bool,
+    quantise: bool,
+    labels: Path | None,
+    overrides: tuple[str, ...],
+) -> None:
     """Write a run's vectors with their names, or a bundle that answers queries without torch."""
     from dist_swsp.serving import export
 
-    log.info("Wrote %s", export.export(open_questions(path), out, form, kind, retrieval, quantise))
+    if labels and (form or out.suffix[1:]) in ("tsv", "word2vec", "bundle"):
+        raise click.UsageError("Only --format parquet and --format projector have room for --labels.")
+    log.info("Wrote %s", export.export(open_questions(path, overrides, labels), out, form, kind, retrieval, quantise))
 
 
 @main.command()
 @options.run
 @click.option("--text")
-@click.option("--queries", type=PATH, help="A file of texts, one a line.")
+@click.option("--queries", type=INPUT, help="A file of texts, one a line.")
 @click.option("--side", type=click.Choice(["query", "target"]), default="query", show_default=True)
 @options.overrides
 def embed(path: Path, text: str | None, queries: Path | None, side: str, overrides: tuple[str, ...]) -> None:

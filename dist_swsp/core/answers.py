@@ -1,9 +1,11 @@
 """The types of a model's answers, in Python and as JSON, and checks of a query's arguments."""
 
 from numbers import Integral
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from dist_swsp.core.errors import UserError
+
+type Threshold = float | Literal["auto"] | None  # the least probability of a result. "auto" is the calibration's
 
 
 class SpaceScore(TypedDict):
@@ -49,6 +51,7 @@ class Answer(TypedDict):
     relation_label: NotRequired[str]
     unknown: NotRequired[list[str]]  # the query's names that are not in the data, which make it `untrained` too
     untrained: bool
+    popular: NotRequired[bool]  # on request, an untrained user gets the most popular items, scored by their users
     results: list[Result]
 
 

@@ -117,12 +117,17 @@ class Run:
             group.each(lambda: source.load(model.tables, parameters))
         return model
 
-    def questions(self, group: Group | None = None, resident: bool = False, evidence: bool = True) -> Questions:
-        """Open the model that answers queries. A `resident` one is held in memory if it is small, to answer faster."""
-        source = (group := group or Group()).once(self.serving)
+    def questions(
+        self, group: Group | None = None, resident: bool = False, evidence: bool = True, split: str = ""
+    ) -> Questions:
+        """Open the model that answers queries, or the one that measures a `split`.
+
+        A `resident` one is held in memory if it is small, to answer faster.
+        """
+        source = (group := group or Group()).once(self.measured if split else self.serving)
         model = self.open_model(source, group, RESIDENT * resident)
         scorer = TorchScorer(model, resident and not model.tables[0].read)
-        weighed = self.open_evidence(source.path.parent == self.refit) if evidence else None
+        weighed = self.open_evidence(source.path.parent == self.refit, split) if evidence else None
         fitted = self.fitted() if evidence or self.gate.exists() else None  # the embeddings can do without it
         calibration = fitted.calibrations.get("gate" if weighed else "embeddings") if fitted else None
         parts = scorer, self.trained(source), weighed, calibration
@@ -197,6 +202,10 @@ class Run:
             inherited = self.inherited / f"{stage}.parquet"
             return Seen(self.dataset, splits, (inherited,), complete=self.origin["complete"][stage])
         return self._seen_in_format_1(refit, ()) if self.settings.train.warm_start else Seen(self.dataset, splits)
+
+    def seen_in_training(self) -> Seen:
+        """Return all that the model which answers queries has been trained on."""
+        return self.seen(self.has_refit())
 
     def _seen_in_format_1(self, refit: bool, later: tuple[Path, ...]) -> Seen:
         """Work out what a model of format 1 has seen from the runs before it, since that format has no full list."""

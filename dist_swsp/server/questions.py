@@ -1,6 +1,5 @@
 """Answers the server's requests with the Python interface of a model."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,11 +44,11 @@ def predict_batch(model: Model, request: BatchRequest) -> dict[str, Any]:
 
 
 def score(model: Model, request: ScoreRequest) -> dict[str, Any]:
-    """Return each record with its score."""
+    """Return each record with its score and its probability."""
     records = [record.parts() for record in request.records]
     for place, record in enumerate(records):
         _check_form(f"records.{place}", record, FORMS[model.settings.task].records)
-    scores = model.score([tuple(record.values()) for record in records]).tolist()
+    scores = model.score_many([tuple(record.values()) for record in records])
     return {"results": [record | _scored(found) for record, found in zip(records, scores, strict=True)]}
 
 
@@ -73,5 +72,5 @@ def _without_keys(query: Query) -> Any:
     return query.head, query.relation, query.tail
 
 
-def _scored(found: float) -> dict[str, Any]:
-    return {"untrained": math.isnan(found), "score": None if math.isnan(found) else found}
+def _scored(found: dict[str, Any]) -> dict[str, Any]:
+    return {key: found[key] for key in ("untrained", "score", "probability") if key in found}

@@ -4,7 +4,7 @@ The Python interface reads a file when it is given a path in place of a list. Th
 """
 
 import heapq
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, Self, TypedDict
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -73,6 +73,12 @@ class Options(Strict):
     """Answer only with these names."""
     documents: Texts | None = None
     """With a text model, search these texts."""
+    exclude: Names | None = None
+    """Never answer with these names."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] | None = None
+    """Give only the results with this probability or more. `auto` is the one that suited the validation data."""
+    popular: bool = False
+    """Give an unknown user the most popular items."""
 
     def options(self) -> dict[str, Any]:
         """Return the options as keyword arguments of `Model.predict`."""
@@ -140,6 +146,7 @@ class ScoredRecord(TypedDict):
 
     untrained: bool
     score: float | None
+    probability: NotRequired[float]
 
 
 class Scores(TypedDict):

@@ -20,10 +20,10 @@ QUOTING = {"understood", "skipped"}  # the facts that may quote a record
 PARQUET = {"compression": "zstd", "write_page_checksum": True}
 
 
-def write_bundle(run: Run, out: Path, quantised: bool) -> str:
+def write_bundle(run: Run, evidence: bool, out: Path, quantised: bool) -> str:
     """Write the model that answers the run's queries to a new folder, and return a description of it."""
     require_free(out)
-    questions, splits = run.questions(), run.splits(run.serving())
+    questions, splits = run.questions(evidence=evidence), run.splits(run.serving())
     with new_folder(out) as folder:
         write_embeddings(torch_model(questions.scorer), folder / EMBEDDINGS, quantised)
         _write_data(questions, folder / DATA)

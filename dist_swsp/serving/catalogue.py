@@ -23,6 +23,7 @@ class Catalogue:
             raise UserError(f"{questions.path} has vectors of {' and '.join(self.kinds)}, and none of {kind}.")
         self.kind = kind or self.kinds[0]
         self.size, self.bags = questions.trained[self.kind], partial(questions.vector_bags, self.kind)
+        self.block_size = max(NUMBERS // sum(space.dim for space in self.spaces), 1)
 
     def ids(self, names: Sequence[str]) -> np.ndarray:
         """Return the ids of some names, and refuse a name that is unknown or was never trained."""
@@ -38,7 +39,7 @@ class Catalogue:
     def blocks(self) -> Iterator[tuple[pa.Array, Lists]]:
         """Yield all names in the order of their ids, a block at a time, with the bags that give their vectors."""
         done = 0
-        for names in self.dataset.name_blocks(self.kind, max(NUMBERS // sum(s.dim for s in self.spaces), 1)):
+        for names in self.dataset.name_blocks(self.kind, self.block_size):
             if not len(names := names[: self.size - done]):
                 return
             yield names, self.bags(np.arange(done, done := done + len(names)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from dist_swsp.serving.opening import open_run
 from dist_swsp.tasks.questions import Questions
 lazy from dist_swsp.serving import retrieval
 lazy from dist_swsp.serving.bundling import write_bundle
+lazy from dist_swsp.serving.relations import relation_vectors
 
 BREAKS, SPACES = r"[\t\n\r]", r"[ \t\n\r]"
 CLASHES = """
@@ -24,7 +26,23 @@ SELECT min(name), max(name) FROM names GROUP BY regexp_replace(name, ?, '_', 'g'
 """
 PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "names.tsv"\n}\n'
 
-Blocks = Iterable[tuple[pa.Array, np.ndarray]]
+
+class Vectors(NamedTuple):
+    """The trained names of one kind, with their vectors."""
+
+    questions: Questions
+    kind: str
+    about: str  # describes the coordinates
+    blocks: Iterable[tuple[pa.Array, np.ndarray]]
+
+    def labels(self, names: pa.Array) -> dict[str, pa.Array]:
+        """Return a column with the label of each name, or no column if there are no labels."""
+        labels, questions = self.questions.labels, self.questions
+        if not labels or (self.kind != "relations" and not questions.labels_for(self.kind)):
+            return {}
+        listed = names.to_pylist()
+        found = map(questions.relation_labels().get, listed) if self.kind == "relations" else labels.of(listed)
+        return {"label": pa.array(found, pa.string())}
 
 
 def export(
@@ -34,15 +52,28 @@ def export(
     if (form := form or out.suffix[1:]) == "bundle":
         if kind or for_retrieval:
             raise UserError("A bundle holds the whole model, so it takes neither --of nor --retrieval.")
-        return write_bundle(open_run(questions.path, "exporting one"), out, quantised)
+        return write_bundle(open_run(questions.path, "exporting one"), bool(questions.evidence), out, quantised)
     if form not in WRITERS:
         raise UserError(f"Choose a --format: {', '.join(WRITERS)}, bundle.")
     if quantised:
         raise UserError("--quantise goes with --format bundle.")
-    return _export_vectors(Catalogue(questions, kind), form, out, for_retrieval)
+    if kind == "relations" and questions.trained.get(kind) and not for_retrieval:
+        vectors = _of_relations(questions)
+    else:
+        vectors = _of_names(Catalogue(questions, kind), for_retrieval)
+    if form != "projector" and (out.is_file() or out.is_dir()):
+        raise UserError(f"{out} already exists, and is never overwritten. Choose another --out.")
+    WRITERS[form](vectors, out)
+    return vectors.about
 
 
-def _export_vectors(catalogue: Catalogue, form: str, out: Path, for_retrieval: bool) -> str:
+def _of_relations(questions: Questions) -> Vectors:
+    rows, about = relation_vectors(questions)
+    names = questions.dataset.column("relations", "name")[: len(rows)]
+    return Vectors(questions, "relations", f"{len(rows):,} relations. {about}", [(names, rows)])
+
+
+def _of_names(catalogue: Catalogue, for_retrieval: bool) -> Vectors:
     questions = catalogue.questions
     exact = questions.retrieves and retrieval.is_exact(questions.settings.model)
     if for_retrieval and not questions.retrieves:
@@ -50,11 +81,8 @@ def _export_vectors(catalogue: Catalogue, form: str, out: Path, for_retrieval: b
         raise UserError(f"--retrieval is only for --task rec, and {trained_on}. Export without it.")
     if for_retrieval and not exact:
         raise UserError("No inner product gives this model's scores. Train with --config retrieval.")
-    if form != "projector" and (out.is_file() or out.is_dir()):
-        raise UserError(f"{out} already exists, and is never overwritten. Choose another --out.")
     about = _description(catalogue, for_retrieval, exact)
-    WRITERS[form](_blocks(catalogue, for_retrieval), out, catalogue, about)
-    return about
+    return Vectors(questions, catalogue.kind, about, _blocks(catalogue, for_retrieval))
 
 
 def _description(catalogue: Catalogue, for_retrieval: bool, exact: bool) -> str:
@@ -73,37 +101,41 @@ def _blocks(catalogue: Catalogue, for_retrieval: bool) -> Iterator[tuple[pa.Arra
         yield names, retrieval.vectors(scorer, bags, as_query) if for_retrieval else catalogue.matrix(bags)
 
 
-def _write_parquet(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _write_parquet(vectors: Vectors, out: Path) -> None:
     tables = (
-        pa.table({"name": names.to_pylist(), "vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
-        for names, rows in blocks
+        pa.table({"name": names.to_pylist(), **vectors.labels(names), "vector": _as_lists(rows)})
+        for names, rows in vectors.blocks
     )
     first = next(tables)
-    schema = first.schema.with_metadata({"coordinates": about})
+    schema = first.schema.with_metadata({"coordinates": vectors.about})
     with new_file(out) as path, pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
 
-def _write_tsv(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _as_lists(rows: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+
+
+def _write_tsv(vectors: Vectors, out: Path) -> None:
     with new_file(out) as path, path.open("w", encoding="utf-8", newline="") as file:
-        for names, rows in blocks:
+        for names, rows in vectors.blocks:
             file.write(_lines("\t", _single_line(names), joined_numbers(rows, "\t")))
 
 
-def _write_word2vec(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _write_word2vec(vectors: Vectors, out: Path) -> None:
     """Write word2vec's text format. Its names cannot hold spaces, so those become underscores."""
     with database() as db:
-        db.register("names", parquet(db, catalogue.dataset.vocabulary_file(catalogue.kind)))
+        db.register("names", parquet(db, vectors.questions.dataset.vocabulary_file(vectors.kind)))
         if clash := db.execute(CLASHES, [SPACES]).fetchone():
             raise UserError("{!r} and {!r} would be one name in this format. Use --format parquet.".format(*clash))
     with new_file(out) as path, path.open("w", encoding="utf-8", newline="") as file:
-        for number, (names, rows) in enumerate(blocks):
-            file.write(f"{catalogue.size} {rows.shape[1]}\n" * (number == 0))
+        for number, (names, rows) in enumerate(vectors.blocks):
+            file.write(f"{vectors.questions.trained[vectors.kind]} {rows.shape[1]}\n" * (number == 0))
             file.write(_lines(" ", pc.replace_substring_regex(names, SPACES, "_"), joined_numbers(rows, " ")))
 
 
-def _write_projector(blocks: Blocks, out: Path, catalogue: Catalogue, about: str) -> None:
+def _write_projector(vectors: Vectors, out: Path) -> None:
     require_free(out)
     with (
         new_folder(out) as folder,
@@ -111,9 +143,11 @@ def _write_projector(blocks: Blocks, out: Path, catalogue: Catalogue, about: str
         (folder / "names.tsv").open("w", encoding="utf-8", newline="") as labels,
     ):
         (folder / "projector_config.pbtxt").write_text(PROJECTOR)
-        for names, rows in blocks:
+        for number, (names, rows) in enumerate(vectors.blocks):
+            shown = [pc.replace_substring_regex(c.fill_null(""), BREAKS, " ") for c in vectors.labels(names).values()]
             numbers.write(_lines("", joined_numbers(rows, "\t")))
-            labels.write(_lines("", _single_line(names)))
+            labels.write("name\tlabel\n" * (number == 0) * len(shown))  # only several columns have a header
+            labels.write(_lines("\t", _single_line(names), *shown))
 
 
 def _single_line(names: pa.Array) -> pa.Array:

@@ -1,29 +1,49 @@
-"""Finds the nearest neighbours of a name in the model's geometry."""
+"""Finds the nearest neighbours of names in the model's geometry."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
+from dist_swsp.bundle.leaders import Leaders
 from dist_swsp.core.answers import Result, as_name, checked_k
 from dist_swsp.serving.catalogue import Catalogue
 
+PAIRS = 2**23  # of names that are compared at a time
+
 
 def neighbours(catalogue: Catalogue, name: str | int, k: int) -> list[Result]:
-    """Return the `k` names nearest to `name`, by their mean closeness over all spaces.
+    """Return the `k` names nearest to `name`, by their mean closeness over all spaces."""
+    return next(neighbours_of(catalogue, [name], k))["results"]
 
-    If there are labels, one may stand for `name`, and the results get theirs.
+
+def neighbours_of(catalogue: Catalogue, names: Iterable[str | int] | None, k: int) -> Iterator[dict[str, Any]]:
+    """Yield each of some names, or by default of all, with its neighbours as "results".
+
+    If there are labels, one may stand for a name, and the results get theirs.
     """
-    labels = catalogue.questions.labels_for(catalogue.kind)
-    name = as_name(labels.name(catalogue.kind, name) if labels else name)
-    own, k, done = int(catalogue.ids([name])[0]), checked_k(k), 0
-    query = catalogue.bags(np.array([own]))
-    scores, ids = np.zeros(0, np.float32), np.zeros(0, np.int64)
+    labels, k = catalogue.questions.labels_for(catalogue.kind), min(checked_k(k), catalogue.size - 1)
+    if names is None:
+        ids = np.arange(catalogue.size)
+    else:
+        ids = catalogue.ids([as_name(labels.name(catalogue.kind, name) if labels else name) for name in names])
+    size = max(PAIRS // (min(catalogue.size, catalogue.block_size) + k), 1)
+    for own in (ids[start : start + size] for start in range(0, len(ids), size)):
+        best = _nearest(catalogue, own, k)
+        named = iter(catalogue.dataset.names(catalogue.kind, best.ids[:, :k].ravel()))
+        results = [[{"name": next(named), "score": score} for score in row] for row in best.scores[:, :k].tolist()]
+        if labels:
+            labels.add([result for some in results for result in some])
+        for name, some in zip(catalogue.dataset.names(catalogue.kind, own), results, strict=True):
+            yield {"name": name, "results": some}
+
+
+def _nearest(catalogue: Catalogue, own: np.ndarray, k: int) -> Leaders:
+    best, queries, done = Leaders(len(own), max(k, 1)), catalogue.bags(own), 0
     for _, bags in catalogue.blocks():
-        (found,) = catalogue.questions.scorer.closeness(query, bags)
-        numbers = np.arange(done, done := done + len(bags))
-        scores, ids = np.append(scores, found[numbers != own]), np.append(ids, numbers[numbers != own])
-        places = np.argsort(-scores)[:k]
-        scores, ids = scores[places], ids[places]
-    names = catalogue.dataset.names(catalogue.kind, ids.tolist())
-    results: list[Result] = [{"name": n, "score": score} for n, score in zip(names, scores.tolist(), strict=True)]
-    if labels:
-        labels.add(results)
-    return results
+        closeness = catalogue.questions.scorer.closeness(queries, bags)
+        (inside,) = np.nonzero((own >= done) & (own < done + len(bags)))
+        closeness[inside, own[inside] - done] = -np.inf
+        best.add(closeness, done)
+        done += len(bags)
+    return best

@@ -1,11 +1,13 @@
 """Asks a trained model by name. A task says only how its questions are posed."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from dist_swsp.config.settings import DataSettings, Settings
-from dist_swsp.core.answers import Answer, as_name, checked_k
+from dist_swsp.core.answers import Answer, Threshold, as_name, checked_k
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.scoring import Lists, Pairs, Scorer
 from dist_swsp.data.reading.columns import Columns
@@ -24,7 +26,9 @@ from dist_swsp.evidence.calibration import Calibration
 from dist_swsp.evidence.shortlist import Evidence
 from dist_swsp.ranking.prediction import Pool, Posed, Predictor
 from dist_swsp.tasks.labels import Labels
+lazy from dist_swsp.data.seen import Seen
 lazy from dist_swsp.data.sources import Source
+lazy from dist_swsp.tasks.later import Later
 lazy from dist_swsp.tasks.registry import task_named
 
 log = logging.getLogger(__name__)
@@ -151,23 +155,62 @@ class Questions(ABC):
         pool: Pool | None = None,
         explain: bool = False,
         strict: bool = False,
+        threshold: Threshold = None,
+        popular: bool = False,
     ) -> Iterator[Answer]:
-        """Answer in order. A query with a name that is not in the data is marked, or if `strict` is an error."""
+        """Answer in order. A query with a name that is not in the data is marked, or if `strict` is an error.
+
+        Results below the `threshold` are left out. With `popular`, an untrained query gets the most popular names.
+        """
         pool, k, untrained, unknown = pool or self.pool(), checked_k(k), 0, []
+        least, fill = self._least(threshold, pool), self.popular(pool, k, include_known) if popular else None
         for posed in self.pose(queries):
             untrained += int(posed.untrained.sum())
             for query in (query for query in posed.asked if "unknown" in query):
                 if strict:
                     self._require_known(query)
                 unknown.append(query["unknown"][0])
-            yield from self.labelled(self.predictor(pool.documents).answer(posed, pool, k, include_known, explain))
+            answers = self.predictor(pool.documents).answer(posed, pool, k, include_known, explain)
+            answers = (_from_probability(answer, least) for answer in answers) if least else answers
+            yield from self.labelled(map(fill, answers) if fill else answers)
         if untrained:
             example = (
                 f" Names that are not in the data, such as {unknown[0]!r:.80}, occur in {len(unknown)}."
                 if unknown
                 else ""
             )
-            log.warning("%d of the queries are unknown to the model, and get no results.%s", untrained, example)
+            given = "the most popular items" if popular else "no results"
+            log.warning("%d of the queries are unknown to the model, and get %s.%s", untrained, given, example)
+
+    def all_users(self) -> list[Any]:
+        """Return a query for each user of a recommender."""
+        raise UserError(f"{self.path} was trained on {self.dataset.noun}, and has no users. Give it queries.")
+
+    def popular(self, pool: Pool, k: int, include_known: bool) -> Callable[[Answer], Answer]:
+        """Return the function that gives an untrained query the `k` most popular answers."""
+        raise UserError(f"{self.path} was trained on {self.dataset.noun}, and only a recommender has popular items.")
+
+    def later(self) -> type[Later]:
+        """Return the class that measures the model on later records."""
+        raise UserError(f"A model of {self.dataset.noun} cannot be measured on later ones.")
+
+    def measure(self, file: Source, seen: Seen | None) -> dict[str, Any]:
+        """Return the metrics on the records in a file, without those that the model has `seen`."""
+        return self.later()(self, Location.of_file(file), seen).measure()
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the model gives labels to texts, so that it has a precision and a recall."""
+        return False
+
+    def require_classifier(self) -> None:
+        if not self.classifies:
+            raise UserError(f"{self.path} does not give labels to texts, so it has no metrics by label.")
+
+    def classified(self, split: str) -> dict[str, Any]:
+        """Return the precision, the recall and the F1 of a classifier on a split, overall and by label."""
+        self.require_classifier()
+        raise NotImplementedError
 
     def extended(self, facts: Source | None, features: Source | None) -> Questions:
         """Return the same questions with some files of records and descriptions added, without any training."""
@@ -183,18 +226,30 @@ class Questions(ABC):
         evidence = self.evidence if self.evidence and self.evidence.experts.of_documents == bool(documents) else None
         return Predictor(self.scorer, self.spaces, self.trained[self.kind], self._shown, evidence, self.calibration)
 
-    def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
-        """Return what the answers are chosen from: all trained names, or those among the `candidates`."""
+    def pool(
+        self, candidates: Listed | None = None, documents: Listed | None = None, exclude: Listed | None = None
+    ) -> Pool:
+        """Return what the answers are chosen from: all trained names or the `candidates`, less those to `exclude`."""
         if documents is not None:
             raise UserError(f"{self.path} was trained on {self.dataset.noun}, and cannot search documents.")
-        if candidates is None:
+        if candidates is None and exclude is None:
             return Pool(self.trained[self.kind], self._describe)
+        among = np.arange(self.trained[self.kind]) if candidates is None else self._trained_among(candidates)
+        if exclude is not None:
+            ids = self.dataset.find(self.kind, names := self.names(exclude))
+            if unknown := [names[place] for place in np.flatnonzero(ids < 0)]:
+                log.warning("%d of the names to exclude, such as %.80r, are not in the data.", len(unknown), unknown[0])
+            if not len(among := np.setdiff1d(among, ids)):
+                raise UserError("All candidates are excluded.")
+        return Pool(Lists(among), lambda found: self._describe(among[found]), among)
+
+    def _trained_among(self, candidates: Listed) -> np.ndarray:
         listed = np.unique(self.dataset.ids(self.kind, self.names(candidates)))
         if not len(among := listed[listed < self.trained[self.kind]]):
             raise UserError("The model was trained on none of the candidates.")
         if len(among) < len(listed):
             log.warning("%d of the candidates were never trained, and are left out.", len(listed) - len(among))
-        return Pool(Lists(among), lambda found: self._describe(among[found]), among)
+        return among
 
     def score(self, blocks: Iterable[Sequence[tuple[Any, ...]]], with_chances: bool = False) -> Iterator[Scored]:
         """Score each record's last name as an answer to the rest."""
@@ -205,6 +260,15 @@ class Questions(ABC):
         if unknown:
             message = "%d of the records have a name that is not in the data, such as %.80r, and get no score."
             log.warning(message, len(unknown), unknown[0])
+
+    def score_each(self, blocks: Iterable[Sequence[Any]], with_chances: bool = True) -> Iterator[dict[str, Any]]:
+        """Yield each record with its score, as `swsp score --json` prints it."""
+        for records, scores, chances, unknown in self.score(blocks, with_chances):
+            for record, score, chance, names in zip(records, scores.tolist(), chances.tolist(), unknown, strict=True):
+                found: dict[str, Any] = dict(zip(self.roles, map(as_name, record), strict=True))
+                found |= {"unknown": names} if names else {}
+                found |= {"untrained": math.isnan(score), "score": None if math.isnan(score) else score}
+                yield found if math.isnan(chance) else found | {"probability": chance}
 
     def targets(self, relations: np.ndarray, names: Sequence[str]) -> Targets:
         """Return the named answers to queries with these relations, in the form that the model scores."""
@@ -276,6 +340,20 @@ class Questions(ABC):
                 unknown[row] = posed.asked[number].get("unknown", []) + [name] * missing
         return Scored(records, found[0], found[1], unknown)
 
+    def _least(self, threshold: Threshold, pool: Pool) -> float:
+        """Return the least probability of a result."""
+        if threshold is None:
+            return 0
+        if threshold != "auto" and (
+            isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold <= 1
+        ):
+            raise UserError(f"A threshold is a probability from 0 to 1, or 'auto', and not {threshold!r:.80}.")
+        if not self.calibration:
+            raise UserError(f"{self.path} has no probabilities for a threshold. They are fitted on validation data.")
+        if self.calibration.has_rivals != (pool.documents is None):
+            raise UserError(f"{self.path} has no probabilities for this kind of answer, so no threshold applies.")
+        return self.calibration.threshold if threshold == "auto" else float(threshold)
+
     def _require_known(self, query: dict[str, Any]) -> None:
         """Raise an error for a name that is not in the data, and suggest the nearest names."""
         for part, vocabulary in self.vocabulary_of.items():
@@ -303,6 +381,10 @@ def mark_unknown(
     """Record each unknown name in its query. `owners` gives each name's query."""
     for place in np.flatnonzero(unknown).tolist():
         asked[owners[place]].setdefault("unknown", []).append(names[place])
+
+
+def _from_probability(answer: Answer, least: float) -> Answer:
+    return answer | {"results": [result for result in answer["results"] if result["probability"] >= least]}
 
 
 def _restore_integer(cell: Any) -> Any:

@@ -9,12 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dist_swsp.config.recipes import by_key
 from dist_swsp.core.storage import new_file, require_own
 from dist_swsp.data.dataset import Dataset
+from dist_swsp.evidence.calibration import Calibration, error
 from dist_swsp.serving.opening import open_run
 from dist_swsp.serving.report import curves, views
 from dist_swsp.tasks.labels import Labels
 
 MARK = b'<meta name="generator" content="dist-swsp">'
 RELATIONS = 300  # with the most queries
+LABELS = 300  # the same
 
 LabelsFor = Callable[[Dataset], Labels | None]
 
@@ -33,6 +35,7 @@ def write(paths: Sequence[Path], out: Path, labels: LabelsFor) -> None:
             metrics=list(dict.fromkeys(name for run in runs for name in run["measured"])),
             relations=_relations(runs),
             shown={name: label for run in runs for name, label in run["shown"].items()},
+            most_labels=LABELS,
             comparable=len({(run["fingerprint"], run["split"]) for run in runs}) == 1,
         )
         scratch.write_text(page, "utf-8", "backslashreplace")
@@ -51,12 +54,22 @@ def _describe_run(path: Path, labels_for: LabelsFor) -> dict[str, Any]:
         "settings": by_key(run.settings),
         "split": split,
         "measured": metrics.get(split, {}),
+        "embeddings": metrics["embeddings"].get(split, {}) if metrics.get("evidence", {}).get("used") else {},
+        "calibration": _calibration(questions.calibration, metrics),
+        "labels": run.questions(split=split).classified(split) if questions.classifies and metrics.get(split) else None,
         "protocol": metrics.get("protocol", {}).get(split),
         "by_relation": metrics.get("by_relation", {}).get(split, {}),
         "train": metrics["train"],
         "series": series,
         **views.describe_model(run, questions),
     }
+
+
+def _calibration(calibration: Calibration | None, metrics: dict[str, Any]) -> dict[str, Any] | None:
+    if not calibration:
+        return None
+    fitted_on, bins = metrics["evidence"]["fitted_on"], calibration.bins
+    return {"bins": bins, "error": error(bins), "threshold": calibration.threshold, "fitted_on": fitted_on}
 
 
 def _settings(runs: list[dict[str, Any]]) -> list[str]:

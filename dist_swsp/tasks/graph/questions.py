@@ -19,6 +19,7 @@ from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
 from dist_swsp.tasks.graph.triples import CandidateFilter, Graph
 from dist_swsp.tasks.labels import Labels
 from dist_swsp.tasks.questions import Listed, Questions, Scored, Targets, mark_unknown
+lazy from dist_swsp.tasks.graph.later import LaterTriples
 
 
 class LinkQuestions(Questions):
@@ -67,6 +68,9 @@ class LinkQuestions(Questions):
         return Posed(
             (), Lists(entities), directed, self.graph.untrained(entities, directed, self.trained), hidden, cases
         )
+
+    def later(self) -> type[LaterTriples]:
+        return LaterTriples
 
     def targets(self, relations: np.ndarray, names: Sequence[str]) -> Targets:
         bags, untrained, unknown, _ = super().targets(relations, names)

@@ -40,7 +40,7 @@ class Log(NamedTuple):
 def extended(questions: UserQuestions, facts: Location | None, features: Location | None) -> UserQuestions:
     """Return the same questions, for a log that has some more interactions, users and items."""
     before, by_id = questions.dataset, questions.settings.model.user == "id"
-    log = _read(questions, facts) if facts else Log([], [], np.zeros(0, bool), np.zeros(0, np.float32))
+    log = read_log(questions, facts) if facts else Log([], [], np.zeros(0, bool), np.zeros(0, np.float32))
     encoding, liked = questions.reading.get("encoding", "utf-8"), np.array(log.items, object)[log.liked]
     new = Arrivals.of(before, "items", questions.trained["items"], liked, features, encoding)
     users = Arrivals.of(before, "users", before.facts.users, log.users, None, encoding)
@@ -76,7 +76,7 @@ def extended(questions: UserQuestions, facts: Location | None, features: Locatio
     return found
 
 
-def _read(questions: UserQuestions, path: Location) -> Log:
+def read_log(questions: UserQuestions, path: Location) -> Log:
     """Read interactions as training does. Without times, they are in the order of the file."""
     data, scale = questions.dataset.settings, questions.dataset.facts.weighting
     wanted = questions.columns(questions.roles)

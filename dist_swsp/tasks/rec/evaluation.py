@@ -40,7 +40,7 @@ def exams(problem: Recommendations, split: str, samples: int | None, known: Sequ
                 Pairs(np.arange(len(some)).repeat(sizes), goal.wanted.of(some)),
                 goal.hidden(some),
                 some >= dataset.known["users"] if bags.offsets is None else bags.lengths == 0,
-                partial(_totals, groups, sizes),
+                partial(totals, groups, sizes),
             )
 
     users = np.flatnonzero(np.diff(wanted.starts))
@@ -54,7 +54,7 @@ def exams(problem: Recommendations, split: str, samples: int | None, known: Sequ
         yield from exams_of(np.flatnonzero(np.diff(goal.wanted.starts)), goal, [("by_novelty", name)])
 
 
-def _totals(groups: Sequence[tuple[str, str]], sizes: np.ndarray, ranks: np.ndarray) -> Totals:
+def totals(groups: Sequence[tuple[str, str]], sizes: np.ndarray, ranks: np.ndarray) -> Totals:
     sums = metric_sums(torch.from_numpy(ranks), torch.from_numpy(sizes)).numpy()
     return dict.fromkeys(groups, np.append(sums, len(sizes)))
 

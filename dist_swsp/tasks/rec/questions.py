@@ -1,6 +1,6 @@
 """Poses a recommender's queries, which are the names of users or lists of new users' items."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from dist_swsp.core.answers import as_name
+from dist_swsp.core.answers import Answer, as_name
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.scoring import Lists
 from dist_swsp.data.dataset import SPLITS
@@ -18,11 +18,12 @@ from dist_swsp.data.reading.dialect import of_line
 from dist_swsp.data.reading.formats import FORMATS
 from dist_swsp.data.reading.location import Location
 from dist_swsp.ranking.history import History
-from dist_swsp.ranking.prediction import CHUNK, Posed, hiding
+from dist_swsp.ranking.prediction import CHUNK, Pool, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.evidence import Baskets
 from dist_swsp.tasks.rec.users import history_of, queries_for
+lazy from dist_swsp.tasks.rec.later import LaterInteractions
 
 
 class UserQuestions(Questions):
@@ -44,6 +45,11 @@ class UserQuestions(Questions):
         """Return the items that are not recommended to each user: the known ones and those rated too low."""
         return history_of(self.dataset, SPLITS, low_rated) if (low_rated := self.dataset.low_rated()) else self.known
 
+    @cached_property
+    def users_of_items(self) -> np.ndarray:
+        """Count the users who have each item."""
+        return np.bincount(self.known.items, minlength=self.known.n_items)
+
     def query(self, parts: dict[str, Any]) -> Any:
         if "user" in parts:
             return as_name(parts["user"])
@@ -52,6 +58,27 @@ class UserQuestions(Questions):
     def pose(self, queries: Listed) -> Iterator[Posed]:
         for new, chunk in groupby(self._listed(queries), _is_item_list):
             yield from (self._new_users if new else self._known_users)(list(chunk))
+
+    def all_users(self) -> list[Any]:
+        return [name for block in self.dataset.name_blocks("users") for name in block.to_pylist()]
+
+    def popular(self, pool: Pool, k: int, include_known: bool) -> Callable[[Answer], Answer]:
+        users = self.users_of_items[: len(pool)] if pool.among is None else self.users_of_items[pool.among]
+        order = np.argsort(-users, stable=True)
+        ids = order if pool.among is None else pool.among[order]
+
+        def fill(answer: Answer) -> Answer:
+            if not answer["untrained"]:
+                return answer
+            own = np.zeros(0, np.int64) if include_known else self._items_of(answer)
+            places = order[np.flatnonzero(~np.isin(ids[: k + len(own)], own))[:k]]
+            found = zip(pool.describe(places), users[places].tolist(), strict=True)
+            return answer | {"popular": True, "results": [item | {"score": float(count)} for item, count in found]}
+
+        return fill
+
+    def later(self) -> type[LaterInteractions]:
+        return LaterInteractions
 
     def title(self, answer: Mapping[str, Any]) -> str:
         return f"For {answer['user'] or ', '.join(answer['items'])}"
@@ -67,6 +94,12 @@ class UserQuestions(Questions):
 
     def examples(self, records: np.ndarray, count: int) -> list[Any]:
         return self.dataset.names("users", list(dict.fromkeys(records[:, 0].tolist()))[:count])
+
+    def _items_of(self, answer: Answer) -> np.ndarray:
+        """Return the items that a query's user already has."""
+        if (user := answer["user"]) is None:
+            return self.dataset.find("items", answer["items"])
+        return np.zeros(0, np.int64) if "unknown" in answer else self.hidden.of(self.dataset.find("users", [user]))
 
     def _listed(self, queries: Listed) -> Sequence[Any]:
         if not isinstance(queries, Path | pa.Table):

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dist_swsp.core.errors import UserError
 from dist_swsp.core.scoring import Lists
 from dist_swsp.data.reading.columns import Columns
-from dist_swsp.ranking.prediction import Pool, Posed, hiding
+from dist_swsp.ranking.prediction import CHUNK, Pool, Posed, hiding
 from dist_swsp.tasks.questions import Listed, Questions, Targets
 from dist_swsp.tasks.text import asking
 from dist_swsp.tasks.text.dataset import TextDataset
@@ -22,6 +24,8 @@ from dist_swsp.tasks.text.model import Asked, TextModel
 from dist_swsp.tasks.text.pairs import query_shift
 from dist_swsp.tasks.text.tokens import Tokens
 from dist_swsp.tasks.text.vocabulary import Vocabulary
+lazy from dist_swsp.tasks.text.classes import classified
+lazy from dist_swsp.tasks.text.later import LaterLines
 
 
 class TextQuestions(Questions):
@@ -45,29 +49,42 @@ class TextQuestions(Questions):
         return parts["text"]
 
     def pose(self, queries: Listed) -> Iterator[Posed]:
-        for shown, tokens in self._read(queries, True, self.dataset.facts.width):
-            side, numbers = self.texts.side(asked := self.texts.query(tokens)), np.arange(len(shown))
-            known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
-            bags, hidden = self.texts.bags(side, as_query=True), hiding(known, numbers)
-            yield Posed(
-                [{"text": text} for text in shown],
-                bags,
-                0 * numbers,
-                side.sizes == 0,
-                hidden,
-                self._cases([asked]).take,
-            )
+        return starmap(self.pose_tokens, self._read(queries, True, self.dataset.facts.width))
 
-    def pool(self, candidates: Listed | None = None, documents: Listed | None = None) -> Pool:
+    def pose_tokens(self, shown: Sequence[str], tokens: Tokens) -> Posed:
+        """Pose a block of texts that are already cut into tokens."""
+        side, numbers = self.texts.side(asked := self.texts.query(tokens)), np.arange(len(shown))
+        known = replace(side, chosen=side.examples.bags > 0).history(self.dataset.all_names)
+        bags, hidden, cases = self.texts.bags(side, as_query=True), hiding(known, numbers), self.cases([asked])
+        return Posed([{"text": text} for text in shown], bags, 0 * numbers, side.sizes == 0, hidden, cases.take)
+
+    def later(self) -> type[LaterLines]:
+        return LaterLines
+
+    @property
+    def classifies(self) -> bool:
+        return self.dataset.settings.pairing == "input" and self.dataset.settings.single_targets
+
+    def classified(self, split: str) -> dict[str, Any]:
+        self.require_classifier()
+        files = (pq.ParquetFile(shard, page_checksum_verification=True) for shard in self.dataset.ranked(split))
+        blocks = (Examples.of(pa.table(rows)) for file in files for rows in file.iter_batches(CHUNK))
+        return classified(self, [self.texts.vocabulary.tokens_of(lines, lines.bags >= 0) for lines in blocks])
+
+    def pool(
+        self, candidates: Listed | None = None, documents: Listed | None = None, exclude: Listed | None = None
+    ) -> Pool:
         if documents is None:
             if not self.trained[self.kind]:
                 raise UserError("This model ranks documents. Give them with --documents, one a line.")
-            return super().pool(candidates)
+            return super().pool(candidates, exclude=exclude)
         if candidates is not None:
             raise UserError("Give either candidates or documents.")
+        if exclude is not None:
+            raise UserError("Only names can be excluded. Leave those lines out of the documents.")
         blocks = list(self._read(documents, as_query=False))
         found = self.texts.documents((shown, self.texts.side(tokens)) for shown, tokens in blocks)
-        cases = self._cases([tokens for _, tokens in blocks]).take(np.array(found.lines) - 1)
+        cases = self.cases([tokens for _, tokens in blocks]).take(np.array(found.lines) - 1)
 
         def describe(places: np.ndarray) -> list[Any]:
             return [{"name": found.names[i], "line": found.lines[i]} for i in places]
@@ -81,7 +98,7 @@ class TextQuestions(Questions):
         sides = list(map(self.texts.side, blocks))
         bags = Lists.joined([self.texts.bags(side, as_query=False) for side in sides])
         return Targets(
-            bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool), self._cases(blocks)
+            bags, np.concatenate([side.sizes == 0 for side in sides]), np.zeros(len(names), bool), self.cases(blocks)
         )
 
     def embed(self, texts: Listed, as_query: bool) -> Iterator[np.ndarray]:
@@ -110,9 +127,9 @@ class TextQuestions(Questions):
         kind = self.kind if self.trained[self.kind] else "words"
         return kind, np.arange(self.trained[kind])  # a vocabulary of text has the most frequent first
 
-    def _cases(self, blocks: list[Tokens]) -> Cases:
+    def cases(self, blocks: list[Tokens]) -> Cases:
         """Join some blocks for the experts. If preparing left rare words out, they do not see those here either."""
-        tokens = reduce(Tokens.followed_by, blocks)
+        tokens = Tokens.joined(blocks)
         if self.evidence and (self.dataset.settings.min_count > 1 or self.dataset.facts.format < 3):
             tokens = tokens.take(self.dataset.find("words", tokens.names.to_pylist())[tokens.index] >= 0)
         return Cases(tokens)

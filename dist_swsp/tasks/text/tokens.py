@@ -1,8 +1,9 @@
 """Cuts a block of texts into tokens. Work on strings is done by Arrow, once for each distinct one."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,16 @@ class Tokens:
         """Put the lines of other tokens after these."""
         both = self + replace(other, line=other.line + len(self))
         return replace(both, line_weights=np.append(self.line_weights, other.line_weights))
+
+    @staticmethod
+    def joined(blocks: Iterable[Tokens]) -> Tokens:
+        """Put the lines of some blocks end to end."""
+        return reduce(Tokens.followed_by, blocks)
+
+    def lines(self, chosen: np.ndarray) -> Tokens:
+        """Return some of the lines, which must be in rising order."""
+        kept = self.take(np.isin(self.line, chosen))
+        return replace(kept, line=chosen.searchsorted(kept.line), line_weights=self.line_weights[chosen])
 
     def take(self, chosen: np.ndarray) -> Tokens:
         return replace(self, **{name: getattr(self, name)[chosen] for name in _BY_TOKEN})

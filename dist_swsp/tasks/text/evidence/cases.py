@@ -1,7 +1,7 @@
 """Holds texts as the experts take them, and reads the training lines in that form."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -34,10 +34,7 @@ class Cases:
 
     def take(self, lines: Array) -> Cases:
         """Return some of the lines, which must be in rising order."""
-        if len(lines) == len(self.tokens):
-            return self
-        present, places = find(lines, self.tokens.line)
-        return Cases(replace(self.tokens.take(present), line=places, line_weights=self.tokens.line_weights[lines]))
+        return self if len(lines) == len(self.tokens) else Cases(self.tokens.lines(lines))
 
     def weightiest(self, line: int, terms: Array, weights: Array) -> str:
         """List the words of a line whose terms have the most weight, given the weights of some sorted terms."""

@@ -1,102 +1,37 @@
-"""Prepares data, trains models and queries them from Python.
+"""Queries a trained model from Python."""
 
-It needs no launcher. A mistake in the input or the settings raises `UserError`.
-"""
-
-import logging
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from dist_swsp.config.recipes import Override, flatten, load_engine_settings
-from dist_swsp.config.settings import DataSettings, Settings
-from dist_swsp.core.answers import Answer, Result
+from dist_swsp.api.inputs import (
+    Data,
+    Name,
+    PathLike,
+    as_labels,
+    as_listed,
+    as_record,
+    is_table,
+    readable,
+)
+from dist_swsp.config.settings import Settings
+from dist_swsp.core.answers import Answer, Result, Threshold
 from dist_swsp.core.errors import UserError
-from dist_swsp.data.dataset import Dataset
-from dist_swsp.data.reading import memory
-from dist_swsp.data.reading.location import Location
+from dist_swsp.ranking.prediction import Pool
 from dist_swsp.serving.catalogue import Catalogue
-from dist_swsp.serving.neighbours import neighbours
+from dist_swsp.serving.neighbours import neighbours, neighbours_of
 from dist_swsp.serving.opening import open_stored
-from dist_swsp.tasks.labels import Labels
-from dist_swsp.tasks.questions import Listed
-lazy from dist_swsp.parallel.interrupts import handlers_restored
-lazy from dist_swsp.parallel.launch import joined_by_script
+from dist_swsp.tasks.questions import Questions
+lazy from dist_swsp.serving import tables
 lazy from dist_swsp.serving.export import export
-lazy from dist_swsp.training.preparing import prepare_dataset
 
-log = logging.getLogger("dist_swsp")
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-PathLike = str | os.PathLike[str]
-Data = PathLike | Dataset | Any  # also a pandas or Arrow table, or a dict of those for train, valid and test
-Name = str | int
 Format = Literal["parquet", "tsv", "word2vec", "projector", "bundle"]
-
-
-def prepare(
-    data: Data,
-    out: PathLike,
-    *,
-    task: str | None = None,
-    config: PathLike | None = None,
-    settings: Mapping[str, Any] | None = None,
-    features: Data | None = None,
-    user_features: Data | None = None,
-) -> Dataset:
-    """Convert raw data into a prepared dataset in the new folder `out`, and return that dataset.
-
-    `data` is a path or a URI, a pandas or Arrow table, or a dict of tables for "train", "valid" and "test". `task` is
-    "kg" (the default), "rec" or "text". `config` is a YAML recipe, or the name of a shipped one. `settings` replace the
-    recipe's, as in {"data.holdout": 0.1}.
-
-    `features` describe entities or items, and `user_features` users. Each is a path or a table.
-    """
-    with _readable(data) as source, _described(features=features, user_features=user_features) as files:
-        dataset = prepare_dataset(source, Path(out), _path(config), _overrides(settings, task) + files)
-    log.info("%s", dataset.summary())
-    return dataset
-
-
-def train(
-    data: Data | None = None,
-    out: PathLike | None = None,
-    *,
-    task: str | None = None,
-    config: PathLike | None = None,
-    settings: Mapping[str, Any] | None = None,
-    features: Data | None = None,
-    user_features: Data | None = None,
-    resume: bool = False,
-) -> Model:
-    """Train a model in this process, measure it, and return it.
-
-    `data` is a prepared dataset or anything that `prepare` reads. Without it, a small graph is generated. The run is
-    written to `out`, or to a new folder under runs/. With `resume`, the run in `out` is started, continued or finished.
-
-    `task`, `config`, `settings` and the features work as in `prepare`, for example settings={"train.epochs": 5}.
-    Under a launcher, all ranks must call it together.
-    """
-    if resume and not out:
-        raise UserError("resume needs out, the run to continue.")
-    with (
-        _readable(data) as source,
-        _described(features=features, user_features=user_features) as files,
-        handlers_restored(),
-        joined_by_script() as group,
-    ):
-        from dist_swsp.training import job  # DeepSpeed is slow to import, and `load` does without it
-        from dist_swsp.training.request import Request
-
-        request = Request(
-            source, _path(out), _path(config), _overrides(settings, task) + files, load_engine_settings(), resume
-        )
-        return Model(job.train(request, group)[0].path)
 
 
 def load(run: PathLike, labels: Data | None = None, evidence: bool = True) -> Model:
@@ -118,7 +53,7 @@ class Model:
     def __init__(self, run: PathLike, labels: Data | None = None, evidence: bool = True) -> None:
         self._run = open_stored(Path(run).absolute())
         self._questions = self._run.questions(resident=True, evidence=evidence)
-        self._questions.labels = None if labels is None else _labels(labels, self._run.dataset)
+        self._questions.labels = None if labels is None else as_labels(labels, self._run.dataset)
         self._catalogue = cache(partial(Catalogue, self._questions))
         self.path: Path = self._run.path
         self.settings: Settings = self._run.settings
@@ -145,7 +80,7 @@ class Model:
         """
         model = object.__new__(type(self))  # `copy` would load the run again, as pickle does
         vars(model).update(vars(self))
-        with _readable(facts) as records, _readable(features) as descriptions:
+        with readable(facts) as records, readable(features) as descriptions:
             model._questions = self._questions.extended(records, descriptions)
         return model
 
@@ -163,6 +98,9 @@ class Model:
         candidates: Path | Iterable[Name] | None = None,
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
+        exclude: Path | Iterable[Name] | None = None,
+        threshold: Threshold = None,
+        popular: bool = False,
         facts: Data | None = None,
         features: Data | None = None,
     ) -> Answer:
@@ -174,22 +112,29 @@ class Model:
         Answers that the data already has are left out unless `include_known` is set. `candidates` limits the answers to
         some names, and `documents` are texts for a text model to search. `explain` adds the evidence and the spaces
         behind each score. `facts` and `features` are used for this call, as `extended` describes.
+
+        `exclude` lists names that are never answers. `threshold` keeps only the results with at least that probability,
+        and "auto" is the one that suited the held-out data best. With `popular`, a user whom the model does not know
+        gets the most popular items.
         """
         parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
-        model = self.extended(facts, features)
-        query = model._questions.single(**parts)
-        (found,) = model._answers(query, k, include_known, candidates, documents, explain, strict=True)
+        questions = self.extended(facts, features)._questions
+        query, pool = questions.single(**parts), _pool(questions, candidates, documents, exclude)
+        (found,) = questions.predict(query, k, include_known, pool, explain, not popular, threshold, popular)
         return found
 
     def predict_many(
         self,
-        queries: Path | Iterable[Any],
+        queries: Path | Iterable[Any] | None = None,
         *,
         k: int = 10,
         include_known: bool = False,
         candidates: Path | Iterable[Name] | None = None,
         documents: Path | Iterable[str] | None = None,
         explain: bool = False,
+        exclude: Path | Iterable[Name] | None = None,
+        threshold: Threshold = None,
+        popular: bool = False,
         facts: Data | None = None,
         features: Data | None = None,
     ) -> Iterator[Answer]:
@@ -197,11 +142,17 @@ class Model:
 
         A query is (head, relation, None) or (None, relation, tail), a user, a list of items, or a text. `queries` may
         also be a table. If a query has names that are not in the data, its answer lists them as "unknown" and has no
-        results.
+        results. Without `queries`, a recommender answers all of its users.
         """
-        return self.extended(facts, features)._answers(
-            queries, k, include_known, candidates, documents, explain, strict=False
-        )
+        questions = self.extended(facts, features)._questions
+        asked = questions.all_users() if queries is None else as_listed(queries)
+        pool = _pool(questions, candidates, documents, exclude)
+        return questions.predict(asked, k, include_known, pool, explain, False, threshold, popular)
+
+    def predict_frame(self, queries: Path | Iterable[Any] | None = None, **options: Any) -> DataFrame:
+        """Answer as `predict_many` does, in a pandas data frame with a row for each result."""
+        extras = options.get("documents") is not None, options.get("explain", False), options.get("popular", False)
+        return tables.of_answers(self._questions, self.predict_many(queries, **options), *extras).frame()
 
     def explain(
         self, head: Name | None = None, relation: Name | None = None, tail: Name | None = None, **options: Any
@@ -223,10 +174,23 @@ class Model:
         A record is (head, relation, tail), (user, item) or (text, label). `records` may also be a table or a file, and
         then `columns` chooses its columns.
         """
-        if not _is_table(records):
-            return self._scores([list(map(_as_record, records))])
-        with _readable(records) as source:
-            return self._scores(self._questions.records(source, **({"columns": columns} if columns else {})))
+        blocks = [scored.scores for scored in self._questions.score(self._records(records, columns))]
+        return np.concatenate(blocks or [np.zeros(0, np.float32)])
+
+    def score_many(self, records: Any, columns: Sequence[Name] | None = None) -> Iterator[dict[str, Any]]:
+        """Yield each record as a dict with its "score" and its "probability". The arguments are those of `score`."""
+        return self._questions.score_each(self._records(records, columns))
+
+    def score_frame(self, records: Any, columns: Sequence[Name] | None = None) -> DataFrame:
+        """Score as `score_many` does, in a pandas data frame with a row for each record."""
+        return tables.of_scores(self._questions, self.score_many(records, columns)).frame()
+
+    def evaluate(self, data: Data) -> dict[str, Any]:
+        """Return the metrics on records that came after training, which are a file or a table."""
+        if self._questions.dataset is not self._run.dataset:
+            raise UserError("An extended model cannot be measured. Measure the model that it came from.")
+        with readable(data) as source:
+            return self._questions.measure(source, self._run.seen_in_training())
 
     def neighbours(self, name: Name, k: int = 10, of: str | None = None) -> list[Result]:
         """Return the `k` names that are nearest to `name` in the model's geometry, with their scores.
@@ -235,14 +199,21 @@ class Model:
         """
         return neighbours(self._catalogue(of), name, k)
 
-    neighbors = neighbours
+    def neighbours_frame(
+        self, names: Path | Iterable[Name] | None = None, k: int = 10, of: str | None = None
+    ) -> DataFrame:
+        """Return the `neighbours` of some names, or by default of all, in a pandas data frame with a row for each."""
+        listed = None if names is None else self._questions.names(as_listed(names))
+        return tables.of_neighbours(self._questions, neighbours_of(self._catalogue(of), listed, k)).frame()
+
+    neighbors, neighbors_frame = neighbours, neighbours_frame
 
     def embed(self, names: Path | Iterable[Name], of: str | None = None) -> np.ndarray:
         """Return an array with a vector for each name, as `export` writes it.
 
         `of` chooses the kind of name, as in `neighbours`. Without it, a text model embeds whole texts.
         """
-        listed, width = _listed(names), sum(space.dim for space in self.settings.model.signature)
+        listed, width = as_listed(names), sum(space.dim for space in self.settings.model.signature)
         if self._questions.embeds_texts and not of:
             blocks = list(self._questions.embed(listed, as_query=True))
         elif named := self._questions.names(listed):
@@ -263,8 +234,8 @@ class Model:
         """Write all names of one kind and their vectors to `out`, and return a description of the coordinates.
 
         `format` is "parquet", "tsv", "word2vec" or "projector", and by default follows the ending of `out`. `of`
-        chooses the kind of name, as in `neighbours`. With `retrieval`, a recommender writes vectors whose inner
-        products are its scores.
+        chooses the kind of name, as in `neighbours`, or a graph's "relations". With `retrieval`, a recommender writes
+        vectors whose inner products are its scores. Parquet and the projector also get the model's labels.
 
         The format "bundle" writes the whole model, for `load` to open without torch. `quantise` makes that smaller.
         """
@@ -276,72 +247,13 @@ class Model:
 
         page.write([self.path], Path(out), lambda _: self._questions.labels)
 
-    def _answers(
-        self, queries: Any, k: int, include_known: bool, candidates: Any, documents: Any, explain: bool, strict: bool
-    ) -> Iterator[Answer]:
-        pool = self._questions.pool(*(None if given is None else _listed(given) for given in (candidates, documents)))
-        return self._questions.predict(_listed(queries), k, include_known, pool, explain, strict)
-
-    def _scores(self, blocks: Iterable[Sequence[Any]]) -> np.ndarray:
-        return np.concatenate([scored.scores for scored in self._questions.score(blocks)] or [np.zeros(0, np.float32)])
+    def _records(self, records: Any, columns: Sequence[Name] | None) -> Iterator[Sequence[Any]]:
+        if not is_table(records):
+            yield list(map(as_record, records))
+            return
+        with readable(records) as source:
+            yield from self._questions.records(source, **({"columns": columns} if columns else {}))
 
 
-@contextmanager
-def _readable(data: Data | None) -> Iterator[Any]:
-    """Yield a location from which `data` can be read, and make sure that the log is shown."""
-    if not log.hasHandlers():  # the counts of repeats and leaks should be seen
-        log.addHandler(logging.StreamHandler())
-        log.setLevel(logging.INFO)
-    if data is None or isinstance(data, str | os.PathLike | Dataset):
-        yield data.path if isinstance(data, Dataset) else data and os.fspath(data)
-    else:
-        with memory.as_files(data) as location:
-            yield location
-
-
-@contextmanager
-def _described(**tables: Data | None) -> Iterator[tuple[Override, ...]]:
-    """Yield the settings that name some tables of features. One that is in memory becomes a scratch file."""
-    with TemporaryDirectory() as scratch:
-        files = dict[str, PathLike]()
-        for name, table in tables.items():
-            if isinstance(table, str | os.PathLike):
-                files[name] = table
-            elif table is not None:
-                files[name] = Path(scratch, f"{name}.parquet")
-                memory.write(table, Path(files[name]))
-        yield tuple((f"data.{name}", os.fspath(file)) for name, file in files.items())
-
-
-def _overrides(settings: Mapping[str, Any] | None, task: str | None) -> tuple[Override, ...]:
-    pairs = flatten(dict(settings or {}) | ({"task": task} if task else {}))
-    return tuple((key, os.fspath(value) if isinstance(value, os.PathLike) else value) for key, value in pairs)
-
-
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
-
-
-def _listed(given: Path | Iterable[Any]) -> Listed:
-    if isinstance(given, str):
-        raise UserError("Give a list, or a Path for a file, and not a str.")
-    if hasattr(given, "columns"):
-        return memory.as_table(given)
-    return given if isinstance(given, Path) else list(given)
-
-
-def _as_record(row: Any) -> Any:
-    return tuple(row) if isinstance(row, Iterable) and not isinstance(row, str | dict) else row
-
-
-def _is_table(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike) or hasattr(given, "columns")
-
-
-def _labels(given: Any, dataset: Dataset) -> Labels:
-    if isinstance(given, Labels):
-        return given
-    if not _is_table(given):
-        return Labels(dict(given), DataSettings.model_validate({}), dataset)
-    with _readable(given) as source:
-        return Labels(Location.of_file(source), DataSettings.model_validate({}), dataset)
+def _pool(questions: Questions, *lists: Path | Iterable[Any] | None) -> Pool:
+    return questions.pool(*(None if given is None else as_listed(given) for given in lists))
