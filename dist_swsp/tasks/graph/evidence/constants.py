@@ -16,6 +16,7 @@ from dist_swsp.tasks.graph.evidence.adjacency import Adjacency
 PRIOR = 3  # members that are added to each group as if the rule had failed for them
 WEAKEST = 0.05  # confidence of a rule that is kept
 BASKET = 128  # groups of one entity that are counted
+WORK = 2**27  # pairs of groups that are counted. For more, the entities are sampled
 RULES = 64  # that are kept from each group
 FACTS = 128  # of a query's entity, that rules are applied to
 CAUSES, MEMBERS, ENDS = 24, 128, 384  # rules that lead to a query's own group, and the members that they propose
@@ -64,16 +65,19 @@ class Constants:
 
 def count(graph: Adjacency, share: Share) -> dict[str, Array]:
     """Return the arrays of `Constants`."""
-    members, owners = graph.matrix(), graph.keys // graph.relations
-    sizes = np.diff(members.indptr)
-    shared = only(members, np.flatnonzero((sizes > 1).repeat(sizes)))
-    baskets = thinned(shared.T.tocsr(), BASKET)
+    owners, sizes = graph.keys // graph.relations, np.diff(graph.first_member)
+    degrees = graph.degrees(np.arange(graph.entities))
+    step = 1 + int(np.square(degrees.clip(max=BASKET), dtype=np.int64).sum()) // WORK  # every so many are counted
+    is_counted = (sizes > 1).repeat(sizes) & (graph.members % step == 0)
+    baskets = thinned(only(graph.matrix(), np.flatnonzero(is_counted)).T.tocsr(), BASKET)
 
     def prune(hits: csr_array, first: int) -> csr_array:
         hits = only(hits, np.flatnonzero(hits.data > 1))
         causes = first + rows_of(hits.indptr)
+        confidence = _confidence(hits.data, sizes[causes] / step).clip(max=1)
+        hits.data = np.minimum(confidence * (sizes[causes] + PRIOR), sizes[causes]).astype(np.float32)
         # A rule with the same entity on both sides would say that two entities are linked already.
-        is_kept = (_confidence(hits.data, sizes[causes]) >= WEAKEST) & (owners[causes] != owners[hits.indices])
+        is_kept = (confidence >= WEAKEST) & (owners[causes] != owners[hits.indices])
         return strongest(only(hits, np.flatnonzero(is_kept)), RULES)
 
     effects = product(baskets.T.tocsr(), baskets, prune, share)

@@ -37,7 +37,7 @@ class Reasons:
                 owner, by = divmod(int(graph.keys[applied.causes[rule]]), graph.relations)
                 cause = _question(owner, by, names)
                 size, (name,) = graph.sizes(applied.causes[rule]), names("entities", [member])
-                hits = f"at least {applied.hits[rule]:,.0f} answer {effect}"
+                hits = f"about {applied.hits[rule]:,.0f} answer {effect}"
                 text = f"{name} answers {cause}. Of the {size:,} that do, {hits}."
                 rules.append(("rules", text))
         uses, (name,) = (

@@ -10,6 +10,7 @@ from dist_swsp.evidence.ragged import Array, Tally, firsts, highest, scaled, str
 from dist_swsp.tasks.graph.evidence.adjacency import Adjacency
 
 BASKET, KEPT, READ = 64, 256, 8  # relations: of an entity that are counted, kept for each, and read of a candidate
+GROUPS = 2**22  # that are counted. For more, the entities are sampled
 PRIOR = 3
 
 
@@ -36,6 +37,6 @@ class Roles:
 def count(graph: Adjacency, share: Share) -> dict[str, Array]:
     """Return the arrays of `Roles`."""
     roles = np.ones(len(graph.keys), np.float32), (graph.keys % graph.relations).astype(np.int32), graph.first_group
-    baskets = thinned(csr_array(roles, (graph.entities, graph.relations)), BASKET)
+    baskets = thinned(csr_array(roles, (graph.entities, graph.relations))[:: 1 + len(graph.keys) // GROUPS], BASKET)
     from_roles = scaled(baskets.T.tocsr(), 1 / (baskets.sum(0) + PRIOR))
     return stored("roles", product(from_roles, baskets, lambda block, _: strongest(block, KEPT), share))
