@@ -73,5 +73,12 @@ def metric_sums(ranks: Tensor, sizes: Tensor) -> Tensor:
     ideal = (1 / torch.arange(2, 12, dtype=torch.float64, device=ranks.device).log2()).cumsum(0)
     within = [(ranks <= k).double() for k in (5, 10)]
     gain = within[1] / (ranks + 1).log2() / ideal[sizes[user].clamp_max(10) - 1]
-    terms = [place / ranks / size, within[0] / 5, within[1] / 10, *(hit / size for hit in within), gain, (ranks <= 20) / size]
+    terms = [
+        place / ranks / size,
+        within[0] / 5,
+        within[1] / 10,
+        *(hit / size for hit in within),
+        gain,
+        (ranks <= 20) / size,
+    ]
     return torch.stack(terms).sum(1)

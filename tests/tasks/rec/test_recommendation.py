@@ -172,6 +172,7 @@ def test_metrics_match_scikit_learn(clubs, known, option, monkeypatch):
         truth, found = has["test"][user, shown], scores[user, shown]
         expected["map"].append(average_precision_score(truth, found))
         expected["ndcg@10"].append(ndcg_score([truth], [found], k=10))
+        expected["r@20"].append(truth[np.argsort(-found)[:20]].sum() / truth.sum())
         for k in 5, 10:
             expected[f"p@{k}"].append((hits := truth[np.argsort(-found)[:k]].sum()) / k)
             expected[f"r@{k}"].append(hits / truth.sum())
