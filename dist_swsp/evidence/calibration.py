@@ -68,7 +68,7 @@ class Calibration:
         best = np.argmax(right[order].cumsum() / (np.arange(1, len(order) + 1) + answers))
         is_first = np.nonzero(present)[1] == 0
         bins = reliability(chances[is_first], right[is_first])
-        return cls(sharpness, centre, has_rivals, weights.tolist(), float(chances[order[best]]), bins)
+        return cls(sharpness, centre, has_rivals, weights.tolist(), float(chances[order[best : best + 2]].mean()), bins)
 
     def _terms(self, scores_QK: Array, rivals_QR: Array, sizes_Q: Array) -> Array:
         total = _total(self.sharpness * rivals_QR)[:, None] if self.has_rivals else self.centre

@@ -21,10 +21,13 @@ FEWEST, FEWEST_FOR_GATE = 10, 50  # queries with an answer in their shortlist
 CALIBRATED = 6000  # queries, at most
 HIDDEN = 24
 PAIRS = 2**13  # in a step, on average
-PASSES, STEPS = 12, range(60, 201)  # over the queries, within these numbers of steps
+PASSES, STEPS = 12, range(60, 281)  # over the queries, within these numbers of steps
 RATE = 0.02
-SHARED_DECAY, RELATION_DECAY = 10.0, 5.0  # against the loss of all queries, so they matter less with more of those
-POINTWISE, RARE = 0.3, -5.0  # the weight of a logistic loss, which makes queries' scores comparable, and its first bias
+SHARED_DECAY, RELATION_DECAY = 4.0, 6.0  # against the loss of all queries, so they matter less with more of those
+POINTWISE, RARE = (
+    0.05,
+    -5.0,
+)  # the weight of a logistic loss, which makes queries' scores comparable, and its first bias
 ABSENT = -50.0  # the score of padding, relative to the best
 
 

@@ -21,7 +21,7 @@ from dist_swsp.tasks.graph.evidence import GraphExperts, adjacency
 from dist_swsp.tasks.graph.evidence.adjacency import Adjacency
 from dist_swsp.tasks.graph.evidence.paths import Paths
 from dist_swsp.tasks.graph.questions import LinkQuestions
-from dist_swsp.tasks.graph.triples import Graph, orient
+from dist_swsp.tasks.graph.triples import Graph, both_ways
 from dist_swsp.tasks.layout import Layout
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def _same_facts(graph: Graph, triples: Array) -> csr_array:
     """Return a matrix [queries, entities] of all answers to the queries that some triples answer."""
 
     def posed(some: Array) -> tuple[Array, Array]:
-        entities, relations, answers = np.hstack([orient(some, direction) for direction in range(DIRECTIONS)])
+        entities, relations, answers = both_ways(some)
         return entities * DIRECTIONS * graph.dataset.relations + relations, answers
 
     wanted, found = distinct(posed(triples)[0]), []

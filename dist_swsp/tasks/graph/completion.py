@@ -17,12 +17,12 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import RecordFile
 from dist_swsp.evidence.calibration import Calibration
-from dist_swsp.evidence.ragged import Array, distinct, is_among
+from dist_swsp.evidence.ragged import Array, distinct, find, is_among, keys_of
 from dist_swsp.ranking.prediction import CHUNK
 from dist_swsp.tasks.graph.dataset import DIRECTIONS
 from dist_swsp.tasks.graph.evidence import GraphExperts
 from dist_swsp.tasks.graph.questions import LinkQuestions
-from dist_swsp.tasks.graph.triples import orient
+from dist_swsp.tasks.graph.triples import both_ways, orient
 
 SURVEYED = 2**18  # queries that the rules are applied to. A larger graph's are sampled
 ASKED, ANSWERS = 6000, 8  # queries that are then answered in full, at least, and the answers that are kept of each
@@ -79,7 +79,7 @@ class Completion:
 
     def scores(self, triples: Array) -> Array:
         """Return the score of each of some triples of ids, or NaN where training gave it no meaning."""
-        entities, relations, answers = np.hstack([orient(triples, direction) for direction in range(DIRECTIONS)])
+        entities, relations, answers = both_ways(triples)
         cases, query = np.unique(np.stack([entities, relations], axis=1), axis=0, return_inverse=True)
         posed, scores = self.questions.posed(*cases.T), np.full(len(query), np.nan, np.float32)
         usable = np.flatnonzero(np.tile(~posed.untrained[query].reshape(DIRECTIONS, -1).any(0), DIRECTIONS))
@@ -124,7 +124,7 @@ class Completion:
         width = DIRECTIONS * dataset.relations
         for triples in self.questions.graph.blocks(SPLITS):
             triples = triples[np.isin(triples[:, 1], chosen)] if len(chosen) else triples
-            entities, directed, _ = np.hstack([orient(triples, direction) for direction in range(DIRECTIONS)])
+            entities, directed, _ = both_ways(triples)
             keys.append(entities * width + directed)
             if sum(map(len, keys)) > 16 * SURVEYED:  # the shards are shuffled
                 break
@@ -142,8 +142,16 @@ class Completion:
         if not self.questions.evidence or len(cases) <= most:
             return cases[:most]
         experts = cast(GraphExperts, self.questions.evidence.experts)
-        promise = np.concatenate(list(map(experts.promise, np.array_split(cases, -(-len(cases) // CHUNK)))))
-        return cases[np.argsort(-promise, stable=True)[:most]]
+        held_out = np.concatenate([np.zeros((0, 3), np.int64), *self.questions.graph.blocks(SPLITS[1:])])
+        entities, directed, answers = both_ways(held_out)
+
+        def promise(some: Array) -> Array:
+            order = (keys := keys_of(Pairs(*some.T))).argsort()
+            present, places = find(keys[order], keys_of(Pairs(entities, directed)))
+            return experts.promise(some, Pairs(order[places], answers[present]))
+
+        promises = np.concatenate(list(map(promise, np.array_split(cases, -(-len(cases) // CHUNK)))))
+        return cases[np.argsort(-promises, stable=True)[:most]]
 
     def _best(self, triples: Array, k: int, explain: bool) -> list[Triple]:
         scores = self.scores(triples) if len(triples) else np.zeros(0, np.float32)

@@ -17,7 +17,7 @@ from dist_swsp.ranking.metrics import rank_terms
 from dist_swsp.ranking.ranker import Ranker
 from dist_swsp.tasks.graph import supplied
 from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
-from dist_swsp.tasks.graph.triples import CandidateFilter, Graph, orient
+from dist_swsp.tasks.graph.triples import CandidateFilter, Graph, both_ways, orient
 
 CHUNK = 2**15  # triples that are read at a time. Those that pose the same query share its scores
 SUPPLIED_TILE = 8192  # supplied negatives that one rank scores at a time
@@ -37,7 +37,7 @@ def exams(
 ) -> Iterator[Exam]:
     """Yield the queries of a split, or about `samples` of them, which the seed chooses."""
     for triples in _chunks(graph, split, chosen, CHUNK, samples, seed):
-        entities, relations, answers = np.hstack([orient(triples, direction) for direction in range(DIRECTIONS)])
+        entities, relations, answers = both_ways(triples)
         keys = relations * graph.dataset.entities + entities
         order = keys.argsort(kind="stable")
         keys, query = np.unique(keys[order], return_inverse=True)

@@ -23,6 +23,11 @@ def orient(triples: np.ndarray, backwards: np.ndarray | int) -> np.ndarray:
     return np.array([asked, DIRECTIONS * relations + backwards, answers], np.int64)
 
 
+def both_ways(triples: np.ndarray) -> np.ndarray:
+    """Orient all triples forwards, and then all backwards."""
+    return np.hstack([orient(triples, direction) for direction in range(DIRECTIONS)])
+
+
 class Graph:
     """Gives access to a dataset's triples and, if it has them, to its entity types."""
 

@@ -98,8 +98,8 @@ class GraphExperts(Experts):
         own_rows = np.ones(len(cases), np.float32), entities, np.arange(len(cases) + 1)
         return findings + self.content.consult(csr_array(own_rows, (len(cases), self.graph.entities)), PROPOSED)
 
-    def promise(self, cases: Array) -> Array:
-        """Tell how strongly the rules point to any one new answer of each query. It is far cheaper than answering."""
+    def promise(self, cases: Array, ignored: Pairs) -> Array:
+        """Tell how strongly the rules point to any one new answer of each query, but for the `ignored` ones."""
         entities, relations = cases.T
         own = self.constants.of_queries(entities, relations, self.graph)
         found = [
@@ -109,6 +109,7 @@ class GraphExperts(Experts):
         queries, ends, confidence = map(np.concatenate, zip(*found, (*own[:2], own.confidence), strict=True))
         strong = confidence > PROMISING
         tally = _tally(queries[strong], ends[strong], confidence[strong]).without(entries(self.known(cases)))
+        tally = tally.without(ignored)
         return Tally(tally.keys, [tally.columns[0] * (1 + np.log1p(tally.columns[1]) / BLEND)]).peaks(len(cases))
 
     def _counts(self, entities: Array, relations: Array, pairs: Pairs) -> Columns:
