@@ -18,7 +18,7 @@ from dist_swsp.api.inputs import (
     readable,
 )
 from dist_swsp.config.settings import Settings
-from dist_swsp.core.answers import Answer, Result, Threshold
+from dist_swsp.core.answers import Answer, Result, Threshold, Triple
 from dist_swsp.core.errors import UserError
 from dist_swsp.ranking.prediction import Pool
 from dist_swsp.serving.catalogue import Catalogue
@@ -184,6 +184,30 @@ class Model:
     def score_frame(self, records: Any, columns: Sequence[Name] | None = None) -> DataFrame:
         """Score as `score_many` does, in a pandas data frame with a row for each record."""
         return tables.of_scores(self._questions, self.score_many(records, columns)).frame()
+
+    def complete(
+        self, k: int = 20, relations: Iterable[Name] | Name = (), head: Name | None = None, tail: Name | None = None
+    ) -> list[Triple]:
+        """Return the `k` likeliest triples that a graph lacks, as dicts that `pandas.DataFrame` takes.
+
+        They are those of some `relations`, or those from a `head` to a `tail`, or by default any.
+        """
+        completion, named = (
+            self._questions.completion(),
+            [relations] if isinstance(relations, str | int) else list(relations),
+        )
+        return completion.missing(k, named) if head is None and tail is None else completion.between(head, tail, k)
+
+    def verify(
+        self, triples: Any, examples: Data | None = None, threshold: float | None = None
+    ) -> list[dict[str, Any]]:
+        """Return each triple as a dict with its "probability", and "true" if that reaches the `threshold`.
+
+        `triples` are given as to `score`. `examples` is a table of triples in which a column marks the false ones.
+        """
+        listed = [triple for block in self._records(triples, None) for triple in block]
+        with readable(examples) as source:
+            return self._questions.completion().verify(listed, source, threshold)
 
     def evaluate(self, data: Data) -> dict[str, Any]:
         """Return the metrics on records that came after training, which are a file or a table."""

@@ -77,6 +77,8 @@ def predict(
         name for name, part in (parts | {"queries": queries, "all": all_users or None}).items() if part is not None
     }
     of_graph = given - {"relation"} in ({"head"}, {"tail"})  # a graph with one relation is asked without it
+    if given == {"head", "tail"}:
+        raise click.UsageError("For the relations between two entities, use `swsp complete RUN --head A --tail B`.")
     if not of_graph and given not in ({"user"}, {"items"}, {"text"}, {"queries"}, {"all"}):
         raise click.UsageError(
             "Give --head and --relation, or --relation and --tail, "

@@ -9,7 +9,6 @@ import click
 from dist_swsp.cli import options
 from dist_swsp.cli.base import json_line, main, open_questions
 from dist_swsp.cli.options import PATH
-lazy from dist_swsp.data.reading.location import Location
 
 
 @main.command()
@@ -52,7 +51,7 @@ def verify(
     """Say of each triple in FILE whether it is true, with its probability."""
     questions = open_questions(path, overrides)
     completion, triples = questions.completion(), [triple for block in questions.records(file) for triple in block]
-    for row in completion.verify(triples, examples and Location.of_file(examples), threshold):
+    for row in completion.verify(triples, examples, threshold):
         verdict = "untrained\t" if row["true"] is None else f"{str(row['true']).lower()}\t{row['probability']:.4f}"
         click.echo(json_line(row) if as_json else "\t".join([verdict, *(row[role] for role in questions.roles)]))
 
@@ -61,4 +60,5 @@ def format_triple(triple: Mapping[str, Any]) -> str:
     """Format a triple after its probability, or its score if it has none, and then its evidence."""
     figure = f"{triple['probability']:10.1%}" if "probability" in triple else f"{triple['score']:10.4f}"
     reasons = (f"{'':12}{reason['text']}" for reason in triple.get("evidence", []))
-    return "\n".join(["{}  ({head}, {relation}, {tail})".format(figure, **triple), *reasons])
+    head, tail = (triple.get(f"{role}_label") or triple[role] for role in ("head", "tail"))
+    return "\n".join([f"{figure}  ({head}, {triple['relation']}, {tail})", *reasons])

@@ -61,6 +61,8 @@ class Triple(TypedDict):
     head: str
     relation: str
     tail: str
+    head_label: NotRequired[str | None]  # if display labels were given
+    tail_label: NotRequired[str | None]
     score: float
     probability: NotRequired[float]
     evidence: NotRequired[list[Reason]]

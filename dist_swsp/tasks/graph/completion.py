@@ -17,12 +17,13 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import RecordFile
 from dist_swsp.evidence.calibration import Calibration
-from dist_swsp.evidence.ragged import Array, distinct, find, is_among, keys_of
+from dist_swsp.evidence.ragged import Array, distinct, find, keys_of
 from dist_swsp.ranking.prediction import CHUNK
 from dist_swsp.tasks.graph.dataset import DIRECTIONS
 from dist_swsp.tasks.graph.evidence import GraphExperts
 from dist_swsp.tasks.graph.questions import LinkQuestions
 from dist_swsp.tasks.graph.triples import both_ways, orient
+lazy from dist_swsp.data.sources import Source
 
 SURVEYED = 2**18  # queries that the rules are applied to. A larger graph's are sampled
 ASKED, ANSWERS = 6000, 8  # queries that are then answered in full, at least, and the answers that are kept of each
@@ -52,20 +53,24 @@ class Completion:
     def between(self, head: Any, tail: Any, k: int, include_known: bool = False, explain: bool = True) -> list[Triple]:
         """Return the `k` likeliest triples from one entity to another."""
         questions = self.questions
-        ends = questions.dataset.ids("entities", [as_name(head), as_name(tail)])
+        named = (questions.labels.name("entities", end) if questions.labels else end for end in (head, tail))
+        ends = questions.dataset.ids("entities", list(map(as_name, named)))
         relations = np.arange(questions.trained["relations"])
         for triples in questions.graph.blocks(() if include_known else SPLITS):
             relations = np.setdiff1d(relations, triples[(triples[:, ::2] == ends).all(1), 1])
         return self._best(np.stack(np.broadcast_arrays(ends[0], relations, ends[1]), axis=1), checked_k(k), explain)
 
-    def verify(self, triples: Named, examples: Location | None, threshold: float | None = None) -> list[dict[str, Any]]:
+    def verify(self, triples: Named, examples: Source | None, threshold: float | None = None) -> list[dict[str, Any]]:
         """Say of each triple whether it is "true", by a threshold on its probability, or None if it is untrained.
 
         A file of `examples`, which marks some triples as false, gives the probabilities in place of held-out data.
         """
-        calibration = self._calibrated_on(examples) if examples else self.calibration
+        calibration = self._calibrated_on(Location.of_file(examples)) if examples else self.calibration
         if not calibration:
             raise UserError(f"{self.questions.path} has no probabilities. Give some true and false examples.")
+        for triple in triples:
+            if not isinstance(triple, tuple) or len(triple) != 3:
+                raise UserError(f"A triple is a head, a relation and a tail. This one is {triple!r}.")
         scores, least = self._scores_by_name(triples), calibration.threshold if threshold is None else threshold
         found = []
         for triple, score, chance in zip(
@@ -115,9 +120,9 @@ class Completion:
         return replace(Calibration.fit(scores, is_true, np.ones(len(scores)), int(is_true.sum()), False), threshold=0.5)
 
     def _queries(self, relations: Sequence[Any]) -> Array:
-        """Return the queries (entity, directed relation) that have answers already, or else a sample of them.
+        """Return the queries (entity, directed relation) that are worth asking, or a sample of them.
 
-        If relations are named, they are also asked of the entities that lack them.
+        Those are the ones that have answers already or are usual for their entity, and all of any named relations.
         """
         dataset, trained, random = self.questions.dataset, self.questions.trained, np.random.default_rng(0)
         chosen, keys = dataset.ids("relations", list(map(as_name, relations))), [np.zeros(0, np.int64)]
@@ -128,11 +133,14 @@ class Completion:
             keys.append(entities * width + directed)
             if sum(map(len, keys)) > 16 * SURVEYED:  # the shards are shuffled
                 break
-        keys = [random.permutation(distinct(np.concatenate(keys)))]
+        keys = [distinct(np.concatenate(keys))]
         for directed in (DIRECTIONS * chosen[:, None] + np.arange(DIRECTIONS)).ravel():
-            others = random.permutation(trained["entities"])[:SURVEYED] * width + directed
-            keys.append(others[~is_among(np.sort(keys[0]), others)])
-        cases = np.stack(np.divmod(np.concatenate(keys)[:SURVEYED], width), axis=1)
+            keys.append(random.permutation(trained["entities"])[: SURVEYED // len(chosen)] * width + directed)
+        if self.questions.evidence and not len(chosen):
+            experts = cast(GraphExperts, self.questions.evidence.experts)
+            keys.append(experts.roles.lacking(experts.graph, min(len(keys[0]), SURVEYED) // 2))
+        sample = random.permutation(distinct(np.concatenate(keys)))[:SURVEYED]
+        cases = np.stack(np.divmod(sample, width), axis=1)
         if not len(cases := cases[~self.questions.graph.untrained(*cases.T, trained)]):
             raise UserError("The model was trained on none of those relations.")
         return cases
@@ -161,6 +169,9 @@ class Completion:
             role: dataset.names(vocabulary, ids)
             for (role, vocabulary), ids in zip(dataset.columns.items(), triples.T, strict=True)
         }
+        for role in ("head", "tail") if self.questions.labels else ():
+            assert self.questions.labels
+            columns[f"{role}_label"] = self.questions.labels.of(columns[role])
         columns["score"] = scores.tolist()
         if self.calibration:
             columns["probability"] = _probabilities(self.calibration, scores).tolist()

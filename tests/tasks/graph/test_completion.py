@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import swsp, write_lines, write_triples
 
+import dist_swsp
 from dist_swsp.tasks.graph import completion
 
 PEOPLE = 300
@@ -42,7 +43,9 @@ def test_it_lists_the_missing_triples_first_and_never_a_known_one(couples):
     for key in "score", "probability":
         assert [row[key] for row in found] == sorted((row[key] for row in found), reverse=True)
     assert "<-[married]-" in found[0]["evidence"][0]["text"]
-    assert not set(map(triple, rows("complete", run, "-k", 200))) & known
+    of_any_relation = dist_swsp.load(run).complete(200)
+    assert set(map(triple, of_any_relation[:20])) == missing
+    assert not set(map(triple, of_any_relation)) & known
 
 
 def test_a_survey_by_the_rules_finds_them_among_many_queries(couples, monkeypatch):
@@ -63,7 +66,7 @@ def test_verify_agrees_with_complete_and_marks_what_it_cannot_judge(couples, tmp
     found = rows("verify", couples[0], asked)
     assert [row["true"] for row in found] == [True, False, None]
     assert found[0]["probability"] == pytest.approx(best["probability"], abs=1e-4)
-    assert rows("verify", couples[0], asked, "--threshold", 0)[1]["true"]
+    assert dist_swsp.load(couples[0]).verify([("p0", "married", "p77")], threshold=0)[0]["true"]
 
 
 def test_examples_give_the_probabilities(couples, tmp_path):

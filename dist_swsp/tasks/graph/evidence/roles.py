@@ -6,17 +6,29 @@ from scipy.sparse import csr_array
 from dist_swsp.core.scoring import Pairs
 from dist_swsp.evidence.cooccurrence import product, thinned
 from dist_swsp.evidence.experts import Arrays, Columns, Share, restored, stored
-from dist_swsp.evidence.ragged import Array, Tally, firsts, highest, scaled, strongest
+from dist_swsp.evidence.ragged import Array, Tally, expand, firsts, highest, is_among, only, scaled, strongest
 from dist_swsp.tasks.graph.evidence.adjacency import Adjacency
 
 BASKET, KEPT, READ = 64, 256, 8  # relations: of an entity that are counted, kept for each, and read of a candidate
 GROUPS = 2**22  # that are counted. For more, the entities are sampled
+USUAL = 0.4  # the share from which one role suggests another
 PRIOR = 3
 
 
 class Roles:
     def __init__(self, arrays: Arrays) -> None:
-        self.shares = Tally.of(restored("roles", arrays).copy())
+        self.matrix = restored("roles", arrays)
+        self.shares = Tally.of(self.matrix.copy())
+
+    def lacking(self, graph: Adjacency, most: int) -> Array:
+        """Return the keys of up to `most` groups that are missing, though entities with the same roles have them."""
+        usual = strongest(only(self.matrix, np.flatnonzero(self.matrix.data >= USUAL)), READ)
+        entities, roles = np.divmod(graph.keys[:: 1 + len(graph.keys) // GROUPS], graph.relations)
+        rows, places = expand(usual.indptr[roles], usual.indptr[roles + 1])
+        keys = entities[rows] * graph.relations + usual.indices[places]
+        keys = keys[np.argsort(-usual.data[places], stable=True)]
+        keys = keys[~is_among(graph.keys, keys)]
+        return keys[np.sort(np.unique(keys, return_index=True)[1])[:most]]
 
     def features(self, graph: Adjacency, roles: Array, entities: Array) -> Columns:
         """Tell how well some directed relations suit their entities, by the others that those have."""
