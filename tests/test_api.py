@@ -66,11 +66,11 @@ def test_candidates_restrict_the_ranking_and_known_ones_stay_hidden(case, includ
     assert len(expected) < 20 or include_known or "text" in query
 
 
-def test_an_explanation_adds_up_to_the_score(case):
+def test_an_explanation_adds_up_to_the_embeddings_score(case):
     for result in case[0].explain(**case[1])["results"]:
         assert len({space["space"] for space in result["spaces"]}) == 2
         total = result["bias"] + sum(space["weight"] * space["score"] for space in result["spaces"])
-        assert total == pytest.approx(result["score"], abs=1e-5)
+        assert total == pytest.approx(result.get("embeddings", result["score"]), abs=1e-5)
 
 
 def test_embed_gives_what_export_writes(case, tmp_path):

@@ -15,11 +15,11 @@ from dist_swsp.training.learner import Learner
 
 
 def train(out, *arguments, fails=False):
-    return swsp("train", "--out", out, *SMALL, *arguments, fails=fails)
+    return swsp("train", "--out", out, *SMALL, "train.evidence=false", *arguments, fails=fails)
 
 
 def test_the_generated_graph_is_learned(trained):
-    assert metrics(trained)["test"]["mrr"] > 0.5
+    assert metrics(trained)["embeddings"]["test"]["mrr"] > 0.5
 
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax", "full_softmax"])
@@ -29,7 +29,7 @@ def test_the_other_losses_learn(tmp_path, loss):
 
 
 def test_by_default_every_space_carries_weight(tmp_path):
-    swsp("train", "--out", tmp_path / "run", "train.max_steps=150", "train.valid_every=9")
+    swsp("train", "--out", tmp_path / "run", "train.max_steps=150", "train.valid_every=9", "train.evidence=false")
     events = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
     shares = [events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"] if tag.startswith("importance/")]
     assert len(shares) == 5
@@ -107,7 +107,7 @@ def test_a_flat_validation_curve_stops_the_run(tmp_path):
 @pytest.mark.parametrize(("fall", "steps"), [(0.001, 8), (0.1, 4)])
 def test_by_default_only_a_clear_fall_in_validation_stops_the_run(tmp_path, monkeypatch, fall, steps):
     scores = iter([0.5, *[0.5 - fall] * 9])
-    monkeypatch.setattr(Links, "evaluate", lambda *_: Metrics({"mrr": next(scores), "queries": 400}))
+    monkeypatch.setattr(Links, "evaluate", lambda *_, **__: Metrics({"mrr": next(scores), "queries": 400}))
     train(tmp_path / "run", "train.batch_size=9999", "train.valid_every=1", "train.epochs=8")
     assert (metrics(tmp_path / "run")["train"]["steps"], metrics(tmp_path / "run")["train"]["best_step"]) == (steps, 1)
 

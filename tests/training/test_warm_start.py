@@ -8,6 +8,7 @@ from dist_swsp.data.dataset import SPLITS
 from dist_swsp.tasks.datasets import open_dataset
 
 QUICK = {"model.spaces": "P4,D4,E4", "train.epochs": 2, "train.negatives": 16, "model.init_scale": 0.1}
+QUICK |= {"train.evidence": False}  # a new gate would change the scores of frozen rows
 
 
 def grown(task):

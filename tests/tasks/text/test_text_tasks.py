@@ -131,8 +131,9 @@ def test_documents_that_were_never_seen_are_searched(tmp_path, recipe, parts):
     queries = write_lines(tmp_path / "queries.txt", [f"t{t}w7 t{t}w8" for t in range(TOPICS)])
     found = [answer["results"][0] for answer in answers(run, "--queries", queries, "--documents", documents)]
     assert [result["line"] for result in found] == list(range(2, TOPICS + 2))
+    plain = answers(run, "--queries", queries, "--documents", documents, "train.evidence=false")
     products = vectors(run, "--queries", queries) @ vectors(run, "--queries", documents, "--side", "target").T
-    assert products.max(1) == pytest.approx([result["score"] for result in found], abs=1e-5)
+    assert products.max(1) == pytest.approx([answer["results"][0]["score"] for answer in plain], abs=1e-5)
     assert "--documents" in swsp("predict", run, "--text", "t1w1", fails=True).stderr
 
 
