@@ -11,6 +11,7 @@ from dist_swsp.core.scoring import Pairs
 Array = np.ndarray
 PLACE_BITS, VALUE_BITS = 28, 20  # of a key that sorts entries; the row has the rest
 ROWS = 2 ** (63 - PLACE_BITS - VALUE_BITS)  # the most that are sorted together
+SPARSE = 16  # a row is sparse if at most one in so many of its places is filled
 SCATTER = 40_503  # spreads neighbouring seeds
 
 
@@ -111,6 +112,14 @@ def only(matrix: csr_array, kept: Array) -> csr_array:
     """Keep the entries at some sorted places."""
     offsets = kept.searchsorted(matrix.indptr).astype(matrix.indptr.dtype)
     return csr_array((matrix.data[kept], matrix.indices[kept], offsets), matrix.shape)
+
+
+def dense_product(left: csr_array, right: csr_array) -> Array:
+    """Return the product as an array. The fuller rows of `right` are made dense, which is several times faster."""
+    is_full = right.indptr[left.indices + 1] - right.indptr[left.indices] > right.shape[1] / SPARSE
+    full, rest = only(left, np.flatnonzero(is_full)), only(left, np.flatnonzero(~is_full))
+    used = distinct(full.indices)
+    return full[:, used] @ right[used].toarray() + (rest @ right).toarray()
 
 
 def keys_of(pairs: Pairs) -> Array:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, vstack
 from dist_swsp.core.answers import Reason
 from dist_swsp.core.scoring import Pairs
 from dist_swsp.evidence.experts import Arrays, Columns, Experts, Findings, Names, Share, restored, stored
-from dist_swsp.evidence.ragged import Array, Tally, only, rows_of, strongest
+from dist_swsp.evidence.ragged import Array, Tally, dense_product, only, rows_of, strongest
 from dist_swsp.tasks.text import tokens
 from dist_swsp.tasks.text.dataset import TextDataset
 from dist_swsp.tasks.text.evidence.cases import Cases, training_lines
@@ -59,7 +59,7 @@ class LabelExperts(Experts):
 
     def consult(self, cases: Cases, documents: Any = None) -> Findings:
         texts = among(self.rarity.weighed(cases.terms), self.rarity.terms)
-        margins = (texts @ self.classifier).toarray() + self.arrays["biases"]
+        margins = dense_product(texts, self.classifier) + self.arrays["biases"]
         in_names = among(cases.terms, self.arrays["name_terms"]).astype(bool).astype(np.float32)
         covered = [Tally.of(strongest(in_names @ names, 4 * PROPOSED)) for names in self.names]
 
