@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 from dist_swsp.core.scoring import Hidden, Lists, Mask, Pairs, Scorer
 from dist_swsp.evidence.experts import Columns, Experts

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 from dist_swsp.config.settings import DataSettings
 from dist_swsp.evidence.ragged import Array, find

@@ -5,7 +5,7 @@ A term is a hash, so one that training never saw can still match. Those of words
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 from dist_swsp.evidence.experts import Arrays
 from dist_swsp.evidence.ragged import Array, expand, find, firsts, rows_of
