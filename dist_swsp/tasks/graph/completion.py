@@ -45,7 +45,7 @@ class Completion:
         for some in np.array_split(cases, -(-len(cases) // CHUNK)):
             top, ids = questions.predictor().best(questions.posed(*some.T), max(ANSWERS, 4 * k // len(cases)))
             query, place = np.nonzero(top > -np.inf)
-            found.append(_as_triples(*some[query].T, ids[query, place]))
+            found.append(_as_triples(some[query, 0], some[query, 1], ids[query, place]))
             scores.append(top[query, place])
         best = np.argsort(-np.concatenate(scores), stable=True)[: max(ASKED // 2, 4 * k)]
         return self._best(np.unique(np.concatenate(found)[best], axis=0), k, explain)
@@ -141,7 +141,7 @@ class Completion:
             keys.append(experts.roles.lacking(experts.graph, min(len(keys[0]), SURVEYED) // 2))
         sample = random.permutation(distinct(np.concatenate(keys)))[:SURVEYED]
         cases = np.stack(np.divmod(sample, width), axis=1)
-        if not len(cases := cases[~self.questions.graph.untrained(*cases.T, trained)]):
+        if not len(cases := cases[~self.questions.graph.untrained(cases[:, 0], cases[:, 1], trained)]):
             raise UserError("The model was trained on none of those relations.")
         return cases
 
