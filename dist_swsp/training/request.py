@@ -19,6 +19,7 @@ from dist_swsp.tasks.registry import task_named
 
 LENGTH = {"train.epochs", "train.max_steps"}
 FEATURES = "features", "user_features", "feature_columns", "user_feature_columns"
+EVIDENCE = "train.evidence"  # it does not change the embeddings, so a resumed run may turn it on or off
 HOUSEKEEPING = {
     f"train.{name}"
     for name in ("checkpoint_every", "checkpoint_minutes", "keep_checkpoints", "log_every", "compile", "cuda_graph")
@@ -106,7 +107,7 @@ def _require_same_model(earlier: Settings, settings: Settings) -> None:
 def _require_same(run: Run, settings: Settings, dataset: Dataset, request: Request) -> None:
     old, new, samples = run.settings.train, settings.train, run.dataset.samples
     longer = new.epochs >= old.epochs and new.steps(samples) >= old.steps(samples)
-    allowed = HOUSEKEEPING | LENGTH if longer else HOUSEKEEPING
+    allowed = {EVIDENCE, *HOUSEKEEPING, *(LENGTH if longer else ())}
     if request.data is not None:  # the fingerprint tells whether their content is the same
         allowed = allowed | {"data.features", "data.user_features"}
     refused = [change for key, change in changes(run.settings, settings).items() if key not in allowed]

@@ -21,7 +21,7 @@ from dist_swsp.runs.checkpoint import Checkpoint
 from dist_swsp.runs.inheritance import inherit
 from dist_swsp.runs.run import Run
 from dist_swsp.training import plan
-from dist_swsp.training.request import LENGTH, Request, changes
+from dist_swsp.training.request import EVIDENCE, LENGTH, Request, changes
 
 log = logging.getLogger(__name__)
 
@@ -114,13 +114,14 @@ def _needed_checkpoints(run: Run) -> list[Checkpoint]:
 
 def _reopen(run: Run, settings: Settings) -> None:
     """Clear what killed jobs left, and the results that further training will replace."""
-    last = run.newest(run.checkpoints)
-    if LENGTH & changes(run.settings, settings).keys() or not (last and last.progress["finished"]):
-        outdated = [run.checkpoint(run.refit, step) for step in checkpoint.steps(run.refit)]
+    last, changed = run.newest(run.checkpoints), changes(run.settings, settings).keys()
+    trains_on = LENGTH & changed or not (last and last.progress["finished"])
+    if trains_on or EVIDENCE in changed:
+        outdated = [run.checkpoint(run.refit, step).path for step in checkpoint.steps(run.refit)] if trains_on else []
         run.metrics.unlink(missing_ok=True)
-        for folder in [refitted.path for refitted in outdated] + [run.evidence] * run.evidence.exists():
+        for folder in outdated + [run.evidence] * run.evidence.exists():
             storage.remove_folder(folder)
-    if changes(run.settings, settings):
+    if changed:
         run.replace_settings(settings)
     for folder in run.path, run.checkpoints, run.refit, run.evidence:
         storage.remove_scratch(folder)

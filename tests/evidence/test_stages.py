@@ -146,6 +146,15 @@ def test_a_longer_run_gets_a_new_gate(model_of, tmp_path):
     assert json.loads(swsp("eval", run, "--json").stdout) == pytest.approx(metrics(run)["test"])
 
 
+def test_resuming_takes_the_evidence_away_and_adds_it_again(unbroken, tmp_path):
+    run = shutil.copytree(unbroken.path, tmp_path / "run")
+    swsp("train", "--resume", "--out", run, "train.evidence=false")
+    assert metrics(run)["test"] == unbroken.metrics["embeddings"]["test"]
+    swsp("train", "--resume", "--out", run, "train.evidence=true")
+    assert metrics(run)["test"] == unbroken.metrics["test"]
+    np.testing.assert_equal(arrays(run), arrays(unbroken.path))
+
+
 def test_two_ranks_give_what_one_gives(unbroken, model_of, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")
     worlds = WORLDS | {"graph": GRAPH}
