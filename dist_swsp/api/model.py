@@ -72,16 +72,18 @@ class Model:
         """The run's validation, test and training metrics, as metrics.json holds them."""
         return self._run.read_metrics()
 
-    def extended(self, facts: Data | None = None, features: Data | None = None) -> Self:
+    def extended(
+        self, facts: Data | None = None, features: Data | None = None, user_features: Data | None = None
+    ) -> Self:
         """Return a model that also knows some things that came after training. This one does not change.
 
-        `facts` are more triples or interactions, and `features` describe new entities or items. Each is a file or a
-        table.
+        `facts` are more triples or interactions, `features` describe new entities or items, and `user_features` new
+        users. Each is a file or a table.
         """
         model = object.__new__(type(self))  # `copy` would load the run again, as pickle does
         vars(model).update(vars(self))
-        with readable(facts) as records, readable(features) as descriptions:
-            model._questions = self._questions.extended(records, descriptions)
+        with readable(facts) as records, readable(features) as things, readable(user_features) as users:
+            model._questions = self._questions.extended(records, things, users)
         return model
 
     def predict(
@@ -103,6 +105,7 @@ class Model:
         popular: bool = False,
         facts: Data | None = None,
         features: Data | None = None,
+        user_features: Data | None = None,
     ) -> Answer:
         """Return the `k` best answers to one query, as a dict whose "results" have names and scores.
 
@@ -111,14 +114,14 @@ class Model:
 
         Answers that the data already has are left out unless `include_known` is set. `candidates` limits the answers to
         some names, and `documents` are texts for a text model to search. `explain` adds the evidence and the spaces
-        behind each score. `facts` and `features` are used for this call, as `extended` describes.
+        behind each score. `facts` and the features are used for this call, as `extended` describes.
 
         `exclude` lists names that are never answers. `threshold` keeps only the results with at least that probability,
         and "auto" is the one that suited the held-out data best. With `popular`, a user whom the model does not know
         gets the most popular items.
         """
         parts = {"head": head, "relation": relation, "tail": tail, "user": user, "items": items, "text": text}
-        questions = self.extended(facts, features)._questions
+        questions = self.extended(facts, features, user_features)._questions
         query, pool = questions.single(**parts), _pool(questions, candidates, documents, exclude)
         (found,) = questions.predict(query, k, include_known, pool, explain, not popular, threshold, popular)
         return found
@@ -137,6 +140,7 @@ class Model:
         popular: bool = False,
         facts: Data | None = None,
         features: Data | None = None,
+        user_features: Data | None = None,
     ) -> Iterator[Answer]:
         """Yield an answer to each query, in order. The options are those of `predict`.
 
@@ -144,7 +148,7 @@ class Model:
         also be a table. If a query has names that are not in the data, its answer lists them as "unknown" and has no
         results. Without `queries`, a recommender answers all of its users.
         """
-        questions = self.extended(facts, features)._questions
+        questions = self.extended(facts, features, user_features)._questions
         asked = questions.all_users() if queries is None else as_listed(queries)
         pool = _pool(questions, candidates, documents, exclude)
         return questions.predict(asked, k, include_known, pool, explain, False, threshold, popular)

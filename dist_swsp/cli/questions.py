@@ -40,6 +40,7 @@ def _threshold(given: str) -> Threshold:
 @click.option("--documents", type=PATH, help="With a text model, search these documents, one a line.")
 @click.option("--facts", type=PATH, help="More triples or interactions, used for this call without training.")
 @click.option("--features", type=PATH, help="Descriptions of new entities or items, used for this call.")
+@click.option("--user-features", type=PATH, help="Descriptions of new users, used for this call.")
 @click.option("-k", type=click.IntRange(min=1), default=10, show_default=True, help="Answers for each query.")
 @click.option("--threshold", type=_threshold, is_flag=False, flag_value="auto", metavar="[P]", help=THRESHOLD)
 @click.option("--popular", is_flag=True, help="Give an unknown user the most popular items.")
@@ -59,6 +60,7 @@ def predict(
     documents: Path | None,
     facts: Path | None,
     features: Path | None,
+    user_features: Path | None,
     k: int,
     threshold: Threshold,
     popular: bool,
@@ -85,7 +87,7 @@ def predict(
             "or --user, --item, --text or --queries, or --all-users."
         )
     with group_for(path, timeout) as group:
-        questions = open_questions(path, overrides, labels, group).extended(facts, features)
+        questions = open_questions(path, overrides, labels, group).extended(facts, features, user_features)
         asked = questions.all_users() if all_users else queries or questions.single(**parts)
         pool, strict = questions.pool(candidates, documents, exclude), not (queries or popular)
         answers = questions.predict(asked, k, include_known, pool, explain, strict, threshold, popular)

@@ -64,6 +64,10 @@ class Experts(ABC):
         """Mark the candidates that have only features. Their counts must look like those of one with a single fact."""
         return np.zeros(len(candidates), bool)
 
+    def recognised(self, cases: Any, documents: Any = None) -> np.ndarray | bool:
+        """Mark the queries that the experts can answer even if the embeddings know nothing of them."""
+        return False
+
     def known(self, cases: Any) -> csr_array | None:
         """Return a matrix [queries, candidates] of the answers that are known already, and so are not proposed."""
         return None

@@ -1,7 +1,7 @@
 """Finds the best answers to queries of any task, scores given ones, and explains the scores."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -79,6 +79,14 @@ class Predictor:
     names: Names
     evidence: Evidence | None = None
     calibration: Calibration | None = None
+
+    def understood(self, posed: Posed, documents: Any) -> Posed:
+        """Mark as trained the queries that the evidence can answer alone, such as a text of misspelt words."""
+        if not self.evidence or not len(rows := np.flatnonzero(posed.untrained)):
+            return posed
+        untrained = posed.untrained.copy()
+        untrained[rows] = np.logical_not(self.evidence.experts.recognised(posed.cases(rows), documents))
+        return replace(posed, untrained=untrained)
 
     def answer(self, posed: Posed, pool: Pool, k: int, include_known: bool, explain: bool) -> Iterator[Answer]:
         """Yield the `k` best candidates of each query, in order."""

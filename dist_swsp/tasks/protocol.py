@@ -48,8 +48,8 @@ class Task(ABC):
         """Return the class of the evidence experts that suit a dataset, if there are any."""
         return None
 
-    def extended(self, questions: Any, facts: Location | None, features: Location | None) -> Questions:
-        """Return a model's questions with the records and the descriptions of some files added."""
+    def extended(self, questions: Any, *files: Location | None) -> Questions:
+        """Return a model's questions with some files added: the records, the features and the users' features."""
         raise UserError(f"{questions.path} was trained on {questions.dataset.noun}, and takes no facts or features.")
 
     def completion(self, questions: Any) -> Any:

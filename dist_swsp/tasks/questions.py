@@ -164,13 +164,14 @@ class Questions(ABC):
         """
         pool, k, untrained, unknown = pool or self.pool(), checked_k(k), 0, []
         least, fill = self._least(threshold, pool), self.popular(pool, k, include_known) if popular else None
-        for posed in self.pose(queries):
+        predictor = self.predictor(pool.documents)
+        for posed in (predictor.understood(posed, pool.documents) for posed in self.pose(queries)):
             untrained += int(posed.untrained.sum())
             for query in (query for query in posed.asked if "unknown" in query):
                 if strict:
                     self._require_known(query)
                 unknown.append(query["unknown"][0])
-            answers = self.predictor(pool.documents).answer(posed, pool, k, include_known, explain)
+            answers = predictor.answer(posed, pool, k, include_known, explain)
             answers = (_from_probability(answer, least) for answer in answers) if least else answers
             yield from self.labelled(map(fill, answers) if fill else answers)
         if untrained:
@@ -212,9 +213,9 @@ class Questions(ABC):
         self.require_classifier()
         raise NotImplementedError
 
-    def extended(self, facts: Source | None, features: Source | None) -> Questions:
+    def extended(self, facts: Source | None, features: Source | None, user_features: Source | None) -> Questions:
         """Return the same questions with some files of records and descriptions added, without any training."""
-        files = [None if path is None else Location.of_file(path) for path in (facts, features)]
+        files = [None if path is None else Location.of_file(path) for path in (facts, features, user_features)]
         return task_named(self.settings.task).extended(self, *files) if any(files) else self
 
     def completion(self) -> Any:
@@ -329,7 +330,8 @@ class Questions(ABC):
             of_queries = list(islice(groups, len(posed.asked)))
             rows, query = np.concatenate(of_queries), np.arange(len(of_queries)).repeat(list(map(len, of_queries)))
             targets = self.targets(posed.relations[query], names := [as_name(records[row][-1]) for row in rows])
-            predictor, valid = self.predictor(targets.documents), ~(posed.untrained[query] | targets.untrained)
+            predictor = self.predictor(targets.documents)
+            valid = ~(predictor.understood(posed, targets.documents).untrained[query] | targets.untrained)
             if targets.documents:
                 both = predictor.scores_of_documents(posed, query, targets.bags, targets.documents)
                 found[:, rows] = np.where(valid, both, np.nan)

@@ -153,8 +153,8 @@ def test_the_classifier_is_a_linear_svm():
 
 @pytest.mark.parametrize("word", ["zeppelin", "zepelin"])
 def test_a_word_that_train_lacks_finds_its_document_even_if_misspelt(model_of, word):
-    known = TRAIN["documents"][0][0].split()[0]  # a query needs a word that the embeddings know
+    known = TRAIN["documents"][0][0].split()[0]
     texts = [text for _, text in TRAIN["documents"] if known not in text]
     wanted = f"{texts[0]} zeppelin"
-    (found,) = results(model_of("documents"), [f"{known} {word}"], k=1, documents=[*texts, wanted])
-    assert list(found) == [wanted]
+    found = results(model_of("documents"), [f"{known} {word}", "zeppelin", "xyzzy"], k=1, documents=[*texts, wanted])
+    assert list(map(list, found)) == [[wanted], [wanted], []]

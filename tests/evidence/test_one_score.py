@@ -154,3 +154,13 @@ def test_the_predict_command_can_turn_the_evidence_off(model_of):
 def test_explaining_one_triple_gives_its_score(model_of):
     model, triples = model_of("graph"), WORLDS["graph"].splits["test"][:8] + WORLDS["graph"].splits["train"][:4]
     assert [model.explain(*triple)["results"][0]["score"] for triple in triples] == close(model.score(triples).tolist())
+
+
+def test_a_text_of_only_misspelt_words_gets_its_label_and_gibberish_gets_none(model_of):
+    model, lines = model_of("labels"), WORLDS["labels"].splits["train"][:30]
+    misspelt = [" ".join(f"{word}s" for word in text.split()) for text, _ in lines]
+    best = [answer["results"][0] for answer in model.predict_many(misspelt)]
+    assert np.mean([found["name"] == label for found, (_, label) in zip(best, lines, strict=True)]) > 0.8
+    assert model.score([(misspelt[0], best[0]["name"])]) == pytest.approx([best[0]["score"]], abs=1e-4)
+    assert all(answer["untrained"] for answer in model.predict_many(["xyzzy plugh", ""]))
+    assert dist_swsp.load(model.path, evidence=False).predict(text=misspelt[0])["untrained"]

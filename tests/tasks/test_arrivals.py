@@ -39,7 +39,8 @@ def shop(tmp_path_factory, request):
     titles = [(f"t{t}i{i}", f"a book on topic{t} in style{i % 3}") for t in range(4) for i in range(40)]
     data, features = pd.DataFrame(pairs, columns=["user", "item"]), pd.DataFrame(titles, columns=["item", "title"])
     settings = BRIEF | {"model.user": request.param}
-    return dist_swsp.train(data, folder / "run", task="rec", features=features, settings=settings)
+    users = pd.DataFrame([(f"u{u}", f"town{u % 4}") for u in range(200)], columns=["user", "town"])
+    return dist_swsp.train(data, folder / "run", task="rec", features=features, user_features=users, settings=settings)
 
 
 def names(answer):
@@ -111,3 +112,14 @@ def test_a_new_user_is_the_bag_of_their_items(shop, tmp_path):
         assert answer["untrained"]
     else:
         assert names(answer) == names(shop.predict(items=["t2i1", "t2i2"]))
+
+
+def test_a_new_user_with_only_features_gets_the_items_of_users_like_them(shop, tmp_path):
+    users = write_lines(tmp_path / "users.csv", ["user,town", "ann,town1", "bob,town3"])
+    if shop.settings.model.user == "id":
+        assert (
+            "model.user=bag" in swsp("predict", shop.path, "--user", "ann", "--user-features", users, fails=True).stderr
+        )
+    else:
+        answers = shop.predict_many(["ann", "bob", "u2"], user_features=users, k=3)
+        assert [{name[:2] for name in names(answer)} for answer in answers] == [{"t1"}, {"t3"}, {"t2"}]

@@ -60,8 +60,8 @@ class GraphTask(Task):
         """Supplied negatives are there to avoid scoring all entities, which a shortlist needs."""
         return None if dataset.facts.supplied else GraphExperts
 
-    def extended(self, questions: Any, facts: Any, features: Any) -> Any:
-        return extended(questions, facts, features)
+    def extended(self, questions: Any, *files: Any) -> Any:
+        return extended(questions, *files)
 
     def completion(self, questions: Any) -> Any:
         return Completion(questions)

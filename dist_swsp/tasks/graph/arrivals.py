@@ -27,8 +27,12 @@ from dist_swsp.tasks.layout import Layout
 log = logging.getLogger(__name__)
 
 
-def extended(questions: LinkQuestions, facts: Location | None, features: Location | None) -> LinkQuestions:
+def extended(
+    questions: LinkQuestions, facts: Location | None, features: Location | None, user_features: Location | None
+) -> LinkQuestions:
     """Return the same questions, for a graph that has some more triples and entities."""
+    if user_features:
+        raise UserError("A graph has no users. Describe its entities with --features.")
     heads, relations, tails = _read(questions, facts) if facts else ([], np.zeros(0, np.int64), [])
     first, encoding = questions.trained["entities"], questions.reading.get("encoding", "utf-8")
     new = Arrivals.of(questions.dataset, "entities", first, [*heads, *tails], features, encoding)

@@ -88,8 +88,8 @@ class RecTask(Task):
     def experts(self, dataset: RecDataset) -> Any:
         return RecExperts
 
-    def extended(self, questions: Any, facts: Any, features: Any) -> Any:
-        return extended(questions, facts, features)
+    def extended(self, questions: Any, *files: Any) -> Any:
+        return extended(questions, *files)
 
     def inspect(self, dataset: RecDataset, seed: int) -> tuple[Values, str]:
         from dist_swsp.data.inspection import describe, examine, train_sample

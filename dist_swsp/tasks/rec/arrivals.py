@@ -37,13 +37,17 @@ class Log(NamedTuple):
     weights: Array
 
 
-def extended(questions: UserQuestions, facts: Location | None, features: Location | None) -> UserQuestions:
+def extended(
+    questions: UserQuestions, facts: Location | None, features: Location | None, user_features: Location | None
+) -> UserQuestions:
     """Return the same questions, for a log that has some more interactions, users and items."""
     before, by_id = questions.dataset, questions.settings.model.user == "id"
+    if user_features and by_id:
+        raise UserError(f"{questions.path} knows users only by name. For new users, train with model.user=bag.")
     log = read_log(questions, facts) if facts else Log([], [], np.zeros(0, bool), np.zeros(0, np.float32))
     encoding, liked = questions.reading.get("encoding", "utf-8"), np.array(log.items, object)[log.liked]
     new = Arrivals.of(before, "items", questions.trained["items"], liked, features, encoding)
-    users = Arrivals.of(before, "users", before.facts.users, log.users, None, encoding)
+    users = Arrivals.of(before, "users", before.facts.users, log.users, user_features, encoding)
     dataset, size = users.added_to(new.added_to(before)), max(new.stop, before.facts.items)
     log = log._replace(users=dataset.find("users", log.users), items=dataset.find("items", log.items))
     known = _joined(questions.known, log, log.liked, new.first, users.stop, size)
@@ -62,9 +66,9 @@ def extended(questions: UserQuestions, facts: Location | None, features: Locatio
             unused,
             range(layout.things, layout.rows),
         ]
-    if (profiles := questions.known.profiles) is not None and profiles.offsets is not None:
-        offsets = np.pad(profiles.offsets, (0, len(users.names)), "edge")
-        known.profiles = Lists(profiles.ids + 2 * size - layout.things, offsets, profiles.weights)
+    if questions.known.profiles is not None and users.features is not None:
+        profiles = Lists.joined([questions.known.profiles, layout.tokens("users", users.features)])
+        known.profiles = Lists(profiles.ids + 2 * size - layout.things, profiles.offsets, profiles.weights)
 
     evidence = questions.evidence
     if evidence:

@@ -38,6 +38,11 @@ class DocumentExperts(Experts):
         blocks = (vocabulary.tokens_of(lines, lines.bags >= 0) for lines in training_lines(dataset, splits))
         return Rarity.count(vstack(list(map(terms_of, blocks)), format="csr"))
 
+    def recognised(self, cases: Cases, documents: Any = None) -> Array:
+        terms = self.index(documents)[0]
+        shared_words = among(cases.terms, terms[terms % len(KINDS) == WORDS])
+        return self.rarity.familiar(cases.terms) | (np.diff(shared_words.indptr) > 0)
+
     def consult(self, cases: Cases, documents: Any = None) -> Findings:
         weighed, (terms, by_term) = self.rarity.weighed(cases.terms), self.index(documents)
         is_telling = weighed.indices % len(KINDS) == WORDS

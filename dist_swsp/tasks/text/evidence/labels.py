@@ -57,6 +57,9 @@ class LabelExperts(Experts):
             arrays |= stored(f"names{kind}", only(by_term, np.flatnonzero(of_kind)))
         return arrays
 
+    def recognised(self, cases: Cases, documents: Any = None) -> Array:
+        return self.rarity.familiar(cases.terms)
+
     def consult(self, cases: Cases, documents: Any = None) -> Findings:
         texts = among(self.rarity.weighed(cases.terms), self.rarity.terms)
         margins = dense_product(texts, self.classifier) + self.arrays["biases"]

@@ -14,6 +14,7 @@ from dist_swsp.tasks.text.tokens import MIXER, NGRAM, Tokens
 TERMS = 2**31 - 2
 RUNS = range(2, 6)  # letters in a run, counting the spaces around a word
 LETTERS = 32  # of a word, that runs are taken from
+FAMILIAR = 2 / 3  # of a misspelt word's runs were counted, and fewer of gibberish
 WORDS, RUNS_OF_LETTERS = KINDS = 0, 1
 
 
@@ -65,6 +66,11 @@ class Rarity:
         starts = firsts(terms)
         counts = np.diff(starts, append=len(terms)).astype(np.float32)
         return {"terms": terms[starts], "lines_with": counts, "lines": np.array(texts.shape[0])}
+
+    def familiar(self, texts: csr_array) -> Array:
+        """Mark the lines of which most terms were counted."""
+        counted = np.diff(find(self.terms, texts.indices)[0].searchsorted(texts.indptr))
+        return counted > FAMILIAR * np.diff(texts.indptr)
 
     def weighed(self, texts: csr_array) -> csr_array:
         """Return the TF-IDF weights. Those of each kind of term have unit length in each line."""
