@@ -71,7 +71,7 @@ def signal_in(monkeypatch):
         (Learner, "update", 15, signal.SIGINT, 15),
         (Ranker, "ranks_of_several", 1, signal.SIGINT, 15),
         (Ranker, "ranks_of_several", 2, signal.SIGTERM, 30),
-        (Ranker, "ranks_of_several", 5, signal.SIGTERM, 30),
+        (Ranker, "ranks_of_several", 4, signal.SIGTERM, 30),
     ],
     ids=["in a step", "before validation", "in validation", "in the last validation", "in the test"],
 )
