@@ -44,7 +44,8 @@ def shape(line):
     if line.startswith("{"):
         return str(_json_shape(json.loads(line)))
     line = re.sub(r"^ +-?\d+\.\d{4}  \S+(  .+)?$", lambda found: "score name" + " label" * bool(found[1]), line)
-    line = re.sub(r"^(?!valid|test)\S+(?=: mrr )", "relation", line)
+    line = re.sub(r"^ +-?\d+\.\d{4} +[\d.]+%  \S+$", "score probability name", line)
+    line = re.sub(r"^(?!valid|test|later)\S+(?=: mrr )", "relation", line)
     line = re.sub(r"\d_[EPD]\d+", "space", line)
     line = re.sub(r"(?<=Nearest: ).*", "names", line)
     line = re.sub(r"s? '[^']*'", "", line) if line.startswith("Example: ") else line
@@ -116,7 +117,7 @@ def _write_texts(folder, rng):
     write_lines(folder / "tagged.txt", (f"__label__{i % 3} knife {about(i % 3, rng)}" for i in range(60)))
     write_lines(folder / "documents.txt", (f"knife {about(i % 3, rng, words=12)}" for i in range(60)))
     topics = {"bread": "sourdough loaf bread", "coffee": "espresso", "knives": "knife", "equipment": "cast iron"}
-    lines = (f"__label__{label} {words} {about(label, rng)}" for _ in range(25) for label, words in topics.items())
+    lines = (f"__label__{label} {words} {about(label, rng)}" for _ in range(75) for label, words in topics.items())
     write_lines(folder / "cooking.stackexchange.txt", lines)
     shutil.make_archive(folder / "cooking.stackexchange", "gztar", folder, "cooking.stackexchange.txt")
 
