@@ -252,6 +252,15 @@ def test_requests_take_turns_and_the_health_check_does_not_wait():
         assert [request.result() for request in waiting] == [{"released": True}] * 4
 
 
+def test_a_score_has_the_probability_that_a_threshold_goes_by(clients):
+    best = answer(clients["kg"], "/predict", GRAPH_QUERY)["results"][:2]
+    (scored,) = answer(clients["kg"], "/score", {"records": [GRAPH_QUERY | {"tail": best[0]["name"]}]})["results"]
+    assert scored["probability"] == pytest.approx(best[0]["probability"], abs=1e-5)
+    assert answer(clients["kg"], "/predict", GRAPH_QUERY | {"threshold": best[1]["probability"]})["results"] == best
+    assert answer(clients["kg"], "/predict", GRAPH_QUERY | {"threshold": 1})["results"] == []
+    assert clients["kg"].post("/predict", json=GRAPH_QUERY | {"threshold": 2}).status_code == 422
+
+
 def test_the_examples_of_the_guide_print_what_is_shown(clients):
     commands = [example for example in examples("docs/serving.md") if example.source.startswith("curl ")]
     assert commands
