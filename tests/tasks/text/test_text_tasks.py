@@ -100,7 +100,7 @@ def test_every_row_of_a_table_gets_its_own_answer(tagger, tmp_path):
 
 def test_the_test_file_has_no_say_in_the_weights(tagger, tmp_path):
     write_lines(tmp_path / "raw/train.txt", tagged(400))
-    write_lines(tmp_path / "raw/test.txt", ["__label__NEW t1w1 other words"])
+    write_lines(tmp_path / "raw/test.txt", ["__label__NEW t1w1 other"])  # as many new words, as each has a row
     again = train(tmp_path, tmp_path / "raw", "", "data.ngrams=2")
     torch.testing.assert_close(stored_arrays(again), stored_arrays(tagger), atol=0, rtol=0)
 
