@@ -9,7 +9,6 @@ from dist_swsp.config.settings import DataSettings, Settings
 from dist_swsp.core.errors import UserError
 from dist_swsp.data.dataset import SPLITS, Dataset
 from dist_swsp.data.reading.columns import Columns
-from dist_swsp.data.reading.location import Location
 from dist_swsp.data.reading.reader import RecordFile
 lazy from dist_swsp.data.preparation import Preparation
 
@@ -47,14 +46,6 @@ class Task(ABC):
     def experts(self, dataset: Any) -> type[Experts] | None:
         """Return the class of the evidence experts that suit a dataset, if there are any."""
         return None
-
-    def extended(self, questions: Any, *files: Location | None) -> Questions:
-        """Return a model's questions with some files added: the records, the features and the users' features."""
-        raise UserError(f"{questions.path} was trained on {questions.dataset.noun}, and takes no facts or features.")
-
-    def completion(self, questions: Any) -> Any:
-        """Return what finds and judges a model's missing facts."""
-        raise UserError(f"{questions.path} was trained on {questions.dataset.noun}, and only a graph has triples.")
 
     def columns(self, settings: DataSettings) -> Columns:
         """Return the columns to read from a table."""

@@ -29,7 +29,6 @@ from dist_swsp.tasks.labels import Labels
 lazy from dist_swsp.data.seen import Seen
 lazy from dist_swsp.data.sources import Source
 lazy from dist_swsp.tasks.later import Later
-lazy from dist_swsp.tasks.registry import task_named
 
 log = logging.getLogger(__name__)
 
@@ -216,11 +215,15 @@ class Questions(ABC):
     def extended(self, facts: Source | None, features: Source | None, user_features: Source | None) -> Questions:
         """Return the same questions with some files of records and descriptions added, without any training."""
         files = [None if path is None else Location.of_file(path) for path in (facts, features, user_features)]
-        return task_named(self.settings.task).extended(self, *files) if any(files) else self
+        return self.with_files(*files) if any(files) else self
+
+    def with_files(self, *files: Location | None) -> Questions:
+        """Do the work of `extended`, given at least one of its files."""
+        raise UserError(f"{self.path} was trained on {self.dataset.noun}, and takes no facts or features.")
 
     def completion(self) -> Any:
         """Return what finds and judges missing triples."""
-        return task_named(self.settings.task).completion(self)
+        raise UserError(f"{self.path} was trained on {self.dataset.noun}, and only a graph has triples.")
 
     def predictor(self, documents: Any = None) -> Predictor:
         """Return what answers with names, or with some documents. The evidence serves only the kind that it learned."""

@@ -11,8 +11,6 @@ from dist_swsp.tasks.graph.dataset import GraphDataset
 from dist_swsp.tasks.graph.defaults import repeats, spaces_for, training_for
 from dist_swsp.tasks.protocol import Task
 lazy from dist_swsp.data.preparation import Preparation
-lazy from dist_swsp.tasks.graph.arrivals import extended
-lazy from dist_swsp.tasks.graph.completion import Completion
 lazy from dist_swsp.tasks.graph.evidence import GraphExperts
 lazy from dist_swsp.tasks.graph.preparing import graph_columns, prepare
 lazy from dist_swsp.tasks.graph.synthetic import Generated
@@ -59,12 +57,6 @@ class GraphTask(Task):
     def experts(self, dataset: GraphDataset) -> Any:
         """Supplied negatives are there to avoid scoring all entities, which a shortlist needs."""
         return None if dataset.facts.supplied else GraphExperts
-
-    def extended(self, questions: Any, *files: Any) -> Any:
-        return extended(questions, *files)
-
-    def completion(self, questions: Any) -> Any:
-        return Completion(questions)
 
     def inspect(self, dataset: GraphDataset, seed: int) -> tuple[Values, str]:
         from dist_swsp.tasks.graph.inspection import inspect

@@ -19,6 +19,8 @@ from dist_swsp.tasks.graph.dataset import DIRECTIONS, GraphDataset
 from dist_swsp.tasks.graph.triples import CandidateFilter, Graph
 from dist_swsp.tasks.labels import Labels
 from dist_swsp.tasks.questions import Listed, Questions, Scored, Targets, mark_unknown
+lazy from dist_swsp.tasks.graph.arrivals import extended
+lazy from dist_swsp.tasks.graph.completion import Completion
 lazy from dist_swsp.tasks.graph.later import LaterTriples
 
 
@@ -68,6 +70,12 @@ class LinkQuestions(Questions):
         return Posed(
             (), Lists(entities), directed, self.graph.untrained(entities, directed, self.trained), hidden, cases
         )
+
+    def with_files(self, *files: Any) -> Questions:
+        return extended(self, *files)
+
+    def completion(self) -> Completion:
+        return Completion(self)
 
     def later(self) -> type[LaterTriples]:
         return LaterTriples

@@ -14,7 +14,6 @@ from dist_swsp.tasks.protocol import Task
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rules import default_focus, default_optimizer
 lazy from dist_swsp.data.preparation import Preparation
-lazy from dist_swsp.tasks.rec.arrivals import extended
 lazy from dist_swsp.tasks.rec.evidence import RecExperts
 lazy from dist_swsp.tasks.rec.preparing import interaction_columns, prepare
 
@@ -87,9 +86,6 @@ class RecTask(Task):
 
     def experts(self, dataset: RecDataset) -> Any:
         return RecExperts
-
-    def extended(self, questions: Any, *files: Any) -> Any:
-        return extended(questions, *files)
 
     def inspect(self, dataset: RecDataset, seed: int) -> tuple[Values, str]:
         from dist_swsp.data.inspection import describe, examine, train_sample

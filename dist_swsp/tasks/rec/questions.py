@@ -23,6 +23,7 @@ from dist_swsp.tasks.questions import Listed, Questions, mark_unknown
 from dist_swsp.tasks.rec.dataset import RecDataset
 from dist_swsp.tasks.rec.evidence import Baskets
 from dist_swsp.tasks.rec.users import history_of, queries_for
+lazy from dist_swsp.tasks.rec.arrivals import extended
 lazy from dist_swsp.tasks.rec.later import LaterInteractions
 
 
@@ -76,6 +77,9 @@ class UserQuestions(Questions):
             return answer | {"popular": True, "results": [item | {"score": float(count)} for item, count in found]}
 
         return fill
+
+    def with_files(self, *files: Any) -> Questions:
+        return extended(self, *files)
 
     def later(self) -> type[LaterInteractions]:
         return LaterInteractions
