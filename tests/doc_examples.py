@@ -110,6 +110,7 @@ def _write_interactions(folder, rng):
     write_triples(folder / "ml-100k/u.data", ratings)
     lines = "".join(f"{item}|{title}|01-Jan-1995||0|1\n" for item, title in films.items())
     (folder / "ml-100k/u.item").write_text(lines, "latin-1")
+    write_lines(folder / "ml-100k/u.user", (f"{user}|{20 + user}|{'MF'[user % 2]}|writer" for user in range(50)))
     shutil.make_archive(folder / "ml-100k", "zip", folder, "ml-100k")
 
 

@@ -18,8 +18,9 @@ from dist_swsp.tasks.effects import warn_of_unused
 from dist_swsp.tasks.registry import task_named
 
 LENGTH = {"train.epochs", "train.max_steps"}
-FEATURES = "features", "user_features", "feature_columns", "user_feature_columns"
 EVIDENCE = "train.evidence"  # it does not change the embeddings, so a resumed run may turn it on or off
+# Preparing takes these from the earlier dataset itself, unless they are given anew.
+FROM_DATASET = "split", "features", "user_features", "feature_columns", "user_feature_columns"
 HOUSEKEEPING = {
     f"train.{name}"
     for name in ("checkpoint_every", "checkpoint_minutes", "keep_checkpoints", "log_every", "compile", "cuda_graph")
@@ -85,7 +86,7 @@ class Request:
         base.train.freeze = False
         base.train.batch_size = self.engine.batch_size(None, ranks) or base.train.batch_size
         base.data = (open_dataset(Path(str(self.data))) if is_prepared(self.data) else earlier.dataset).settings
-        base.data = base.data.model_copy(update=dict.fromkeys(FEATURES))  # the earlier dataset has them
+        base.data = base.data.model_copy(update=dict.fromkeys(FROM_DATASET))
         return base
 
 
