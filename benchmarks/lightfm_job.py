@@ -12,7 +12,7 @@ from scipy import sparse
 
 folder, dimensions, *stops = Path(sys.argv[1]), *map(int, sys.argv[2:])
 seen, features, new = (sparse.load_npz(folder / f"{name}.npz").tocsr() for name in ("seen", "features", "new"))
-model, done = LightFM(dimensions, loss="warp", max_sampled=50, random_state=0), 0
+model, done = LightFM(dimensions, loss="warp", random_state=0), 0
 for stop in stops:
     model.fit_partial(seen, item_features=features, epochs=stop - done)
     (_, users), (biases, items), done = model.get_user_representations(), model.get_item_representations(new), stop

@@ -23,7 +23,7 @@ from dist_swsp.tasks.datasets import open_dataset
 from dist_swsp.tasks.rec.evaluation import METRICS, metric_sums
 from dist_swsp.tasks.rec.users import history_of
 
-EPOCHS = 5, 10, 20, 30
+EPOCHS = 5, 10, 20
 
 
 def matrix(dataset, split):

@@ -197,6 +197,8 @@ class ModelSettings(Section):
     """A bag's sum is divided by its size to this power."""
     recency: float = Field(1, ge=0, le=8)
     """Where order is used, a user's n-th latest item weighs 1 / n to this power in their bag."""
+    own_weight: float = Field(1, gt=0, le=10)
+    """How much the own row of a thing with features counts. With less, the features must explain more."""
     shared_tables: bool = True
     """With text, whether a feature has the same vector in a query and in a target."""
 

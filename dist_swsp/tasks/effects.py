@@ -85,7 +85,7 @@ def _model_needs(settings: Settings, dataset: Dataset) -> Needs:
             "relation parameters, biases or a learned curvature",
         ),
         "train.target_dropout": (not data.single_targets, "targets that are bags"),
-        "train.own_dropout": (dataset.facts.features, "--features or --user-features"),
+        "train.own_dropout model.own_weight": (dataset.facts.features, "--features or --user-features"),
         "train.valid_samples": (validates, "a validation split"),
         "train.patience": (validates and not train.max_steps, "a validation split, and no train.max_steps"),
         "train.earlier_data": (train.warm_start, "a warm start"),

@@ -37,7 +37,7 @@ class Layout:
         stand_ins = Lists(np.full(matrix.shape[0], self.stand_ins[block]))
         return stand_ins.beside(self.tokens(self.vocabularies[block], matrix))
 
-    def composition(self, splits: Sequence[str]) -> tuple[Lists, np.ndarray]:
+    def composition(self, splits: Sequence[str], own_weight: float = 1) -> tuple[Lists, np.ndarray]:
         """Return the rows that make up each id of a model that trains on `splits`, of which the first is its own.
 
         Also return for each id the row that may take the place of that first one.
@@ -52,7 +52,10 @@ class Layout:
             own[start + np.flatnonzero(self.dataset.only_described(name, splits))] = self.stand_ins[block]
         tokens.append(_empty(self.rows - self.things))
         parts = zip(*((some.ids, some.lengths, some.weights) for some in tokens), strict=True)
-        return Lists(own).beside(Lists.ragged(*map(np.concatenate, parts))), stand_ins
+        weights = np.where(np.isin(stand_ins, list(self.stand_ins.values())), own_weight, 1)
+        return Lists.ragged(own, np.ones_like(own), weights).beside(
+            Lists.ragged(*map(np.concatenate, parts))
+        ), stand_ins
 
 
 def _empty(count: int) -> Lists:

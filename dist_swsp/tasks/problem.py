@@ -111,7 +111,7 @@ class Problem(ABC):
         kind = GrownSpaces if self.settings.model.grown else SwitchSpaces
         model = kind(self.settings.model, self.features, self.relations, group, self.settings.seed)
         if self.layout.stand_ins and group.device.type != "meta":  # a plan needs only the sizes
-            members, stand_ins = self.layout.composition(self.splits)
+            members, stand_ins = self.layout.composition(self.splits, self.settings.model.own_weight)
             parts = Bags.of(members, group.device), to_device(stand_ins, group.device)
             model.compose(Composition(*parts, self.settings.train.own_dropout))
         return model

@@ -65,6 +65,8 @@ def training_for(settings: Settings, dataset: GraphDataset, given: Values) -> Va
         found["train.batch_size"] = 1024 if dataset.samples < 4e5 else 2048
     if not bilinear:
         found |= BY_DISTANCE
+        if dataset.facts.features and not is_dense(dataset):  # own rows would memorise their few triples
+            found["model.own_weight"] = 0.25
         if settings.model.gate_input == "pair":  # such a gate cannot score a query as its own answer
             del found["train.self_negative"]
         return found | {"train.epochs": min(max(round(2.8e6 / dataset.samples), 6), 50)}
