@@ -75,15 +75,15 @@ def cells_of(sheet: Sheet, title: str) -> pa.Array:
 
 
 def texts(cells: pa.Array) -> pa.Array:
-    """Return cells as text, with a bar between the members of a list."""
-    if not pa.types.is_nested(cells.type):
-        return cells
-    return pc.binary_join(cells.cast(pa.large_list(pa.large_string())), pa.scalar("|", pa.large_string()))
+    """Return cells as text in one Unicode form, with a bar between the members of a list."""
+    if pa.types.is_nested(cells.type):
+        cells = pc.binary_join(cells.cast(pa.large_list(pa.large_string())), pa.scalar("|", pa.large_string()))
+    return pc.utf8_normalize(cells, "NFKC")
 
 
 def words(cells: pa.Array) -> pa.Array:
     """Return each cell's list of words, in lower case."""
-    spaced = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(texts(cells), "NFKC")), UNSPACED, r" \1 ")
+    spaced = pc.replace_substring_regex(pc.utf8_lower(texts(cells)), UNSPACED, r" \1 ")
     return pc.split_pattern_regex(spaced, r"[^\pL\pN\pM]+")
 
 
@@ -95,7 +95,8 @@ def parts(cells: pa.Array, separator: str) -> pa.Array:
 
 def numbers(cells: pa.Array) -> np.ndarray:
     """Return each cell's number, or NaN. It may have a unit such as $ or %, and commas as in 1,5 or 1,200.50."""
-    text = pc.replace_substring_regex(texts(cells), r"[\p{Sc}%\x{a0}\x{202f}]| \p{Sc}", "")
+    text = pc.replace_substring_regex(texts(cells), r"[\p{Sc}%]", "")
+    text = pc.replace_substring_regex(text, r"^(\d{1,3}) (\d{3}[.,]\d\d?\s*)$", r"\1\2")
     text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\u2212", "-")
     if pc.any(pc.match_substring_regex(text, r"^[^,]*\d,(\d\d?|\d{4,})$")).as_py():
         text = pc.replace_substring(pc.replace_substring_regex(text, r"\.(\d{3}[.,])", r"\1"), ",", ".")
