@@ -106,7 +106,7 @@ def _write_interactions(folder, rng):
     films |= {item: f"Film {item}" for item in range(230, 256)}
     pairs = [(user, item) for user in range(50) for item in rng.choice(list(films), 8, replace=False)]
     write_lines(folder / "ratings.csv", ["user,item", *(f"{user},{item}" for user, item in pairs)])
-    ratings = [(user, item, rng.integers(3, 6), time) for time, (user, item) in enumerate(pairs)]
+    ratings = [(user, item, rng.integers(3, 6), 881_250_949 + time) for time, (user, item) in enumerate(pairs)]
     write_triples(folder / "ml-100k/u.data", ratings)
     lines = "".join(f"{item}|{title}|01-Jan-1995||0|1\n" for item, title in films.items())
     (folder / "ml-100k/u.item").write_text(lines, "latin-1")
