@@ -164,3 +164,10 @@ def test_a_text_of_only_misspelt_words_gets_its_label_and_gibberish_gets_none(mo
     assert model.score([(misspelt[0], best[0]["name"])]) == pytest.approx([best[0]["score"]], abs=1e-4)
     assert all(answer["untrained"] for answer in model.predict_many(["xyzzy plugh", ""]))
     assert dist_swsp.load(model.path, evidence=False).predict(text=misspelt[0])["untrained"]
+
+
+def test_a_users_own_items_rank_high_when_they_are_listed(model_of):
+    known = WORLDS["log"].answers("train")
+    users = list(known)[:40]
+    found = results(model_of("log"), users, k=20, include_known=True)
+    assert np.mean([item in listed for user, listed in zip(users, found, strict=True) for item in known[user]]) > 0.9

@@ -84,23 +84,26 @@ class RecExperts(Experts):
         users, matrices = cases.items.shape[0], self.matrices
         owned = cases.weighed(1 if cases.ages is None else (1.0 + cases.ages) ** -0.5, 2 * similarity.BASKET)
         sources, ruled_out = {"together": owned}, cases.items * np.float32(1e30)
+        factors, tallies = dict[str, tuple[csr_array, csr_array]](), dict[str, Tally]()
 
-        def new(scores: csr_array) -> csr_array:
-            return strongest(notable(scores - ruled_out, FAINT), TALLIED)
+        def tally(name: str, left: csr_array, right: csr_array) -> csr_array:
+            """Note an expert's scores, which are a product, for the items that each user does not have yet."""
+            new = strongest(notable(left @ right - ruled_out, FAINT), TALLIED)
+            factors[name], tallies[name] = (left, right), Tally.of(new)
+            return new
 
-        found = {"together": new(owned @ matrices["together"])}
+        together = tally("together", owned, matrices["together"])
         similar = strongest(notable(owned @ matrices["holders"], 3 * FAINT), SIMILAR)
-        found["similar users"] = new(similar.power(2) @ matrices["held"])
+        tally("similar users", similar.power(2), matrices["held"])
         if "regression" in matrices:
-            found["regression"] = new(owned @ matrices["regression"])
+            tally("regression", owned, matrices["regression"])
         else:
-            found["two hops"] = new(strongest(found["together"], FOLLOWED) @ matrices["together"])
+            tally("two hops", strongest(together, FOLLOWED), matrices["together"])
         if cases.ages is not None:
             sources["following"] = cases.weighed(FADING ** cases.ages.clip(max=4 * LATEST), LATEST)
-            found["next"] = new(sources["following"] @ matrices["following"])
-            found["after next"] = new(strongest(found["next"], FOLLOWED) @ matrices["following"])
-            found["soon"] = new(owned @ matrices["following"])
-        tallies = {name: Tally.of(scores) for name, scores in found.items()}
+            following = tally("next", sources["following"], matrices["following"])
+            tally("after next", strongest(following, FOLLOWED), matrices["following"])
+            tally("soon", owned, matrices["following"])
 
         def features(pairs: Pairs) -> Columns:
             sizes, popularity = np.diff(cases.items.indptr), self.arrays["popularity"]
@@ -116,8 +119,12 @@ class RecExperts(Experts):
                 for n in ("popularity", "recent")
                 if n in self.arrays
             }
-            for name, tally in tallies.items():
-                shares, peaks = tally.strengths(pairs, users)
+            own = np.flatnonzero(cases.items[pairs]) if len(pairs.queries) else []
+            for name, (left, right) in factors.items():
+                shares, peaks = tallies[name].strengths(pairs, users)
+                if len(own):  # they are not tallied, since few calls ask about them
+                    scores = (left @ right)[pairs.queries[own], pairs.candidates[own]]
+                    shares[own] = (scores / peaks[own].clip(1e-12)).clip(0, 1)
                 columns |= {name: shares, f"{name}, log": np.log(shares + 0.05), f"{name}, best": np.log(peaks + 1e-4)}
             return columns
 
@@ -137,5 +144,5 @@ class RecExperts(Experts):
                 {"expert": "popularity", "text": f"Users who have it: {self.arrays['popularity'][item]:,.0f}."},
             ]
 
-        findings = Findings(lambda: [tally.best(PROPOSED) for tally in tallies.values()], features, reasons)
+        findings = Findings(lambda: [some.best(PROPOSED) for some in tallies.values()], features, reasons)
         return findings + self.content.consult(owned, TALLIED // 4) if self.content else findings
