@@ -104,7 +104,7 @@ def _write_graphs(folder, rng):
 def _write_interactions(folder, rng):
     films = {1: "Toy Story (1995)", 50: "Star Wars (1977)", 95: "Aladdin (1992)", 181: "Misérables, Les (1995)"}
     films |= {item: f"Film {item}" for item in range(230, 256)}
-    pairs = [(user, item) for user in range(50) for item in rng.choice(list(films), 8, replace=False)]
+    pairs = [(user, item) for user in range(50) for item in rng.choice(list(films), 10, replace=False)]
     write_lines(folder / "ratings.csv", ["user,item", *(f"{user},{item}" for user, item in pairs)])
     ratings = [(user, item, rng.integers(3, 6), 881_250_949 + time) for time, (user, item) in enumerate(pairs)]
     write_triples(folder / "ml-100k/u.data", ratings)
