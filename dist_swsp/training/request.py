@@ -20,7 +20,7 @@ from dist_swsp.tasks.registry import task_named
 LENGTH = {"train.epochs", "train.max_steps"}
 EVIDENCE = "train.evidence"  # it does not change the embeddings, so a resumed run may turn it on or off
 # Preparing takes these from the earlier dataset itself, unless they are given anew.
-FROM_DATASET = "split", "features", "user_features", "feature_columns", "user_feature_columns"
+FROM_DATASET = "features", "user_features", "feature_columns", "user_feature_columns"
 HOUSEKEEPING = {
     f"train.{name}"
     for name in ("checkpoint_every", "checkpoint_minutes", "keep_checkpoints", "log_every", "compile", "cuda_graph")

@@ -55,7 +55,9 @@ def settled(job: Preparation, timed: bool) -> DataSettings:
     """Return the settings with the kind of split: the one asked for, or a warm start's, or else the default."""
     data, earlier = job.settings.data, job.earlier and job.earlier.dataset.settings.split
     kind = data.split or earlier or ("user_time" if timed else "stable")
-    return data.model_copy(update={"split": kind}) if job.splitting else data
+    if job.splitting:
+        return data.model_copy(update={"split": kind})
+    return data.model_copy(update={"split": None}) if earlier and data.split == earlier else data  # it was inherited
 
 
 def split(job: Preparation, data: DataSettings) -> None:
