@@ -169,10 +169,10 @@ def negatives(data, scratch, _, budget=15):
     print_table(rows, turned=True)
 
 
-def searched(run, queries, documents):
+def searched(run, queries, documents, *options):
     """Return the scores [queries, documents] that `swsp predict` gives."""
     files = "--queries", write(run / "queries", queries), "--documents", write(run / "documents", documents)
-    output = measured(BIN / "swsp", "predict", run, *files, "--json", "-k", len(documents)).output
+    output = measured(BIN / "swsp", "predict", run, *files, "--json", "-k", len(documents), *options).output
     scores = np.full((len(queries), len(documents)), -np.inf)
     for row, line in zip(scores, (line for line in output.split("\n") if line.startswith("{")), strict=True):
         for result in json.loads(line)["results"]:
@@ -209,17 +209,17 @@ def search(data, scratch, _):
             "TF-IDF": (tfidf.transform(queries) @ tfidf.transform(documents).T).toarray(),
             "fastText": left @ right.T,
         }
-        for index, (system, options) in enumerate({"Ours": (), "Ours, 2 of 4 spaces": switched(300, "cosine")}.items()):
-            train(
-                1,
-                run := scratch / f"{recipe}{index}",
-                "--config",
-                f"starspace/{recipe}",
-                "--data",
-                scratch / "fit",
-                *options,
-            )
-            systems[system] = searched(run, queries, documents)
+        train(
+            1,
+            run := scratch / recipe,
+            "--config",
+            f"starspace/{recipe}",
+            "--data",
+            scratch / "fit",
+            "train.evidence=true",
+        )
+        systems["Our embeddings alone"] = searched(run, queries, documents, "train.evidence=false")
+        systems["Ours"] = searched(run, queries, documents)
         for system, scores in systems.items():
             own, rivals = scores[range(len(scores)), answers][:, None], np.where(hidden, np.nan, scores)
             ranks = 0.5 + (rivals > own).sum(1) + (rivals == own).sum(1) / 2
