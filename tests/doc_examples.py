@@ -11,6 +11,7 @@ from helpers import ROOT, about, write_lines, write_triples
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 NUMBER = r"-?\d[\d,]*(?<!,)(\.\d+)?(e-?\d+)?"
+OF_EVIDENCE = r"embeddings alone| {12}(?!\d_)"  # the stand-ins are too random to get evidence
 
 
 class Example(NamedTuple):
@@ -41,6 +42,8 @@ def prose(page):
 
 def shape(line):
     """A line of output without the numbers and names, which depend on the data."""
+    if re.match(OF_EVIDENCE, line):
+        return ""
     if line.startswith("{"):
         return str(_json_shape(json.loads(line)))
     line = re.sub(r"^ +-?\d+\.\d{4}  \S+(  .+)?$", lambda found: "score name" + " label" * bool(found[1]), line)
