@@ -45,7 +45,8 @@ def neighbors(
     if out:
         return tables.of_neighbours(questions, found).write(out)
     for one in found:
-        click.echo(json_line(one) if as_json else format_results(f"Near {one['name']}", one["results"]))
+        title = f"Near {names[0] if names else one['name']}"
+        click.echo(json_line(one) if as_json else format_results(title, one["results"]))
 
 
 @main.command()

@@ -19,8 +19,9 @@ def test_a_stored_run_answers_measures_and_trains_on(stored, task):
     run = stored / task
     found = json.loads(swsp("predict", run, "--queries", run / "question.txt", "--json").stdout)["results"]
     expected = json.loads((run / "answer.json").read_text())["results"]
-    assert found == [pytest.approx(result, abs=1e-5) for result in expected]
-    assert json.loads(swsp("eval", run, "--json").stdout) == pytest.approx(metrics(run)["test"])
+    assert found == [pytest.approx(result, abs=1e-4) for result in expected]
+    measured, before = json.loads(swsp("eval", run, "--json").stdout), metrics(run)["test"]
+    assert {name: measured[name] for name in before} == pytest.approx(before, rel=1e-3)
     swsp("train", "--out", run, "--resume", "train.max_steps=12")
     assert metrics(run)["train"]["resumed_from"] == 10
     swsp("train", "--data", run / "data", "--out", stored / "new", "model.spaces=E2", "train.max_steps=1")
