@@ -21,7 +21,7 @@ from common import BIN, hardware, measured, mib, print_table
 import dist_swsp
 from dist_swsp.evidence.calibration import error, reliability
 
-BATCH, REPEATS = 30_000, 7
+BATCH, REPEATS = 15_000, 5
 PEER_TRAINS = """
 import sys, fasttext
 fasttext.train_supervised(sys.argv[1], lr=1.0, epoch=25, thread=1, verbose=0).save_model(sys.argv[2])
