@@ -48,6 +48,7 @@ def shape(line):
         return str(_json_shape(json.loads(line)))
     line = re.sub(r"^ +-?\d+\.\d{4}  \S+(  .+)?$", lambda found: "score name" + " label" * bool(found[1]), line)
     line = re.sub(r"^ +-?\d+\.\d{4} +[\d.]+%  \S+$", "score probability name", line)
+    line = re.sub(r"(?<=%  )\(.*\)$", "triple", line)
     line = re.sub(r"^(?!valid|test|later)\S+(?=: mrr )", "relation", line)
     line = re.sub(r"\d_[EPD]\d+", "space", line)
     line = re.sub(r"(?<=Nearest: ).*", "names", line)

@@ -119,7 +119,7 @@ class RecExperts(Experts):
                 for n in ("popularity", "recent")
                 if n in self.arrays
             }
-            own = np.flatnonzero(cases.items[pairs]) if len(pairs.queries) else []
+            own = np.flatnonzero(cases.items[pairs]) if len(pairs.queries) else pairs.queries
             for name, (left, right) in factors.items():
                 shares, peaks = tallies[name].strengths(pairs, users)
                 if len(own):  # they are not tallied, since few calls ask about them
