@@ -35,7 +35,8 @@ def fit(run: Run, model: SwitchSpaces, reload: Callable[[], object], engine: Eng
             for table in model.tables:
                 table.arrays.clear()
             with rehearsal.rehearsed(run, group, engine) as (other, its_model):
-                found, split = _fit_on(other, its_model, rehearsal.SLICE), "a slice of train"
+                trained = other.settings.train.epochs / run.settings.train.epochs
+                found, split = _fit_on(other, its_model, rehearsal.SLICE, trained), "a slice of train"
             for table in its_model.tables:
                 table.arrays.clear()
             model.allocate()
@@ -56,7 +57,7 @@ def count(run: Run, group: Group, refit: bool) -> None:
         _count(run, group, run.counts(refit), SPLITS if refit else SPLITS[:1])
 
 
-def _fit_on(run: Run, model: SwitchSpaces, split: str) -> Fitted | None:
+def _fit_on(run: Run, model: SwitchSpaces, split: str, trained: float = 1) -> Fitted | None:
     group, problem, experts = model.group, run.problem(), None
     known = SPLITS[: SPLITS.index(split) + 1]  # the test split must have no say
     if not (exams := list(problem.exams(split, problem.gate_queries, known))):
@@ -65,7 +66,7 @@ def _fit_on(run: Run, model: SwitchSpaces, split: str) -> Fitted | None:
         _count(run, group, run.counts(refit=False), SPLITS[:1])
         experts = run.experts(store.read(run.counts(refit=False), run.id)[0])
     sheet = gating.sheet_of(TorchScorer(model), experts, exams)
-    arguments = experts, problem.relations, problem.counts_answers, run.settings.seed
+    arguments = experts, problem.relations, problem.counts_answers, run.settings.seed, trained
     return group.once(lambda: gating.fitted(sheet, *arguments), patient=True)
 
 

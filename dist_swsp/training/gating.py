@@ -28,6 +28,7 @@ POINTWISE, RARE = (
     0.05,
     -5.0,
 )  # the weight of a logistic loss, which makes queries' scores comparable, and its first bias
+CREDIT = 0.4  # added to the embeddings' weight, times the share of their training that the gate has not seen
 ABSENT = -50.0  # the score of padding, relative to the best
 
 
@@ -95,13 +96,19 @@ def _by_embeddings(scorer: Scorer, exam: Exam) -> tuple[Array, Array]:
     return keys[is_trained], np.append(found.scores[is_there], found.also)[first[is_trained]]
 
 
-def fitted(sheet: Sheet, experts: Experts | None, relations: int, by_answer: bool, seed: int) -> Fitted:
-    """Fit the gate and the probabilities. Each answer counts the same if `by_answer`, and otherwise each query."""
+def fitted(sheet: Sheet, experts: Experts | None, relations: int, by_answer: bool, seed: int, trained: float) -> Fitted:
+    """Fit the gate and the probabilities. Each answer counts the same if `by_answer`, and otherwise each query.
+
+    The sheet's embeddings have had the share `trained` of the training of those that the gate will be used with.
+    """
     gate, answerable = None, distinct(sheet.pairs.queries[sheet.right])
     if experts and len(answerable) >= FEWEST_FOR_GATE and len(set(sheet.folds[answerable])) == FOLDS:
         # A split may hold out all facts of some things. The gate must not learn that having none makes an answer.
         is_new = experts.lacks_facts(sheet.pairs.candidates)
         gate = _helpful_gate(sheet.apart(is_new) if is_new.any() else sheet, experts, relations, by_answer, seed)
+    if gate:
+        credit = np.float32(CREDIT * (1 - trained)) * np.equal(gate.features, "embeddings")
+        gate = replace(gate, arrays={**gate.arrays, "linear": gate.arrays["linear"] + credit})
     scores = {"embeddings": sheet.embeddings} | ({"gate": _crossed(gate, sheet)} if gate else {})
     calibrations = {name: _calibration(sheet, values) for name, values in scores.items() if len(answerable) >= FEWEST}
     if by_answer:  # for triples, which belong to two queries and are compared across them
