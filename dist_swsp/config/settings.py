@@ -44,7 +44,7 @@ class DataSettings(Section):
     type_separator: str | None = Field(None, min_length=1)
     """Ends the type at the start of a name, as `::` in `Gene::42`. With `type_columns`, names are given that form."""
     features: str | None = Field(None, min_length=1)
-    """A table that [describes entities or items](../features.md), with a row for each."""
+    """A table that [describes entities or items](features.md), with a row for each."""
     user_features: str | None = Field(None, min_length=1)
     """The same for users."""
     feature_columns: list[Annotated[str, Field(pattern=COLUMN_KIND)]] | None = None
@@ -54,7 +54,7 @@ class DataSettings(Section):
     literals: bool = False
     """Whether N-Triples' literals, such as labels and dates, become entities. If not, their triples are left out."""
     split: Literal["stable", "random", "time", "user_time", "last", "items"] | None = None
-    """[Which interactions are held out](input-files.md#splits). Unset: `user_time` with times, and else `stable`."""
+    """[Which interactions are held out](reference/input-files.md#splits). Unset: `user_time` with times, or `stable`."""
     min_rating: float | None = None
     """Interactions with a lower rating are left out. Unset: all count, whatever their rating."""
     rating_column: str | int | None = None
