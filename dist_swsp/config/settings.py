@@ -54,7 +54,7 @@ class DataSettings(Section):
     literals: bool = False
     """Whether N-Triples' literals, such as labels and dates, become entities. If not, their triples are left out."""
     split: Literal["stable", "random", "time", "user_time", "last", "items"] | None = None
-    """[Which interactions are held out](reference/input-files.md#splits). Unset: `user_time` with times, or `stable`."""
+    """[What is held out](reference/input-files.md#splits). Unset: `user_time` with times, and else `stable`."""
     min_rating: float | None = None
     """Interactions with a lower rating are left out. Unset: all count, whatever their rating."""
     rating_column: str | int | None = None

@@ -162,9 +162,10 @@ def test_two_ranks_give_what_one_gives(unbroken, model_of, tmp_path, monkeypatch
         world.write(tmp_path / name / "raw")
     done = launch(2, __file__, tmp_path, by="torchrun")
     assert done.returncode == 0, done.stderr
+    fitted = "^gate|/regression"  # their rounding depends on the threads, so only the metrics check them
     for name in worlds:
         one, two = (unbroken if name == "graph" else model_of(name)).path, tmp_path / name / "run"
-        expected, found = ({k: v for k, v in arrays(run).items() if not k.startswith("gate")} for run in (one, two))
+        expected, found = ({k: v for k, v in arrays(run).items() if not re.search(fitted, k)} for run in (one, two))
         np.testing.assert_equal(found, expected)
         assert metrics(two)["test"] == pytest.approx(metrics(one)["test"], rel=0.01)
 
